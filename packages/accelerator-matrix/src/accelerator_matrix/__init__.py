@@ -1,0 +1,1 @@
+"""Lanes, process isolation and device sharing for pytest and nox."""

@@ -1,0 +1,1 @@
+"""Give, and measure, the settings that make two engine runs comparable."""

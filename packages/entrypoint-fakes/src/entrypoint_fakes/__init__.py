@@ -1,0 +1,1 @@
+"""Fake and hide entry points for a whole process tree."""

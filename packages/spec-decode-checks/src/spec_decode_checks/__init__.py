@@ -1,0 +1,1 @@
+"""Say whether speculative decoding changed a model's output."""

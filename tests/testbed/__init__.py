@@ -1,0 +1,1 @@
+"""What the engine tests, the demo and the benchmarks share."""

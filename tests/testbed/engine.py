@@ -1,0 +1,35 @@
+"""The environment and arguments with which this repository boots vLLM."""
+
+import importlib.metadata
+from typing import Any
+
+ENGINE_ENV = {
+    "VLLM_NO_USAGE_STATS": "1",
+    "VLLM_HOST_IP": "127.0.0.1",
+    # Several engines share the cores under xdist: none may pin its threads.
+    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+    "OMP_NUM_THREADS": "1",
+}
+
+# For tests that are not about processes: it saves two imports of vLLM for each boot.
+IN_PROCESS_ENV = {"VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
+
+
+def tiny_engine_kwargs(**overrides: Any) -> dict[str, Any]:
+    """`LLM` arguments for the tiny model that boot fast and take little memory."""
+    return {
+        "dtype": "float32",
+        "enforce_eager": True,
+        "max_model_len": 256,
+        "kv_cache_memory_bytes": 128 * 2**20,
+        "gpu_memory_utilization": 0.05,
+        **overrides,
+    }
+
+
+def vllm_distribution() -> importlib.metadata.Distribution:
+    """The installed vLLM. The community CPU build goes by the name `vllm-cpu`."""
+    try:
+        return importlib.metadata.distribution("vllm")
+    except importlib.metadata.PackageNotFoundError:
+        return importlib.metadata.distribution("vllm-cpu")

@@ -1,0 +1,99 @@
+"""A two-layer Llama, trained on first use and cached.
+
+Random weights accept almost no drafts, so they would leave speculation untested. The draft model
+is an early checkpoint of the same run: it agrees with the target often, but not always.
+"""
+
+import hashlib
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from filelock import FileLock
+
+CACHE = Path(__file__).resolve().parents[2] / ".cache" / "tiny-model"
+CONTEXT = 256
+END = "<|end|>"
+CHAT_TEMPLATE = "{% for message in messages %}{{ message['content'] }}\n{% endfor %}"
+DRAFT_STEPS, TARGET_STEPS = 250, 600
+
+
+class TinyModel(NamedTuple):
+    target: str
+    draft: str
+
+
+def tiny_model() -> TinyModel:
+    """Return the two checkpoints' folders. Training runs in a child, so the caller stays clean."""
+    recipe = Path(__file__).read_bytes() + repr(sys.version_info[:2]).encode()
+    folder = CACHE / hashlib.sha256(recipe).hexdigest()[:12]
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with FileLock(CACHE / "lock"):
+        if not folder.exists():
+            with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+                trained = Path(scratch, "model")
+                subprocess.run([sys.executable, __file__, trained], check=True)
+                trained.rename(folder)
+    return TinyModel(str(folder / "target"), str(folder / "draft"))
+
+
+def _train_tokenizer(texts: list[str]):
+    from tokenizers import ByteLevelBPETokenizer, Tokenizer
+    from transformers import PreTrainedTokenizerFast
+
+    bpe = ByteLevelBPETokenizer()
+    bpe.train_from_iterator(texts, vocab_size=512, special_tokens=[END], show_progress=False)
+    return PreTrainedTokenizerFast(
+        tokenizer_object=Tokenizer.from_str(bpe.to_str()),
+        eos_token=END,
+        chat_template=CHAT_TEMPLATE,
+    )
+
+
+def _train(folder: Path) -> None:
+    from pydoc_data.topics import topics
+
+    import torch
+    from transformers import LlamaConfig, LlamaForCausalLM
+    from transformers.utils import logging
+
+    logging.disable_progress_bar()
+    paragraphs = [
+        " ".join(paragraph.split())
+        for _, topic in sorted(topics.items())
+        for paragraph in topic.split("\n\n")
+        if len(paragraph) > 80
+    ]
+    tokenizer = _train_tokenizer(paragraphs)
+    corpus = torch.tensor(tokenizer(END.join(paragraphs)).input_ids)
+
+    torch.manual_seed(0)
+    model = LlamaForCausalLM(
+        LlamaConfig(
+            vocab_size=len(tokenizer),
+            hidden_size=128,
+            intermediate_size=256,
+            num_hidden_layers=2,
+            num_attention_heads=2,
+            max_position_embeddings=CONTEXT,
+            bos_token_id=None,
+            eos_token_id=tokenizer.eos_token_id,
+        )
+    )
+    optimizer = torch.optim.AdamW(model.parameters(), lr=3e-3)
+    windows = corpus.unfold(0, CONTEXT, 1)
+    checkpoints = {DRAFT_STEPS: "draft", TARGET_STEPS: "target"}
+    for step in range(1, TARGET_STEPS + 1):
+        batch = windows[torch.randint(len(windows), (8,))]
+        model(input_ids=batch, labels=batch).loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        if step in checkpoints:
+            model.save_pretrained(folder / checkpoints[step])
+            tokenizer.save_pretrained(folder / checkpoints[step])
+
+
+if __name__ == "__main__":
+    _train(Path(sys.argv[1]))
