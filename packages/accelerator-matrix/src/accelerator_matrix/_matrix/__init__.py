@@ -1,0 +1,8 @@
+"""Running lanes: everything behind `accelerator_matrix.nox` and the command line.
+
+A noxfile imports this with only nox installed, so nothing here may need another library.
+"""
+
+
+class LaneError(Exception):
+    """A lane cannot run. The message names the problem and the remedy."""

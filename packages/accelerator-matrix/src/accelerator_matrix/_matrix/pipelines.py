@@ -1,0 +1,132 @@
+"""The matrix as a Buildkite pipeline or a GitHub Actions workflow."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from accelerator_matrix._lanes import Lane
+
+REPORTS = "reports/*.xml"
+INSTALL_NOX = "python3 -m pip install nox uv"
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    # What follows `nox`.
+    arguments: str
+    hardware: str = "cpu"
+    is_lane: bool = False
+
+
+SUMMARY = Job("summary", "-s summary")
+
+
+def plan(lanes: Sequence[Lane], sessions: Sequence[str], shards: int) -> list[Job]:
+    jobs = [Job(session, f"-s {session}") for session in sessions]
+    for lane in lanes:
+        for number in range(1, shards + 1):
+            name, options = lane.name, ""
+            if lane.emulated:
+                name, options = f"{name}-emulated", " --emulate"
+            if shards > 1:
+                name, options = (
+                    f"{name}-{number}-of-{shards}",
+                    f"{options} --shard {number}/{shards}",
+                )
+            arguments = f"-s {lane.name} --{options}".removesuffix(" --")
+            jobs.append(Job(name, arguments, "cpu" if lane.emulated else lane.accelerator, True))
+    return jobs
+
+
+def buildkite(jobs: Sequence[Job], nox: str | None, runners: Mapping[str, str]) -> dict[str, Any]:
+    def step(job: Job, *before: str) -> dict[str, Any]:
+        # Buildkite expands $NAME on upload; $$ leaves it to the agent's shell.
+        run = f"{nox or 'python3 -m nox'} {job.arguments}".replace("$", "$$")
+        queue = runners.get(job.hardware, "default" if job.hardware == "cpu" else job.hardware)
+        return {
+            "label": job.name,
+            "commands": [*before, *([] if nox else [INSTALL_NOX]), run],
+            "agents": {"queue": queue},
+            **({"artifact_paths": REPORTS} if job.is_lane else {}),
+        }
+
+    wait = {"wait": None, "continue_on_failure": True}
+    summary = step(SUMMARY, f"buildkite-agent artifact download '{REPORTS}' .")
+    return {"steps": [*map(step, jobs), wait, summary]}
+
+
+def github(jobs: Sequence[Job], nox: str | None, runners: Mapping[str, str]) -> dict[str, Any]:
+    def runner(hardware: str) -> str | list[str]:
+        default = "ubuntu-latest" if hardware == "cpu" else ["self-hosted", hardware]
+        return runners.get(hardware, default)
+
+    setup = [
+        {"uses": "actions/checkout@v5", "with": {"persist-credentials": False}},
+        {"uses": "actions/setup-python@v6", "with": {"python-version": "3.12"}},
+        *([] if nox else [{"run": INSTALL_NOX}]),
+    ]
+    command = nox or "python3 -m nox"
+    upload = {"name": "junit-${{ matrix.name }}", "path": REPORTS, "if-no-files-found": "ignore"}
+    download = {"pattern": "junit-*", "path": "reports", "merge-multiple": True}
+    entries = [
+        {"name": j.name, "arguments": j.arguments, "runner": runner(j.hardware)} for j in jobs
+    ]
+    return {
+        "name": "matrix",
+        "on": {"push": {"branches": ["main"]}, "pull_request": None},
+        "permissions": {"contents": "read"},
+        "jobs": {
+            "session": {
+                "name": "${{ matrix.name }}",
+                "runs-on": "${{ matrix.runner }}",
+                "strategy": {"fail-fast": False, "matrix": {"include": entries}},
+                "steps": [
+                    *setup,
+                    {"run": f"{command} ${{{{ matrix.arguments }}}}"},
+                    {"if": "always()", "uses": "actions/upload-artifact@v4", "with": upload},
+                ],
+            },
+            "summary": {
+                "needs": "session",
+                "if": "always()",
+                "runs-on": runner("cpu"),
+                "steps": [
+                    *setup,
+                    {"uses": "actions/download-artifact@v5", "with": download},
+                    {"run": f"{command} {SUMMARY.arguments}"},
+                ],
+            },
+        },
+    }
+
+
+def to_yaml(document: Mapping[str, Any]) -> str:
+    return "".join(f"{line}\n" for line in _lines(document))
+
+
+def _lines(node: Mapping[str, Any] | list[Any]) -> Iterator[str]:
+    if isinstance(node, list):
+        for item in node:
+            first, *others = _lines(item) if isinstance(item, dict) else [_scalar(item)]
+            yield f"- {first}"
+            yield from (f"  {line}" for line in others)
+        return
+    for key, value in node.items():
+        if isinstance(value, dict | list):
+            yield f"{_scalar(key)}:"
+            yield from (f"  {line}" for line in _lines(value))
+        else:
+            yield f"{_scalar(key)}: {_scalar(value)}"
+
+
+def _scalar(value: object) -> str:
+    """Anything but plain words is written as JSON, which YAML reads unchanged."""
+    plain = (
+        isinstance(value, str)
+        and re.fullmatch(r"[A-Za-z]([\w ./@-]*[\w.])?", value, re.ASCII)
+        and not re.fullmatch("y|n|yes|no|on|off|true|false|null", value, re.IGNORECASE)
+    )
+    return str(value) if plain else json.dumps(value, ensure_ascii=False)
