@@ -1,0 +1,60 @@
+"""Run a command in the foreground, and pass on to it the signals that this process receives."""
+
+import signal
+import subprocess
+from collections.abc import Sequence
+from typing import Self
+
+_RELAYED = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
+_SI_KERNEL = 0x80
+
+
+class SignalRelay:
+    """While it is entered, none of those signals can end this process before it has cleaned up."""
+
+    def __enter__(self) -> Self:
+        self._child: subprocess.Popen[bytes] | None = None
+        self._early: list[int] = []
+        numbers = [getattr(signal, name) for name in _RELAYED if hasattr(signal, name)]
+        # What nohup told us to ignore stays ignored, so that the command inherits that.
+        self._previous = {
+            number: signal.signal(number, self._relay)
+            for number in numbers
+            if signal.getsignal(number) is not signal.SIG_IGN
+        }
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        for number, handler in self._previous.items():
+            signal.signal(number, handler)
+
+    def run(self, command: Sequence[str]) -> int:
+        """Return the exit status as a shell would: 128 + N after death by signal N."""
+        self._child = child = subprocess.Popen(command, close_fds=False)
+        for number in self._early:
+            child.send_signal(number)
+        if hasattr(signal, "sigwaitinfo"):
+            self._relay_by_sender(child)
+        status = child.wait()
+        return status if status >= 0 else 128 - status
+
+    def _relay(self, number: int, frame: object) -> None:
+        if self._child is None:
+            self._early.append(number)
+        elif number != signal.SIGINT or hasattr(signal, "SIGHUP"):  # Windows tells the child itself
+            self._child.send_signal(number)
+
+    def _relay_by_sender(self, child: subprocess.Popen[bytes]) -> None:
+        """A terminal sends Ctrl-C to the command as well. A second one would cut its clean-up."""
+        awaited = {*self._previous, signal.SIGCHLD}
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+        on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        try:
+            while child.poll() is None:
+                info = signal.sigwaitinfo(awaited)
+                typed = info.si_code == _SI_KERNEL and info.si_signo != signal.SIGHUP
+                if info.si_signo != signal.SIGCHLD and not typed:
+                    child.send_signal(info.si_signo)
+        finally:
+            signal.signal(signal.SIGCHLD, on_child)
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)

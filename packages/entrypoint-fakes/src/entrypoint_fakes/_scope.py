@@ -1,0 +1,202 @@
+"""The context manager that the fixtures, the markers and the command all wrap."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import importlib.util
+import os
+import pickle
+import sys
+import textwrap
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Self
+
+from . import _names, _targets
+from ._fake import Fake
+from ._records import (
+    DistributionRecord,
+    EntryPointRecord,
+    HideRecord,
+    ModuleRecord,
+    Record,
+    visible_entry_points,
+)
+from ._stage import Stage, current_stage
+
+_FAILING_MODULE = """\
+import pickle, pkgutil
+raise pkgutil.resolve_name({error_type!a})(*pickle.loads({arguments!a}))
+"""
+
+
+class FakeEntryPoints:
+    """A scope of fake and hidden entry points, seen by this process and its descendants.
+
+    Scopes nest. Leaving one takes back what was done through it, in every process.
+    """
+
+    def __init__(self) -> None:
+        self._entered = False
+        self._fakes: list[Fake] = []
+
+    def __enter__(self) -> Self:
+        if self._entered:
+            raise RuntimeError("This scope is open already. To nest, make another FakeEntryPoints.")
+        current_stage().hold(self)
+        self._entered, self._fakes = True, []
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._entered = False
+        try:
+            for fake in self._fakes:
+                fake._collect()
+        finally:
+            current_stage().release(self)
+
+    def __getitem__(self, key: tuple[str, str]) -> Fake:
+        """The fake that this scope added as `(group, name)`, for one that a marker made."""
+        fakes = {(fake.group, fake.name): fake for fake in self._fakes}
+        if key not in fakes:
+            raise KeyError(f"This scope has no fake {key!r}. It has {list(fakes)}.")
+        return fakes[key]
+
+    @property
+    def environ(self) -> dict[str, str]:
+        """The variables to pass to a child whose environment is replaced."""
+        return self._stage().expose()
+
+    def add(self, group: str, name: str, target: object) -> Fake:
+        """Add an entry point for `"module:attr"`, or for a top-level class or function.
+
+        It takes the place of an installed one of that name. In the group `console_scripts`, it is
+        also a command on PATH.
+        """
+        return self._add(group, name, _targets.resolve(target))
+
+    def add_failing(self, group: str, name: str, error: BaseException | None = None) -> Fake:
+        """Add an entry point whose `load()` raises `error`, by default an ImportError."""
+        if error is None:
+            error = ImportError(f"the fake entry point {group}:{name} fails on purpose")
+        if not isinstance(error, BaseException):
+            raise ValueError(f"{error!r} is not an exception. Pass one such as ImportError('why').")
+        error_type = _targets.resolve(type(error))
+        try:
+            arguments = pickle.dumps(error.__reduce__()[1])
+        except (pickle.PicklingError, AttributeError, TypeError) as problem:
+            raise ValueError(
+                f"{error!r} cannot be sent to another process. Give it plain arguments."
+            ) from problem
+        source = _FAILING_MODULE.format(error_type=error_type.value, arguments=arguments)
+        module = ModuleRecord(_unique("failing_fake"), source)
+        return self._add(group, name, replace(error_type, value=f"{module.name}:plugin"), module)
+
+    def add_module(self, name: str, source: str) -> None:
+        """Make `source`, dedented, importable as the top-level module `name`."""
+        _names.check_module(name)
+        if not isinstance(source, str):
+            raise ValueError(f"The source of {name!r} is {source!r}. Pass its text as a str.")
+        source.encode()  # A lone surrogate must fail here, and not halfway through publishing.
+        stage = self._stage()
+        with stage.lock:
+            if name in sys.modules or importlib.util.find_spec(name):
+                raise ValueError(f"A module named {name!r} exists already. Choose another name.")
+            stage.add(self, ModuleRecord(name, textwrap.dedent(source)))
+
+    def add_distribution(
+        self, name: str, version: str, *, requires: Iterable[str] = ()
+    ) -> FakeDistribution:
+        """Make a distribution look installed, in place of a real one of that name."""
+        _names.check_distribution(name, version)
+        if isinstance(requires, str):
+            raise ValueError(f"requires={requires!r} is a string. Pass a list: [{requires!r}].")
+        record = DistributionRecord(name, version, tuple(requires))
+        for requirement in record.requires:
+            _names.check_requirement(requirement)
+        stage = self._stage()
+        with stage.lock:
+            taken = (r.name for r in stage.records if isinstance(r, DistributionRecord))
+            if _names.normalize(name) in map(_names.normalize, taken):
+                raise ValueError(f"The distribution {name!r} is faked already. Add it only once.")
+            # importlib.metadata skips a shadowed distribution's entry points; pluggy would not.
+            shadowed = [
+                HideRecord(entry.group, entry.name)
+                for real in importlib.metadata.distributions(name=name)
+                for entry in real.entry_points
+            ]
+            stage.add(self, *shadowed, record)
+        return FakeDistribution(self, record)
+
+    def hide(self, group: str, name: str | None = None) -> None:
+        """Hide one entry point, or the whole group. Fakes that are added afterwards are visible."""
+        if name is None:
+            _names.check_group(group)
+        else:
+            _names.check_entry_point(group, name)
+        self._stage().add(self, HideRecord(group, name))
+
+    def add_reset(self, reset: Callable[[], object]) -> None:
+        """Call `reset` in this process: now, after each change, and when the scope has ended."""
+        if not callable(reset):
+            raise ValueError(f"{reset!r} is not callable. Pass one such as discover.cache_clear.")
+        self._stage().add_reset(self, reset)
+
+    def _add(
+        self,
+        group: str,
+        name: str,
+        target: _targets.Target,
+        *companions: Record,
+        distribution: DistributionRecord | None = None,
+    ) -> Fake:
+        _names.check_entry_point(group, name)
+        if group in _names.SCRIPT_GROUPS and ":" not in target.value:
+            raise ValueError(f"The script {name!r} needs a function: '{target.value}:main', say.")
+        if distribution is None:
+            distribution = DistributionRecord(_unique("entrypoint_fake"), "0")
+            companions = (*companions, distribution)
+        record = EntryPointRecord(group, name, target, distribution, _targets.import_path())
+        stage = self._stage()
+        with stage.lock:
+            if (group, name) in visible_entry_points(stage.records):
+                raise ValueError(
+                    f"{group}:{name} is faked already."
+                    f" Choose another name, or call hide({group!r}, {name!r}) first."
+                )
+            if distribution not in (*companions, *stage.records):
+                raise RuntimeError(
+                    f"The distribution {distribution.name!r} belongs to a scope that has ended or"
+                    " to another process. Call add_distribution() again."
+                )
+            stage.add(self, *companions, record)
+        self._fakes.append(Fake(record, stage))
+        return self._fakes[-1]
+
+    def _stage(self) -> Stage:
+        if not self._entered:
+            raise RuntimeError("This scope is not open. Use `with FakeEntryPoints() as fakes:`.")
+        stage = current_stage()
+        stage.hold(self)  # In a forked child, this opens the child's own stage.
+        return stage
+
+
+class FakeDistribution:
+    """What `FakeEntryPoints.add_distribution` returns."""
+
+    def __init__(self, scope: FakeEntryPoints, record: DistributionRecord) -> None:
+        self.name = record.name
+        self.version = record.version
+        self._scope = scope
+        self._record = record
+
+    def __repr__(self) -> str:
+        return f"<FakeDistribution {self.name} {self.version}>"
+
+    def add(self, group: str, name: str, target: object) -> Fake:
+        """Like `FakeEntryPoints.add`, for an entry point whose `.dist` is this distribution."""
+        return self._scope._add(group, name, _targets.resolve(target), distribution=self._record)
+
+
+def _unique(prefix: str) -> str:
+    return f"{prefix}_{os.urandom(6).hex()}"
