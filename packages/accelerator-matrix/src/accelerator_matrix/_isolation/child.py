@@ -1,0 +1,184 @@
+"""The isolated test's own process: run the test, and send what happens to the parent."""
+
+import atexit
+import faulthandler
+import gc
+import os
+import signal
+import sys
+import traceback
+import warnings
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NoReturn
+
+import pytest
+
+from accelerator_matrix import _process_tree, _pytest_internals
+from accelerator_matrix._isolation import coverage
+from accelerator_matrix._isolation.channel import Channel, plain
+from accelerator_matrix._isolation.order import Files, Order
+from accelerator_matrix._leases.lease import DeviceLease
+
+IS_CHILD = pytest.StashKey[bool]()
+LEASE = pytest.StashKey[DeviceLease]()
+# Ignored by default, so it does no harm to a child that is not yet listening.
+DUMP_STACK = signal.SIGURG
+
+
+class Child:
+    def __init__(self, config: pytest.Config, channel: Channel, files: Files, order: Order) -> None:
+        self._config, self._channel, self._files, self._order = config, channel, files, order
+        self._pid = os.getpid()
+        self._func_only_timer = False
+
+    def run(self, find_item: Callable[[], pytest.Item]) -> None:
+        config, order = self._config, self._order
+        _process_tree.mark_this_process(order.mark)
+        # This fails if the parent died before the mark was set, when the watchdog saw nothing.
+        self._send("started")
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        faulthandler.enable(self._files.stack)
+        faulthandler.register(DUMP_STACK, self._files.stack)
+        for name, value in order.env.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+        config.stash[IS_CHILD] = True
+        if order.lease:
+            config.stash[LEASE] = DeviceLease(**order.lease)
+        _pytest_internals.capture_into(config, self._files.stdout, self._files.stderr)
+
+        measurer = order.coverage and coverage.start(config, order.coverage)
+        try:
+            self._run_item(find_item())
+        except pytest.exit.Exception as stop:
+            self._send("exit", stop.msg, stop.returncode and int(stop.returncode))
+        except pytest.UsageError as error:
+            self._send("error", str(error))
+        except BaseException:
+            self._send("error", traceback.format_exc())
+        finally:
+            if measurer:
+                measurer.stop()
+                measurer.save()
+
+    def _run_item(self, item: pytest.Item) -> None:
+        _pytest_internals.intercept_hooks(
+            self._config,
+            before={"pytest_enter_pdb": lambda **_: self._send("debugger")},
+            instead={
+                "pytest_runtest_logstart": lambda **_: None,
+                "pytest_runtest_logfinish": lambda **_: None,
+                "pytest_runtest_logreport": self._send_report,
+                "pytest_warning_recorded": self._send_warning,
+                "pytest_timeout_set_timer": self._set_timer,
+                "pytest_timeout_cancel_timer": self._cancel_timer,
+            },
+        )
+        self._send("running")
+        try:
+            self._config.hook.pytest_runtest_protocol(item=item, nextitem=None)
+        finally:
+            self._leave_if_forked_by_the_test()
+            _pytest_internals.tear_down(item, None)  # Only an interruption leaves anything.
+        peak = self._config.stash[LEASE]._own_peak_bytes() if self._order.lease else None
+        self._send("done", item.session.shouldfail, item.session.shouldstop, peak)
+
+    def _send(self, *message: object) -> None:
+        self._leave_if_forked_by_the_test()
+        self._channel.send(*message)
+
+    def _leave_if_forked_by_the_test(self) -> None:
+        if os.getpid() != self._pid:
+            os._exit(0)
+
+    def _send_report(self, report: pytest.TestReport) -> None:
+        hook = self._config.hook
+        data = hook.pytest_report_to_serializable(config=self._config, report=report)
+        self._send("report", plain(data))
+
+    def _send_warning(self, warning_message: warnings.WarningMessage, **_: object) -> None:
+        lineage = [(kind.__module__, kind.__name__) for kind in warning_message.category.__mro__]
+        where = (warning_message.filename, warning_message.lineno)
+        self._send("warning", plain(str(warning_message.message)), lineage, *where)
+
+    def _set_timer(self, item: pytest.Item, settings: Any) -> bool:
+        # The parent keeps pytest-timeout's clock: it can end a test that is stuck in a driver.
+        self._func_only_timer = settings.func_only
+        self._send("timer", settings.timeout)
+        return True
+
+    def _cancel_timer(self, item: pytest.Item) -> bool:
+        # pytest-timeout also cancels at a failure, which would leave the teardown unlimited.
+        if self._func_only_timer:
+            self._send("timer", None)
+        return True
+
+
+def disown_inherited_state() -> None:
+    """After a fork: nothing that the parent made may be collected or cleaned up from here."""
+    gc.freeze()
+    atexit._clear()
+    finalize: Any = weakref.finalize
+    finalize._registered_with_atexit = False
+    for info in finalize._registry.values():
+        info.atexit = False
+    _forget_multiprocessing_children()
+
+
+def leave(status: int) -> NoReturn:
+    """Exit as the interpreter would, but wait for no thread or process that the test left."""
+    try:
+        collect_engines()
+        _forget_multiprocessing_children()
+        atexit._run_exitfuncs()
+        if util := sys.modules.get("multiprocessing.util"):
+            util._exit_function()
+        flush_output()
+    finally:
+        os._exit(status)
+
+
+def collect_engines() -> None:
+    """Let an engine that is merely unreferenced stop its processes: they are not leaks."""
+    with suppress(ChildProcessError):
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        gc.collect()
+
+
+def flush_output() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(AttributeError, OSError, ValueError):
+            stream.flush()
+
+
+def _forget_multiprocessing_children() -> None:
+    if process := sys.modules.get("multiprocessing.process"):
+        process._children.clear()
+
+
+def run_forked(work: Callable[[], None]) -> NoReturn:
+    """The whole life of a forked child. It must never return into its parent's code."""
+    status = 1
+    try:
+        os.setsid()
+        disown_inherited_state()
+        work()
+        status = 0
+    except BrokenPipeError:
+        pass  # The parent is gone.
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        leave(status)
+
+
+def fork() -> int:
+    flush_output()
+    with warnings.catch_warnings():
+        # Every xdist worker has a second thread. The lane asked for fork regardless.
+        warnings.simplefilter("ignore", DeprecationWarning)
+        return os.fork()

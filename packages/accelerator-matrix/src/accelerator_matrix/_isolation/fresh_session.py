@@ -1,0 +1,168 @@
+"""A new interpreter's pytest session. It runs one test (spawn), or forks for each (forkserver)."""
+
+import gc
+import importlib
+import os
+import socket
+import sys
+import traceback
+from collections.abc import Generator
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pytest
+
+from accelerator_matrix import _process_tree, _pytest_internals
+from accelerator_matrix._isolation import child
+from accelerator_matrix._isolation.channel import Channel
+from accelerator_matrix._isolation.order import Address, Files, Order
+from accelerator_matrix._lanes import Lane
+from accelerator_matrix._settings import Settings
+
+
+class Invocation(NamedTuple):
+    """How the parent was started, in plain values."""
+
+    args: list[str]
+    plugins: list[str]
+    argv: list[str]
+    workerinput: dict[str, Any] | None
+    base_temp: str | None
+    lane: tuple[str, str, bool]
+    hardware: str
+    mark: int
+    files: tuple[int, int, int]
+    terminal: tuple[int, int]
+    preload: list[str] | None  # None: spawn.
+
+
+# What only the parent may do: distribute tests, write reports and caches, stop early.
+_PARENT_ONLY_OPTIONS: dict[str, object] = {
+    "numprocesses": 0,
+    "distload": False,
+    "looponfail": False,
+    "xmlpath": None,
+    "htmlpath": None,
+    "report_log": None,
+    "json_report": False,
+    "pastebin": None,
+    "log_file_mode": "a",
+    "debug": None,
+    "cacheclear": False,
+    "cov_source": [],
+    "lf": False,
+    "failedfirst": False,
+    "stepwise": False,
+    "stepwise_skip": False,
+    "stepwise_reset": False,
+}
+
+
+class FreshSession:
+    def __init__(self, control: Channel, invocation: Invocation) -> None:
+        self._control, self._invocation = control, invocation
+        self._files = Files(*invocation.files)
+        self._collected: list[pytest.Item] = []
+        self._errors: list[pytest.CollectReport] = []
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Generator[None]:
+        vars(early_config.known_args_namespace).update(_PARENT_ONLY_OPTIONS)
+        return (yield)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_cmdline_parse(self) -> Generator[None, pytest.Config, pytest.Config]:
+        config = yield
+        vars(config.option).update(_PARENT_ONLY_OPTIONS)
+        if self._invocation.workerinput:
+            vars(config).update(workerinput=self._invocation.workerinput, workeroutput={})
+        # Detecting again would give another answer behind a lease's visibility mask.
+        settings = Settings.of(config)
+        settings.lane, settings.hardware = Lane(*self._invocation.lane), self._invocation.hardware
+        return config
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        _pytest_internals.share_base_temp(session.config, self._invocation.base_temp)
+        for name in ("lfplugin", "nfplugin"):
+            if session.config.pluginmanager.has_plugin(name):
+                session.config.pluginmanager.unregister(name=name)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection(self, session: pytest.Session) -> bool:
+        return True  # Put off until it is known which file is wanted.
+
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        self._collected.append(item)
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if not report.passed:
+            self._errors.append(report)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        if self._invocation.preload is None:
+            self._run(session, self._control)
+            with Path(os.devnull).open("w") as nowhere:
+                _pytest_internals.redirect_terminal(session.config, *[nowhere.fileno()] * 2)
+            child.collect_engines()
+            gc.freeze()  # pytest ends with five full collections, a second or more with vLLM.
+        else:
+            self._serve(session, self._invocation.preload)
+        return True
+
+    def _serve(self, session: pytest.Session, preload: list[str]) -> None:
+        for module in preload:
+            try:
+                importlib.import_module(module)
+            except Exception:
+                cause = traceback.format_exc(limit=-1)
+                self._control.send(f"forkserver_preload: cannot import {module!r}\n{cause}")
+                return
+        gc.freeze()
+        self._control.send(None)
+        while descriptors := socket.recv_fds(self._control.socket, 1, 1)[1]:
+            with socket.socket(fileno=descriptors[0]) as connection:
+                connection.set_inheritable(False)
+                if (pid := child.fork()) == 0:
+                    self._control.socket.close()
+                    child.run_forked(partial(self._run, session, Channel(connection)))
+            self._control.send(pid)
+            self._control.send(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+
+    def _run(self, session: pytest.Session, channel: Channel) -> None:
+        if message := channel.receive():
+            order, address = Order(*message[0]), Address(*message[1])
+            runner = child.Child(session.config, channel, self._files, order)
+            runner.run(partial(self._find, session, address))
+
+    def _find(self, session: pytest.Session, address: Address) -> pytest.Item:
+        session.perform_collect([os.path.relpath(address.path, session.startpath)])
+        child.flush_output()
+        self._files.clear()
+        _pytest_internals.redirect_terminal(session.config, *self._invocation.terminal)
+        addresses = [(Address.of(item), item) for item in self._collected]
+        matches = [item for found, item in addresses if found.names == address.names] or [
+            item for found, item in addresses if found.position == address.position
+        ]
+        if matches:
+            return matches[0]
+        causes = [report.longreprtext for report in self._errors] or [
+            "The file must give the same tests each time that it is collected."
+        ]
+        raise pytest.UsageError("\n".join(["The test was not found in its new process.", *causes]))
+
+
+def main() -> None:
+    control = Channel(socket.socket(fileno=int(sys.argv[1])))
+    if message := control.receive():
+        invocation = Invocation(*message)
+        _process_tree.mark_this_process(invocation.mark)
+        for descriptor in (control.socket.fileno(), *invocation.files, *invocation.terminal):
+            os.set_inheritable(descriptor, False)
+        sys.argv = invocation.argv
+        status = pytest.main(
+            invocation.args, [*invocation.plugins, FreshSession(control, invocation)]
+        )
+        child.leave(0 if status == pytest.ExitCode.NO_TESTS_COLLECTED else status)

@@ -1,0 +1,53 @@
+"""What the parent hands to a child."""
+
+import os
+from typing import Any, NamedTuple
+
+import pytest
+
+
+class Files(NamedTuple):
+    """Descriptors of scratch files that the parent reads when a child dies."""
+
+    stdout: int
+    stderr: int
+    stack: int
+
+    def clear(self) -> None:
+        for descriptor in self:
+            if os.fstat(descriptor).st_size:
+                os.ftruncate(descriptor, 0)
+                os.lseek(descriptor, 0, os.SEEK_SET)
+
+
+def read_text(descriptor: int) -> str:
+    with open(descriptor, "rb", closefd=False) as file:
+        file.seek(0)
+        return file.read().decode(errors="replace")
+
+
+class Order(NamedTuple):
+    """One test to run. The fields are plain values, so that it can be sent."""
+
+    mark: int
+    env: dict[str, str | None]
+    lease: dict[str, Any] | None
+    coverage: dict[str, Any] | None
+
+
+class Address(NamedTuple):
+    """How a child that collects the file anew recognises the test."""
+
+    path: str
+    names: tuple[str, ...]
+    # For ids that differ from run to run, such as those that hold an object's address.
+    position: tuple[Any, ...]
+
+    @classmethod
+    def of(cls, item: pytest.Item) -> "Address":
+        chain = item.listchain()
+        file = max((i for i, node in enumerate(chain) if isinstance(node, pytest.File)), default=0)
+        names = tuple(node.name for node in chain[file + 1 :])
+        indices = sorted(item.callspec.indices.items()) if hasattr(item, "callspec") else []
+        function = getattr(item, "originalname", item.name)
+        return cls(str(item.path), names, (*names[:-1], function, *indices))

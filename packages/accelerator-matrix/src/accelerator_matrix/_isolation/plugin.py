@@ -1,0 +1,112 @@
+"""Take over the run of each isolated test: lease, start, watch, clean up, report."""
+
+import faulthandler
+from contextlib import ExitStack
+from dataclasses import asdict
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import pytest
+
+from accelerator_matrix import _findings, _process_tree, _pytest_internals
+from accelerator_matrix._isolation import coverage
+from accelerator_matrix._isolation.child import IS_CHILD
+from accelerator_matrix._isolation.launchers import Launcher, LaunchError
+from accelerator_matrix._isolation.order import Order
+from accelerator_matrix._isolation.relay import Relay
+from accelerator_matrix._isolation.supervisor import Supervisor
+from accelerator_matrix._leases.policy import LeaseError, NeverFits
+from accelerator_matrix._markers import ISOLATION
+from accelerator_matrix._settings import Settings
+
+if TYPE_CHECKING:
+    from accelerator_matrix._leases.broker import Broker, Holding
+
+_NAME = "accelerator_matrix_isolation"
+
+
+def install(config: pytest.Config) -> None:
+    if IS_CHILD not in config.stash and not config.pluginmanager.has_plugin(_NAME):
+        config.pluginmanager.register(IsolationPlugin(config), _NAME)
+
+
+class IsolationPlugin:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config, self._settings = config, Settings.of(config)
+        self._has_faulthandler = config.pluginmanager.has_plugin("faulthandler")
+
+    @pytest.hookimpl(tryfirst=True, optionalhook=True)
+    def pytest_timeout_set_timer(self, item: pytest.Item) -> bool | None:
+        # Waiting for a lease and starting a process are not the test's time: the child asks anew.
+        return True if ISOLATION in item.stash else None
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(
+        self, item: pytest.Item, nextitem: pytest.Item | None
+    ) -> bool | None:
+        is_ours = ISOLATION in item.stash and IS_CHILD not in self._config.stash
+        if not is_ours or _pytest_internals.never_runs(item):
+            return None
+        if self._has_faulthandler:
+            # faulthandler_timeout's thread does not survive a fork, and a child would wait for it.
+            faulthandler.cancel_dump_traceback_later()
+        item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
+        relay = Relay(item)
+        try:
+            self._run(item, relay)
+        except NeverFits as error:
+            (relay.refuse if self._settings.strict_device_memory else relay.skip)(str(error))
+        except LeaseError as error:
+            relay.refuse(str(error))
+        except LaunchError as error:
+            relay.abort(str(error), {})
+
+        # Earlier tests in this process may have left fixtures for this one to tear down.
+        stopping = item.session.shouldfail or item.session.shouldstop
+        own = _pytest_internals.tear_down(item, None if stopping else nextitem)
+        if own and own.failed:
+            relay.fail_teardown(own.longrepr)
+        relay.teardown.sections += own.sections if own else []
+        relay.finish()
+        item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
+        return True
+
+    def _run(self, item: pytest.Item, relay: Relay) -> None:
+        wanted, launcher = item.stash[ISOLATION], self._launcher
+        order = Order(launcher.new_mark(), {}, None, coverage.settings())
+        holding: Holding | None = None
+        leaks: list[str] = []
+        with ExitStack() as cleanup:
+            if wanted.memory:
+                lease = self._broker.hold(item.nodeid, wanted.memory, order.mark)
+                holding = cleanup.enter_context(lease)
+                order = order._replace(env=holding.env, lease=asdict(holding.lease))
+            cleanup.callback(lambda: leaks.extend(_process_tree.end([order.mark])))
+            process = launcher.start(item, order, cleanup)
+            supervisor = Supervisor(process, relay, launcher.files, wanted.timeout)
+            supervisor.watch(holding.sample if holding else None)
+
+        report = relay.teardown
+        if leaks:
+            _findings.attach(report, _findings.leak(item.nodeid, leaks))
+            report.user_properties.append(("leaked_processes", "; ".join(leaks)))
+        if holding and wanted.memory:
+            peak = max(filter(None, (holding.peak_bytes, supervisor.own_peak)), default=None)
+            use = _findings.memory_use(item.nodeid, wanted.memory.size, peak, holding.waited)
+            _findings.attach(report, use)
+            report.user_properties.append(("device_memory_declared_bytes", wanted.memory.size))
+            if peak:
+                report.user_properties.append(("device_memory_peak_bytes", peak))
+
+    @cached_property
+    def _launcher(self) -> Launcher:
+        launcher = Launcher(self._config)
+        self._config.add_cleanup(launcher.close)
+        return launcher
+
+    @cached_property
+    def _broker(self) -> "Broker":
+        from accelerator_matrix._leases.broker import Broker
+
+        settings = self._settings
+        return Broker(settings.hardware, settings.cap_bytes, settings.wait_timeout)

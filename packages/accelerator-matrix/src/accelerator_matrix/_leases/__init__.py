@@ -1,0 +1,1 @@
+"""Share device memory between all the pytest processes on a machine."""

@@ -1,0 +1,99 @@
+"""Who gets memory next. Pure logic: it knows nothing of files, processes or pytest."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+# How many later arrivals may go ahead of a waiting test before memory is set aside for it.
+MAX_OVERTAKES = 16
+
+
+class LeaseError(Exception):
+    """A lease cannot be had."""
+
+
+class NeverFits(LeaseError):
+    """The request is larger than this machine or its cap."""
+
+
+class Request(NamedTuple):
+    size: int  # Bytes on each device.
+    devices: int = 1
+
+
+@dataclass
+class Claim:
+    """One test's entry in the ledger. It waits until `granted` names its devices."""
+
+    mark: int  # Identifies both the claim and the test's processes.
+    test: str
+    pid: int
+    size: int
+    count: int
+    # The devices that its run can see, each with the most that its run lets tests hold there.
+    limits: dict[str, int]
+    granted: list[str] = field(default_factory=list)
+    port: int = 0
+    overtaken: int = 0
+
+
+class Memory(NamedTuple):
+    """A device's free bytes, and the bytes that each claim's processes are known to use."""
+
+    free: int
+    used_by_mark: Mapping[int, int]
+
+
+def format_gib(size: int) -> str:
+    gib = size / 2**30
+    return f"{round(gib, 2):g} GiB" if gib >= 0.1 else f"{gib:.2g} GiB"
+
+
+def grant(claim: Claim, claims: Sequence[Claim], memory: Mapping[str, Memory]) -> bool:
+    """Give `claim` its devices if it is its turn. `claims` are in order of arrival.
+
+    Large requests choose first and small ones fill the gaps. A request that has been overtaken
+    too often goes to the front, and keeps others off its devices until it fits.
+    """
+    held = dict.fromkeys(memory, 0)
+    unpromised = {device: state.free for device, state in memory.items()}
+    for holder in claims:
+        for device in memory.keys() & holder.granted:
+            held[device] += holder.size
+            used = memory[device].used_by_mark.get(holder.mark, 0)
+            unpromised[device] -= max(0, holder.size - used)
+    # Where other programs leave too little, draining the tests would not help anybody.
+    attainable = {device: unpromised[device] + held[device] for device in memory}
+
+    for waiter in sorted((c for c in claims if not c.granted), key=_priority):
+        room = {
+            device: min(waiter.limits[device] - held[device], unpromised[device])
+            for device in waiter.limits
+            if device in memory and waiter.size <= attainable[device]
+        }
+        tightest_first = sorted(room, key=room.__getitem__)
+        chosen = [device for device in tightest_first if room[device] >= waiter.size]
+        chosen = chosen[: waiter.count]
+        fits = len(chosen) == waiter.count
+        if waiter is claim:
+            if fits:
+                claim.granted = [device for device in claim.limits if device in chosen]
+                _count_overtakes(claim, claims)
+            return fits
+        if not fits:
+            is_due = waiter.overtaken >= MAX_OVERTAKES and len(room) >= waiter.count
+            chosen = tightest_first[-waiter.count :] if is_due else []
+        for device in chosen:
+            held[device] += waiter.size
+            unpromised[device] -= waiter.size
+    return False
+
+
+def _priority(claim: Claim) -> tuple[int, int]:
+    return (0, 0) if claim.overtaken >= MAX_OVERTAKES else (1, -claim.size * claim.count)
+
+
+def _count_overtakes(winner: Claim, claims: Sequence[Claim]) -> None:
+    for earlier in claims[: claims.index(winner)]:
+        if not earlier.granted and earlier.limits.keys() & winner.granted:
+            earlier.overtaken += 1
