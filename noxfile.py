@@ -100,5 +100,11 @@ def bench(session: nox.Session) -> None:
     )
     if unknown := set(session.posargs) - set(topics):
         session.error(f"no benchmark {', '.join(sorted(unknown))}; choose from {', '.join(topics)}")
+    failed = []
     for topic in session.posargs or topics:
-        engine.run("python", f"benchmarks/bench_{topic}.py", env=WITH_TESTBED)
+        try:
+            engine.run("python", f"benchmarks/bench_{topic}.py", env=WITH_TESTBED)
+        except nox.command.CommandFailed:
+            failed.append(topic)
+    if failed:
+        session.error(f"could not measure {', '.join(failed)}")

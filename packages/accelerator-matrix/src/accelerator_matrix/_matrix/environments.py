@@ -52,7 +52,9 @@ def install(
     session: nox.Session, folder: Path, recipe: Recipe, project: Sequence[str], *, fresh: bool
 ) -> Path:
     """Bring the environment in `folder` up to date and return its Python."""
-    interpreter = os.environ.get(PYTHON_VARIABLE) or recipe.python or sys.executable
+    # Resolved, so that every nox made from the same Python agrees on the environment.
+    own_python = str(Path(sys.executable).resolve())
+    interpreter = os.environ.get(PYTHON_VARIABLE) or recipe.python or own_python
     python, stamp = folder / "bin" / "python", folder / "installed.json"
     # A change of engine or of the list of packages starts afresh, so that nothing stale stays.
     wanted = {

@@ -66,7 +66,10 @@ class _Nvml:
         """NVML ignores the mask, so it is applied here."""
         mask = os.environ.get(MASK)
         if mask and mask.startswith("MIG-"):
-            return mask_entries(mask)
+            instances = mask_entries(mask)
+            for instance in instances:
+                self.handle(instance)  # Raises for an instance that does not exist.
+            return instances
         count = ctypes.c_uint()
         self.call("nvmlDeviceGetCount_v2", ctypes.byref(count))
         uuids = [self.text("nvmlDeviceGetUUID", str(index)) for index in range(count.value)]

@@ -1,0 +1,336 @@
+"""Detection on stand-ins: NVML's C interface, the kernel's files and torch.xpu.
+
+The layouts follow nvml.h, the kernel's amdgpu, amdkfd and cgroup interfaces, and torch.xpu.
+"""
+
+import ctypes
+import os
+import struct
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+from accelerator_matrix import _vendors
+from accelerator_matrix._devices import (
+    Device,
+    DeviceQueryError,
+    absence,
+    detect_accelerator,
+    process_memory,
+    visibility_env,
+    visible_devices,
+)
+from accelerator_matrix._vendors import cuda, rocm, xpu
+
+GIB = 2**30
+
+
+def ids(accelerator):
+    return [device.id for device in visible_devices(accelerator)]
+
+
+def apply(monkeypatch, variables):
+    for name, value in variables.items():
+        if value is None:
+            monkeypatch.delenv(name, raising=False)
+        else:
+            monkeypatch.setenv(name, value)
+
+
+@pytest.fixture
+def write(tmp_path, monkeypatch):
+    """A machine without accelerators, and the function that adds a file to it."""
+    monkeypatch.setattr(_vendors, "ROOT", tmp_path)
+    monkeypatch.setattr(cuda, "LIBRARY", str(tmp_path / "no-driver.so"))
+    apply(monkeypatch, dict.fromkeys([*rocm.MASKS, xpu.MASK]))
+
+    def write(path, text=""):
+        file = tmp_path / path.lstrip("/")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(f"{text}\n")
+        return file
+
+    write("/proc/meminfo", f"MemTotal: {64 * 2**20} kB\nMemAvailable:   {40 * 2**20} kB")
+    return write
+
+
+def test_a_machine_without_accelerators_is_cpu_and_says_why(write):
+    assert detect_accelerator() == "cpu"
+    assert absence("cpu") is None
+    assert "no NVIDIA driver" in absence("cuda")
+    assert "/dev/kfd" in absence("rocm")
+    assert "no discrete Intel GPU" in absence("xpu")
+    assert ids("cuda") == ids("rocm") == ids("xpu") == []
+
+
+def test_an_unknown_accelerator_names_the_choices():
+    with pytest.raises(ValueError, match="'tpu'; choose from cpu, cuda, rocm, xpu"):
+        visible_devices("tpu")
+
+
+def test_detection_imports_the_standard_library_only():
+    script = """
+import sys
+before = set(sys.modules)
+from accelerator_matrix._devices import detect_accelerator, visible_devices
+detect_accelerator(), visible_devices("cpu")
+print({name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert printed.strip() == "{'accelerator_matrix'}"
+
+
+class TestHostMemory:
+    def memory(self):
+        [device] = visible_devices("cpu")
+        return device.total_bytes / GIB, device.free_bytes / GIB
+
+    def test_without_a_limit(self, write):
+        write("/proc/self/cgroup", "0::/job")
+        write("/sys/fs/cgroup/job/memory.max", "max")
+        assert self.memory() == (64, 40)
+
+    def test_the_tightest_ancestor_counts_and_page_cache_is_free(self, write):
+        write("/proc/self/cgroup", "0::/pod/job")
+        write("/sys/fs/cgroup/pod/job/memory.max", 32 * GIB)
+        write("/sys/fs/cgroup/pod/job/memory.current", GIB)
+        write("/sys/fs/cgroup/pod/memory.max", 16 * GIB)
+        write("/sys/fs/cgroup/pod/memory.current", 10 * GIB)
+        write("/sys/fs/cgroup/pod/memory.stat", f"active_file {GIB}\ninactive_file {3 * GIB}")
+        assert self.memory() == (16, 10)
+
+    def test_version_1_in_a_container_that_sees_only_its_own_group(self, write):
+        write("/proc/self/cgroup", "5:cpu,cpuacct:/docker/abc\n4:memory:/docker/abc")
+        write("/sys/fs/cgroup/memory/memory.limit_in_bytes", 8 * GIB)
+        write("/sys/fs/cgroup/memory/memory.usage_in_bytes", 3 * GIB)
+        write("/sys/fs/cgroup/memory/memory.stat", f"total_inactive_file {GIB}")
+        assert self.memory() == (8, 6)
+
+    def test_real_process_memory_grows_with_an_allocation(self):
+        [device] = visible_devices("cpu")
+        before = process_memory(device)[os.getpid()]
+        block = b"x" * 2**26
+        assert process_memory(device)[os.getpid()] - before > 0.9 * len(block)
+
+
+@pytest.fixture
+def nvml(write, monkeypatch):
+    """C callbacks, so arguments cross the same boundary as with the real library."""
+    cards = [
+        ("GPU-aa11-0", "NVIDIA H100", 80, 70),
+        ("GPU-aa22-1", "NVIDIA L4", 24, 23),
+        ("GPU-bb33-2", "NVIDIA L4", 24, 2),
+        ("MIG-cc44-3", "NVIDIA H100 MIG 1g.10gb", 10, 9),
+    ]
+    state = SimpleNamespace(open=0, init_status=0, processes=[(41, GIB), (42, 3 * GIB)])
+    pointer, uint, base = ctypes.c_void_p, ctypes.c_uint, 2**40
+
+    def put(address, layout, *values):
+        data = struct.pack(layout, *values)
+        ctypes.memmove(address, data, len(data))
+        return 0 if state.open else 1
+
+    def init():
+        state.open += not state.init_status
+        return state.init_status
+
+    def shutdown():
+        state.open -= 1
+        return 0
+
+    def text(column):
+        return lambda card, out, size: put(out, f"{size}s", cards[card - base][column].encode())
+
+    def by_uuid(uuid, out):
+        known = [card[0].encode() for card in cards]
+        return put(out, "P", base + known.index(uuid)) if uuid in known else 6
+
+    def memory(card, out):
+        total, free = (gib * GIB for gib in cards[card - base][2:])
+        return put(out, "QQQ", total, free, total - free)
+
+    def processes(card, count, table):
+        for row, (pid, used) in enumerate(state.processes):
+            put(table + 24 * row, "IQII", pid, used, 0, 0)
+        return put(count, "I", len(state.processes))
+
+    def function(body, *arguments):
+        return ctypes.CFUNCTYPE(ctypes.c_int, *arguments)(body)
+
+    library = SimpleNamespace(
+        nvmlInit_v2=function(init),
+        nvmlShutdown=function(shutdown),
+        nvmlErrorString=lambda status: {6: b"Not Found", 9: b"Driver Not Loaded"}[status],
+        nvmlDeviceGetCount_v2=function(lambda out: put(out, "I", 3), pointer),
+        nvmlDeviceGetHandleByIndex_v2=function(lambda i, o: put(o, "P", base + i), uint, pointer),
+        nvmlDeviceGetHandleByUUID=function(by_uuid, ctypes.c_char_p, pointer),
+        nvmlDeviceGetUUID=function(text(0), pointer, pointer, uint),
+        nvmlDeviceGetName=function(text(1), pointer, pointer, uint),
+        nvmlDeviceGetMemoryInfo=function(memory, pointer, pointer),
+        nvmlDeviceGetComputeRunningProcesses_v3=function(processes, pointer, pointer, pointer),
+    )
+    monkeypatch.setattr(ctypes, "CDLL", lambda name: library)
+    yield state
+    assert state.open == 0
+
+
+class TestCuda:
+    def test_devices(self, nvml):
+        assert detect_accelerator() == "cuda"
+        assert visible_devices("cuda")[:2] == [
+            Device("cuda", "0", "NVIDIA H100", 80 * GIB, 70 * GIB),
+            Device("cuda", "1", "NVIDIA L4", 24 * GIB, 23 * GIB),
+        ]
+
+    @pytest.mark.parametrize(
+        ("mask", "expected"),
+        [
+            ("2, 0", ["2", "0"]),
+            ("0,2,-1,1", ["0", "2"]),
+            ("1,7,0", ["1"]),
+            ("GPU-bb33-2,GPU-aa2", ["2", "1"]),
+            ("GPU-aa", []),
+            ("", []),
+            ("MIG-cc44-3", ["MIG-cc44-3"]),
+            ("MIG-unknown", []),
+        ],
+    )
+    def test_mask(self, nvml, monkeypatch, mask, expected):
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", mask)
+        assert ids("cuda") == expected
+
+    def test_a_mask_that_hides_everything_is_named(self, nvml, monkeypatch):
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
+        assert absence("cuda") == "CUDA_VISIBLE_DEVICES='-1' selects no NVIDIA GPU"
+        assert detect_accelerator() == "cpu"
+
+    def test_a_library_without_its_kernel_module(self, nvml):
+        nvml.init_status = 9
+        assert absence("cuda") == "nvmlInit_v2 failed: Driver Not Loaded"
+
+    def test_narrowing_stays_within_the_users_mask(self, nvml, monkeypatch):
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "GPU-aa22,GPU-bb33")
+        assert visibility_env(visible_devices("cuda")[1:]) == {
+            "CUDA_VISIBLE_DEVICES": "2",
+            "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+        }
+
+    def test_process_memory(self, nvml):
+        device = visible_devices("cuda")[0]
+        assert process_memory(device) == {41: GIB, 42: 3 * GIB}
+        nvml.processes = [(41, 2**64 - 1)]
+        assert process_memory(device) is None
+
+
+@pytest.fixture
+def amd(write):
+    """A CPU node, then GPUs of 10, 20 and 30 GiB. Node 10 must sort after node 2."""
+    nodes = "/sys/class/kfd/kfd/topology/nodes"
+    write("/dev/kfd")
+    write(f"{nodes}/0/properties", "cpu_cores_count 64\nsimd_count 0\ndrm_render_minor 0")
+    for index, node in enumerate([1, 2, 10]):
+        minor = 128 + index
+        properties = f"simd_count 1216\ndrm_render_minor {minor}\nunique_id {0xABC0 + index}"
+        write(f"{nodes}/{node}/properties", properties)
+        write(f"{nodes}/{node}/gpu_id", 5000 + index)
+        write(f"/dev/dri/renderD{minor}")
+        card = f"/sys/class/drm/renderD{minor}/device"
+        write(f"{card}/mem_info_vram_total", 10 * (index + 1) * GIB)
+        write(f"{card}/mem_info_vram_used", GIB)
+        write(f"{card}/product_name", "AMD Instinct MI300X")
+
+
+@pytest.mark.usefixtures("amd")
+class TestRocm:
+    def test_devices(self):
+        assert detect_accelerator() == "rocm"
+        assert visible_devices("rocm")[2] == Device(
+            "rocm", "2", "AMD Instinct MI300X", 30 * GIB, 29 * GIB
+        )
+
+    @pytest.mark.parametrize(
+        ("masks", "expected"),
+        [
+            ({"HIP_VISIBLE_DEVICES": "2,0"}, ["2", "0"]),
+            ({"CUDA_VISIBLE_DEVICES": "1"}, ["1"]),
+            ({"ROCR_VISIBLE_DEVICES": "GPU-000000000000abc2,0"}, ["2", "0"]),
+            ({"ROCR_VISIBLE_DEVICES": "1,2", "HIP_VISIBLE_DEVICES": "1"}, ["2"]),
+            ({"ROCR_VISIBLE_DEVICES": "1", "HIP_VISIBLE_DEVICES": "1"}, []),
+        ],
+    )
+    def test_masks(self, monkeypatch, masks, expected):
+        apply(monkeypatch, masks)
+        assert ids("rocm") == expected
+
+    def test_narrowing_replaces_every_mask(self, monkeypatch):
+        apply(monkeypatch, {"ROCR_VISIBLE_DEVICES": "1,2", "CUDA_VISIBLE_DEVICES": "1,0"})
+        chosen = visible_devices("rocm")[:1]
+        apply(monkeypatch, visibility_env(chosen))
+        assert visible_devices("rocm") == chosen
+        assert os.environ["HIP_VISIBLE_DEVICES"] == os.environ["CUDA_VISIBLE_DEVICES"] == "2"
+
+    def test_a_container_counts_only_the_gpus_it_was_given(self, tmp_path):
+        (tmp_path / "dev/dri/renderD128").unlink()
+        sizes = {device.id: device.total_bytes for device in visible_devices("rocm")}
+        assert sizes == {"0": 20 * GIB, "1": 30 * GIB}
+
+    def test_unreadable_memory_is_an_error(self, tmp_path):
+        (tmp_path / "sys/class/drm/renderD129/device/mem_info_vram_total").unlink()
+        with pytest.raises(DeviceQueryError, match="AMD GPU 1"):
+            visible_devices("rocm")
+
+    def test_process_memory(self, write):
+        device = visible_devices("rocm")[1]
+        assert process_memory(device) is None
+        write("/sys/class/kfd/kfd/proc/41/vram_5001", 2 * GIB)
+        write("/sys/class/kfd/kfd/proc/42/vram_5000", GIB)
+        assert process_memory(device) == {41: 2 * GIB}
+
+
+TORCH_XPU = """
+import os
+from types import SimpleNamespace
+
+print("a driver's warning, without a newline", end="")
+mask = os.environ.get("ZE_AFFINITY_MASK")
+cards = [card for card in range(3) if not mask or str(card) in mask.split(",")]
+xpu = SimpleNamespace(
+    device_count=lambda: len(cards),
+    get_device_name=lambda index: "Intel(R) Arc(TM) Pro B60",
+    mem_get_info=lambda index: (cards[index] * 2**30, 24 * 2**30),
+)
+"""
+
+
+class TestXpu:
+    def plug_in(self, write, tmp_path, address):
+        card = write(f"/sys/devices/pci0000:00/{address}/vendor", "0x8086").parent
+        write("/sys/class/drm/renderD128/dev", "226:128")
+        write("/dev/dri/renderD128")
+        (tmp_path / "sys/class/drm/renderD128/device").symlink_to(card)
+
+    @pytest.fixture
+    def torch_file(self, write, tmp_path, monkeypatch):
+        self.plug_in(write, tmp_path, "0000:03:00.0")
+        monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
+        return write("/site/torch.py", TORCH_XPU)
+
+    def test_integrated_graphics_do_not_count(self, write, tmp_path):
+        self.plug_in(write, tmp_path, "0000:00:02.0")
+        assert detect_accelerator() == "cpu"
+
+    def test_devices_and_narrowing(self, torch_file, monkeypatch):
+        assert ids("xpu") == ["0", "1", "2"]
+        monkeypatch.setenv("ZE_AFFINITY_MASK", "2,1")
+        devices = visible_devices("xpu")
+        assert devices[1] == Device("xpu", "2", "Intel(R) Arc(TM) Pro B60", 24 * GIB, 2 * GIB)
+        assert visibility_env(devices[:1]) == {"ZE_AFFINITY_MASK": "1"}
+        assert process_memory(devices[0]) is None
+
+    def test_presence_needs_no_torch_but_memory_does(self, torch_file):
+        torch_file.write_text("raise ImportError('No module named torch')")
+        assert detect_accelerator() == "xpu"
+        with pytest.raises(DeviceQueryError, match=r"XPU build of torch.*No module named torch"):
+            visible_devices("xpu")

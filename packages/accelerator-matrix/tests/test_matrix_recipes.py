@@ -1,0 +1,95 @@
+"""Which vLLM a lane installs, and how it recognises a build."""
+
+import pytest
+
+from accelerator_matrix._matrix import LaneError
+from accelerator_matrix._matrix.builds import Builds, _torch_build, _vllm_build
+from accelerator_matrix._matrix.options import Options, Shard, parse_options
+from accelerator_matrix._matrix.recipes import recipe_for
+
+
+@pytest.mark.parametrize(
+    ("accelerator", "release", "python", "expected"),
+    [
+        ("cpu", "0.35.0", None, "/v0.35.0/vllm-0.35.0+cpu-cp38-abi3-manylinux_2_34_"),
+        ("cuda", "0.35.0", None, "vllm==0.35.0 --torch-backend=auto"),
+        ("rocm", "0.32.0", "3.12", "vllm==0.32.0+rocm723 --extra-index-url="),
+        ("rocm", "0.35.0", "3.14", "/rocm/0.35.0/rocm101"),
+        ("xpu", "0.32.0", "3.12", "/whl/xpu --index-strategy=unsafe-best-match"),
+        ("xpu", "1.0.0rc1", "3.14", "/vllm-xpu-kernels/"),
+    ],
+)
+def test_official_releases(accelerator, release, python, expected):
+    recipe = recipe_for(accelerator, release, None)
+    assert expected in " ".join(recipe.arguments)
+    assert recipe.python == python
+
+
+def test_the_projects_pins_replace_the_official_release(tmp_path):
+    pins = tmp_path / "rocm.txt"
+    pins.write_text("# Our own build.\n# Take care.\n\n# An aside.\nvllm==0.35.0+rocm101\n")
+    recipe = recipe_for("rocm", None, tmp_path)
+    assert recipe.arguments == ["-r", str(pins)]
+    assert (recipe.python, recipe.notice) == ("3.14", "Our own build.\nTake care.")
+    assert recipe_for("cuda", None, tmp_path).arguments[0] == "vllm==0.32.0"
+
+
+def test_a_wheel_chooses_its_python(tmp_path):
+    wheel = tmp_path / "vllm-0.35.0+rocm72-cp313-cp313-linux_x86_64.whl"
+    wheel.touch()
+    recipe = recipe_for("rocm", str(wheel), None)
+    assert (recipe.arguments, recipe.python, recipe.inputs) == ([str(wheel)], "3.13", [wheel])
+
+
+def test_a_checkout_is_editable_and_built_for_the_lane(tmp_path):
+    (tmp_path / "pyproject.toml").touch()
+    recipe = recipe_for("cpu", str(tmp_path), None)
+    assert recipe.arguments[:2] == ["-e", str(tmp_path)]
+    assert recipe.env == {"VLLM_TARGET_DEVICE": "cpu"}
+
+
+@pytest.mark.parametrize("source", ["0.35", "latest", "missing.whl"])
+def test_anything_else_is_refused(source):
+    with pytest.raises(LaneError, match=f"'{source}'. Give --vllm a release"):
+        recipe_for("cpu", source, None)
+
+
+@pytest.mark.parametrize(
+    ("version", "accelerator"),
+    [
+        ("0.35.0", "cuda"),
+        ("0.32.0+cu129", "cuda"),
+        ("0.35.1.dev9+g2f3f441f8.precompiled", "cuda"),
+        ("0.35.1.dev9+g2f3f441f8.d20260101.cpu", "cpu"),
+        ("0.32.0+rocm723", "rocm"),
+        ("0.35.0+xpu", "xpu"),
+        ("0.35.0+empty", None),
+    ],
+)
+def test_the_version_of_vllm_tells_its_target(version, accelerator):
+    assert _vllm_build({"vllm": version}).accelerator == accelerator
+
+
+def test_both_builds_must_match():
+    torch = _torch_build({"__version__": "2.13.0", "cuda": "13.0", "hip": None, "xpu": None})
+    builds = Builds("3.12.1", torch, _vllm_build({"vllm": "0.32.0+rocm723"}), [])
+    assert builds.mismatch("rocm") == "torch 2.13.0 is a cuda build, not a rocm one"
+    assert builds.mismatch("cuda") == "vllm 0.32.0+rocm723 is a rocm build, not a cuda one"
+    assert Builds("3.12.1", torch, _vllm_build({"vllm": "0.35.0"}), []).mismatch("cuda") is None
+
+
+def test_lane_options_are_taken_from_among_pytests(monkeypatch):
+    monkeypatch.setenv("ACCELERATOR_MATRIX_VLLM", "current")
+    assert parse_options(["-x"]) == Options(False, "current", None, ["-x"])
+    posargs = ["--emulate", "--", "-k", "a and b", "--vllm", "0.35.0", "--shard=2/3", "tests"]
+    assert parse_options(posargs) == Options(
+        True, "0.35.0", Shard(2, 3), ["-k", "a and b", "tests"]
+    )
+
+
+@pytest.mark.parametrize(
+    "posargs", ["--vllm", "--vllm -x", "--shard 0/2", "--shard=3/2", "--shard 2"]
+)
+def test_bad_lane_options(posargs):
+    with pytest.raises(LaneError, match=posargs[:6]):
+        parse_options(posargs.split())

@@ -1,0 +1,135 @@
+"""Real nox and uv, offline, up to the point where a lane needs an engine."""
+
+import hashlib
+import json
+import os
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from accelerator_matrix.nox import Matrix
+
+NOXFILE = """
+from accelerator_matrix.nox import Matrix
+
+Matrix(install=["-r", "tools.txt"], requirements="pins").add_sessions()
+"""
+NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
+
+
+def make_wheel(folder, name, version):
+    """A wheel of metadata alone."""
+    path = folder / f"{name}-{version}-py3-none-any.whl"
+    files = {
+        "METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
+        "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        "RECORD": "",
+    }
+    with zipfile.ZipFile(path, "w") as wheel:
+        for file, text in files.items():
+            wheel.writestr(f"{name}-{version}.dist-info/{file}", text)
+    return path
+
+
+@pytest.fixture
+def project(tmp_path):
+    (tmp_path / "noxfile.py").write_text(NOXFILE)
+    (tmp_path / "pins").mkdir()
+    (tmp_path / "pins/cpu.txt").write_text("# Mind the build.\nengine==1.0\n")
+    (tmp_path / "tools.txt").write_text("tool==1.0\n")
+    for name, version in [("engine", "1.0"), ("engine", "2.0"), ("tool", "1.0"), ("more", "1.0")]:
+        make_wheel(tmp_path, name, version)
+    return tmp_path
+
+
+@pytest.fixture
+def nox(project):
+    env = {k: v for k, v in os.environ.items() if not k.startswith(("ACCELERATOR_MATRIX", "NOX"))}
+    env |= {"PIP_FIND_LINKS": str(project), "UV_OFFLINE": "1", **NO_GPU}
+    env |= {"UV_CACHE_DIR": str(project / "uv-cache")}
+
+    def nox(*arguments, status=1):
+        command = [sys.executable, "-m", "nox", *arguments]
+        done = subprocess.run(command, cwd=project, env=env, capture_output=True, text=True)
+        assert done.returncode == status, done.stderr
+        return done.stdout + done.stderr
+
+    return nox
+
+
+def installed(project):
+    found = project.glob(".nox/engine-cpu/lib/*/site-packages/*.dist-info")
+    return sorted(path.stem for path in found)
+
+
+def test_bare_nox_selects_the_lanes_that_have_hardware(nox):
+    listing = nox("--list", status=0)
+    for method in ("fork", "spawn"):
+        assert f"* cpu-{method} " in listing
+        assert f"- cuda-{method} " in listing
+        assert f"- rocm-{method} " in listing
+        assert f" xpu-{method} " in listing
+
+
+def test_a_lane_without_hardware_fails_before_any_install(nox, project):
+    assert "nox -s rocm-spawn -- --emulate" in nox("-s", "rocm-spawn")
+    assert not list(project.glob(".nox/engine-*"))
+
+
+def test_an_environment_is_shared_and_follows_its_inputs(nox, project):
+    output = nox("-s", "cpu-fork", "cpu-spawn")
+    assert output.count("uv pip install") == output.count("Mind the build.") == 1
+    assert output.count("vLLM is not installed") == 2
+    assert installed(project) == ["engine-1.0", "tool-1.0"]
+
+    (project / "tools.txt").write_text("tool==1.0\nmore\n")
+    assert "uv venv" not in nox("-s", "cpu-fork")
+    assert installed(project) == ["engine-1.0", "more-1.0", "tool-1.0"]
+
+    (project / "pins/cpu.txt").write_text("engine==2.0\n")
+    assert "uv venv" in nox("-s", "cpu-fork")
+    assert installed(project) == ["engine-2.0", "more-1.0", "tool-1.0"]
+
+    assert nox("--reuse-venv=never", "-s", "cpu-fork", "cpu-spawn").count("uv venv") == 1
+
+
+def test_a_wrong_hash_stops_the_install_and_is_not_taken_for_one(nox, project):
+    (project / "pins/cpu.txt").write_text(
+        f"engine==1.0 --hash=sha256:{hashlib.sha256().hexdigest()}"
+    )
+    assert nox("-s", "cpu-fork", "cpu-spawn").count("Hash mismatch") == 2
+    assert installed(project) == []
+
+
+def test_a_build_for_other_hardware_is_refused(nox, project):
+    wheel = make_wheel(project, "vllm", "0.35.0+rocm101")
+    output = nox("-s", "cpu-fork", "--", "--vllm", wheel.name)
+    assert "vllm 0.35.0+rocm101 is a rocm build, not a cpu one" in output
+    assert installed(project) == []
+
+
+def test_a_lane_that_cannot_start_leaves_no_stale_report(nox, project):
+    (project / "reports").mkdir()
+    for name in ("cpu-fork", "cpu-fork-1-of-2", "cpu-fork-2-of-2", "cpu-fork-1-of-3", "cpu-spawn"):
+        (project / f"reports/{name}.xml").touch()
+    assert "cannot install vLLM" in nox("-s", "cpu-fork", "--", "--vllm=typo", "--shard=1/2")
+    left = sorted(path.stem for path in project.glob("reports/*"))
+    assert left == ["cpu-fork-2-of-2", "cpu-spawn"]
+
+
+def test_a_part_of_the_matrix(nox, project):
+    part = 'add_sessions(accelerators=["cuda"], start_methods=["forkserver"])'
+    (project / "noxfile.py").write_text(NOXFILE.replace("add_sessions()", part))
+    sessions = json.loads(nox("--list", "--json", "-t", "cuda", status=0))
+    assert [session["name"] for session in sessions] == ["cuda-forkserver"]
+
+
+def test_mistakes_in_the_noxfile():
+    with pytest.raises(TypeError, match=r"write \['-e', '\.'\]"):
+        Matrix(install="-e .")
+    with pytest.raises(ValueError, match="'no-such-folder' is not a folder"):
+        Matrix(install=[], requirements="no-such-folder")
+    with pytest.raises(ValueError, match="unknown accelerator 'tpu'"):
+        Matrix(install=[]).add_sessions(accelerators=["tpu"])
