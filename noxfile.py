@@ -12,7 +12,7 @@ sys.path.insert(0, str(Path("ci").resolve()))
 from accelerator_matrix.nox import Matrix
 from workspace import PACKAGES, PYTHONS, group
 
-nox.needs_version = ">=2025.2.9"
+nox.needs_version = ">=2025.5.1"
 nox.options.default_venv_backend = "uv|virtualenv"
 nox.options.reuse_venv = "yes"
 

@@ -29,7 +29,7 @@ def pipeline(capsys):
 def test_pipelines_fit_their_schema(tmp_path, service, schema):
     plain, full, broken = (tmp_path / f"{name}.yml" for name in ("plain", "full", "broken"))
     main(["pipeline", service, "--output", str(plain)])
-    main(["pipeline", service, *EVERY_OPTION.split(), "--nox", AWKWARD, "--output", str(full)])
+    main(["pipeline", service, *EVERY_OPTION.split(), "--setup", AWKWARD, "--output", str(full)])
     broken.write_text(plain.read_text().replace("label:", "lable:").replace("runs-on", "runs"))
     validate = [sys.executable, "-m", "check_jsonschema", "--builtin-schema", f"vendor.{schema}"]
     verdict = subprocess.run([*validate, plain, full, broken], capture_output=True, text=True)
@@ -58,12 +58,14 @@ def test_github_has_the_eight_lanes(pipeline):
 
 
 def test_the_users_text_stays_text(pipeline):
-    step = pipeline("buildkite", "--nox", AWKWARD, "--runner", "cpu=no", "--session", "1e3")
+    step = pipeline("buildkite", "--setup", AWKWARD, "--runner", "cpu=no", "--session", "1e3")
     assert step["steps"][0] == {
         "label": "1e3",
-        "commands": [AWKWARD.replace("$", "$$") + " -s 1e3"],
+        "commands": [AWKWARD.replace("$", "$$"), "nox -s 1e3"],
         "agents": {"queue": "no"},
     }
+    for job in pipeline("github", "--setup", AWKWARD)["jobs"].values():
+        assert {"run": AWKWARD} in job["steps"]
 
 
 @pytest.mark.parametrize(

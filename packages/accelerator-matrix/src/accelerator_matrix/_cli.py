@@ -75,7 +75,14 @@ def _parser() -> argparse.ArgumentParser:
         metavar="ACCELERATOR=LABEL",
         help="the Buildkite queue or GitHub runner label of some hardware; repeatable",
     )
-    add("--nox", metavar="COMMAND", help="what runs nox (default: install it with pip first)")
+    add(
+        "--setup",
+        action="append",
+        default=[],
+        metavar="COMMAND",
+        help="what each job runs first, to install nox and accelerator-matrix; repeatable",
+    )
+    add("--nox", default="nox", metavar="COMMAND", help="what runs nox (default: nox)")
     add("--output", type=Path, metavar="FILE", help="default: standard output")
     return parser
 
@@ -109,7 +116,8 @@ def _pipeline(arguments: argparse.Namespace, argv: Sequence[str]) -> None:
     jobs = pipelines.plan(lanes, list(dict.fromkeys(arguments.session)), arguments.shards)
     if arguments.service == "github" and len(jobs) > GITHUB_MAX_JOBS:
         raise LaneError(f"{len(jobs)} jobs exceed GitHub's {GITHUB_MAX_JOBS}; lower --shards")
-    document = WRITERS[arguments.service](jobs, arguments.nox, dict(arguments.runner))
+    machines = pipelines.Machines(dict(arguments.runner), arguments.setup, arguments.nox)
+    document = WRITERS[arguments.service](jobs, machines)
     origin = f"Written by: {shlex.join([PROGRAM, *argv])}"
     text = "".join(f"# {line}\n" for line in origin.splitlines()) + pipelines.to_yaml(document)
     if arguments.output is None:

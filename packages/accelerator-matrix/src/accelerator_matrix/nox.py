@@ -11,6 +11,7 @@ import os
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import nox
@@ -22,7 +23,7 @@ from accelerator_matrix._matrix.builds import builds_of
 from accelerator_matrix._matrix.environments import Environment
 from accelerator_matrix._matrix.options import Options, parse_options
 from accelerator_matrix._matrix.recipes import recipe_for
-from accelerator_matrix._matrix.selection import LANE_METHODS, select_lanes
+from accelerator_matrix._matrix.selection import LANE_METHODS, label_of, select_lanes
 
 __all__ = ["Environment", "Matrix"]
 
@@ -97,22 +98,22 @@ class Matrix:
     def _run_lane(self, session: nox.Session, lane: Lane) -> None:
         options = parse_options(session.posargs)
         missing = absence(lane.accelerator)
-        emulated = bool(missing and options.emulate)
-        label = f"{lane.name}-emulated" if emulated else lane.name
+        lane = replace(lane, emulated=bool(missing and options.emulate))
+        label = label_of(lane)
         self._attempted[label] = None
-        if missing and not emulated:
+        if missing and not lane.emulated:
             raise LaneError(
                 f"{missing}. To apply {lane.accelerator}'s policy to the hardware at hand, "
                 f"run: nox -s {lane.name} -- --emulate"
             )
-        hardware = detect_accelerator() if emulated else lane.accelerator
-        if emulated:
+        hardware = detect_accelerator() if lane.emulated else lane.accelerator
+        if lane.emulated:
             session.warn(f"{lane.name} is emulated on {hardware}: {missing}")
         elif options.emulate:
             session.log(f"{lane.accelerator} is present, so {lane.name} is not emulated")
 
         arguments = [f"--accelerator={lane.accelerator}", f"--start-method={lane.start_method}"]
-        arguments += ["--emulate"] if emulated else []
+        arguments += ["--emulate"] if lane.emulated else []
         report = self._reports / f"{label}.xml"
         if shard := options.shard:
             report = report.with_stem(f"{label}-{shard.number}-of-{shard.total}")

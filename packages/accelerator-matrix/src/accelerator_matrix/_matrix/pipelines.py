@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from accelerator_matrix._lanes import Lane
+from accelerator_matrix._matrix.selection import label_of
 
 REPORTS = "reports/*.xml"
-INSTALL_NOX = "python3 -m pip install nox uv"
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,15 @@ class Job:
     is_lane: bool = False
 
 
+@dataclass(frozen=True)
+class Machines:
+    """Where jobs run, and the shell commands with which they get to nox."""
+
+    runners: Mapping[str, str]
+    setup: Sequence[str]
+    nox: str
+
+
 SUMMARY = Job("summary", "-s summary")
 
 
@@ -28,28 +37,24 @@ def plan(lanes: Sequence[Lane], sessions: Sequence[str], shards: int) -> list[Jo
     jobs = [Job(session, f"-s {session}") for session in sessions]
     for lane in lanes:
         for number in range(1, shards + 1):
-            name, options = lane.name, ""
-            if lane.emulated:
-                name, options = f"{name}-emulated", " --emulate"
+            name, options = label_of(lane), " --emulate" if lane.emulated else ""
             if shards > 1:
-                name, options = (
-                    f"{name}-{number}-of-{shards}",
-                    f"{options} --shard {number}/{shards}",
-                )
+                name += f"-{number}-of-{shards}"
+                options += f" --shard {number}/{shards}"
             arguments = f"-s {lane.name} --{options}".removesuffix(" --")
             jobs.append(Job(name, arguments, "cpu" if lane.emulated else lane.accelerator, True))
     return jobs
 
 
-def buildkite(jobs: Sequence[Job], nox: str | None, runners: Mapping[str, str]) -> dict[str, Any]:
+def buildkite(jobs: Sequence[Job], machines: Machines) -> dict[str, Any]:
     def step(job: Job, *before: str) -> dict[str, Any]:
-        # Buildkite expands $NAME on upload; $$ leaves it to the agent's shell.
-        run = f"{nox or 'python3 -m nox'} {job.arguments}".replace("$", "$$")
-        queue = runners.get(job.hardware, "default" if job.hardware == "cpu" else job.hardware)
+        commands = [*machines.setup, *before, f"{machines.nox} {job.arguments}"]
+        default = "default" if job.hardware == "cpu" else job.hardware
         return {
             "label": job.name,
-            "commands": [*before, *([] if nox else [INSTALL_NOX]), run],
-            "agents": {"queue": queue},
+            # Buildkite expands $NAME on upload; $$ leaves it to the agent's shell.
+            "commands": [command.replace("$", "$$") for command in commands],
+            "agents": {"queue": machines.runners.get(job.hardware, default)},
             **({"artifact_paths": REPORTS} if job.is_lane else {}),
         }
 
@@ -58,17 +63,16 @@ def buildkite(jobs: Sequence[Job], nox: str | None, runners: Mapping[str, str]) 
     return {"steps": [*map(step, jobs), wait, summary]}
 
 
-def github(jobs: Sequence[Job], nox: str | None, runners: Mapping[str, str]) -> dict[str, Any]:
+def github(jobs: Sequence[Job], machines: Machines) -> dict[str, Any]:
     def runner(hardware: str) -> str | list[str]:
         default = "ubuntu-latest" if hardware == "cpu" else ["self-hosted", hardware]
-        return runners.get(hardware, default)
+        return machines.runners.get(hardware, default)
 
     setup = [
         {"uses": "actions/checkout@v5", "with": {"persist-credentials": False}},
         {"uses": "actions/setup-python@v6", "with": {"python-version": "3.12"}},
-        *([] if nox else [{"run": INSTALL_NOX}]),
+        *({"run": command} for command in machines.setup),
     ]
-    command = nox or "python3 -m nox"
     upload = {"name": "junit-${{ matrix.name }}", "path": REPORTS, "if-no-files-found": "ignore"}
     download = {"pattern": "junit-*", "path": "reports", "merge-multiple": True}
     entries = [
@@ -85,7 +89,7 @@ def github(jobs: Sequence[Job], nox: str | None, runners: Mapping[str, str]) -> 
                 "strategy": {"fail-fast": False, "matrix": {"include": entries}},
                 "steps": [
                     *setup,
-                    {"run": f"{command} ${{{{ matrix.arguments }}}}"},
+                    {"run": f"{machines.nox} ${{{{ matrix.arguments }}}}"},
                     {"if": "always()", "uses": "actions/upload-artifact@v4", "with": upload},
                 ],
             },
@@ -96,7 +100,7 @@ def github(jobs: Sequence[Job], nox: str | None, runners: Mapping[str, str]) -> 
                 "steps": [
                     *setup,
                     {"uses": "actions/download-artifact@v5", "with": download},
-                    {"run": f"{command} {SUMMARY.arguments}"},
+                    {"run": f"{machines.nox} {SUMMARY.arguments}"},
                 ],
             },
         },

@@ -14,3 +14,8 @@ def select_lanes(
         if isinstance(names, str):
             raise TypeError(f"expected a list of names; write [{names!r}]")
     return [Lane(name, method) for name in accelerators for method in start_methods]
+
+
+def label_of(lane: Lane) -> str:
+    """What reports and CI jobs call the lane. An emulated pass must not look like a real one."""
+    return f"{lane.name}-emulated" if lane.emulated else lane.name
