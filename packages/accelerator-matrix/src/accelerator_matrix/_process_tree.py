@@ -88,6 +88,18 @@ def end(marks: Container[int]) -> list[str]:
     return leaks
 
 
+def is_newest(pid: int) -> bool:
+    """Whether nothing at all has been started since this process, which spares a search."""
+    try:
+        descriptor = os.open("/proc/sys/kernel/ns_last_pid", os.O_RDONLY)
+        try:
+            return int(os.read(descriptor, 32)) == pid
+        finally:
+            os.close(descriptor)
+    except (OSError, ValueError):
+        return False
+
+
 def send(pids: Iterable[int], number: signal.Signals) -> None:
     for pid in pids:
         with suppress(ProcessLookupError, PermissionError):

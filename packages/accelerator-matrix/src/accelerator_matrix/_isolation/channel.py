@@ -18,7 +18,7 @@ class Channel:
         self.at_end = False
         self._buffer = bytearray()
 
-    def send(self, *message: object) -> None:
+    def send(self, *message: Any) -> None:
         payload = marshal.dumps(message)
         self.socket.sendall(_LENGTH.pack(len(payload)) + payload)
 

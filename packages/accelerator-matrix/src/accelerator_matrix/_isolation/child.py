@@ -36,8 +36,9 @@ class Child:
     def run(self, find_item: Callable[[], pytest.Item]) -> None:
         config, order = self._config, self._order
         _process_tree.mark_this_process(order.mark)
-        # This fails if the parent died before the mark was set, when the watchdog saw nothing.
-        self._send("started")
+        self._channel.receive_ready()
+        if self._channel.at_end:
+            return  # The parent died before the mark was set, so its watchdog saw nothing.
         signal.signal(signal.SIGINT, signal.default_int_handler)
         faulthandler.enable(self._files.stack)
         faulthandler.register(DUMP_STACK, self._files.stack)
@@ -78,7 +79,8 @@ class Child:
                 "pytest_timeout_cancel_timer": self._cancel_timer,
             },
         )
-        self._send("running")
+        if self._order.timeout:
+            self._send("timer", self._order.timeout)
         try:
             self._config.hook.pytest_runtest_protocol(item=item, nextitem=None)
         finally:
@@ -107,8 +109,9 @@ class Child:
 
     def _set_timer(self, item: pytest.Item, settings: Any) -> bool:
         # The parent keeps pytest-timeout's clock: it can end a test that is stuck in a driver.
-        self._func_only_timer = settings.func_only
-        self._send("timer", settings.timeout)
+        if not self._order.timeout:
+            self._func_only_timer = settings.func_only
+            self._send("timer", settings.timeout)
         return True
 
     def _cancel_timer(self, item: pytest.Item) -> bool:

@@ -53,8 +53,7 @@ class Launcher:
         # A child that made its own would remove the folders of earlier runs, or --basetemp.
         self._base_temp = _pytest_internals.base_temp(config)
         _pytest_internals.share_log_file(config)
-        scratch = (self._resources.enter_context(tempfile.TemporaryFile()) for _ in Files._fields)
-        self.files = Files(*(file.fileno() for file in scratch))
+        self.files = Files(self._scratch_file(), self._scratch_file(), self._scratch_file())
 
     def new_mark(self) -> int:
         return next(self._marks)
@@ -85,6 +84,9 @@ class Launcher:
         _process_tree.end(self._family)
         self._drop_watchdog()
         self._resources.close()
+
+    def _scratch_file(self) -> int:
+        return self._resources.enter_context(tempfile.TemporaryFile()).fileno()
 
     def _fork(
         self,

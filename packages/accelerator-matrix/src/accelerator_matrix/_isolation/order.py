@@ -30,6 +30,7 @@ class Order(NamedTuple):
     """One test to run. The fields are plain values, so that it can be sent."""
 
     mark: int
+    timeout: float | None
     env: dict[str, str | None]
     lease: dict[str, Any] | None
     coverage: dict[str, Any] | None

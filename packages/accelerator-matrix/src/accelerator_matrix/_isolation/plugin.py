@@ -73,18 +73,20 @@ class IsolationPlugin:
 
     def _run(self, item: pytest.Item, relay: Relay) -> None:
         wanted, launcher = item.stash[ISOLATION], self._launcher
-        order = Order(launcher.new_mark(), {}, None, coverage.settings())
+        order = Order(launcher.new_mark(), wanted.timeout, {}, None, coverage.settings())
         holding: Holding | None = None
-        leaks: list[str] = []
         with ExitStack() as cleanup:
             if wanted.memory:
                 lease = self._broker.hold(item.nodeid, wanted.memory, order.mark)
                 holding = cleanup.enter_context(lease)
                 order = order._replace(env=holding.env, lease=asdict(holding.lease))
-            cleanup.callback(lambda: leaks.extend(_process_tree.end([order.mark])))
             process = launcher.start(item, order, cleanup)
-            supervisor = Supervisor(process, relay, launcher.files, wanted.timeout)
-            supervisor.watch(holding.sample if holding else None)
+            supervisor = Supervisor(process, relay, launcher.files)
+            try:
+                supervisor.watch(holding.sample if holding else None)
+            finally:
+                alone = _process_tree.is_newest(process.pid)
+                leaks = [] if alone else _process_tree.end([order.mark])
 
         report = relay.teardown
         if leaks:

@@ -22,9 +22,9 @@ _EXIT_SECONDS = 60.0
 
 
 class Supervisor:
-    def __init__(self, process: Process, relay: Relay, files: Files, timeout: float | None) -> None:
+    def __init__(self, process: Process, relay: Relay, files: Files) -> None:
         self._process, self._relay, self._files = process, relay, files
-        self._own_timeout, self._debugging = timeout, False
+        self._debugging = False
         self._status: int | None = None
         self._deadline, self._overdue = math.inf, ""
         self._error: str | None = None
@@ -79,9 +79,7 @@ class Supervisor:
                 self._relay.report(*arguments)
             case "warning":
                 self._relay.warning(*arguments)
-            case "running" if self._own_timeout:
-                self._set_timeout(self._own_timeout)
-            case "timer" if not self._own_timeout:
+            case "timer":
                 self._set_timeout(*arguments)
             case "debugger":
                 self._debugging, self._deadline = True, math.inf

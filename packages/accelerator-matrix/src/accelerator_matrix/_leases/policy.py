@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 # How many later arrivals may go ahead of a waiting test before memory is set aside for it.
-MAX_OVERTAKES = 16
+MAX_OVERTAKES = 8
 
 
 class LeaseError(Exception):
