@@ -68,6 +68,10 @@ _CONFIGS = {
         "verification runs several tokens of a request in one step",
     ),
 }
+_RESOLVED_PATHS = {
+    name: f"{part}.{_RESOLVED_NAMES.get(name, name)}".lstrip(".")
+    for name, (part, _) in _ARGUMENTS.items()
+} | {f"{name}.{f}": f"{name}.{f}" for name, (fields, _) in _CONFIGS.items() for f in fields}
 
 
 @dataclass(frozen=True)
@@ -117,13 +121,7 @@ def _vllm_config(engine: Any) -> Any:
 
 
 def _resolved(vllm_config: Any) -> dict[str, Any]:
-    paths = {
-        name: f"{part}.{_RESOLVED_NAMES.get(name, name)}".lstrip(".")
-        for name, (part, _) in _ARGUMENTS.items()
-    }
-    for name, (fields, _) in _CONFIGS.items():
-        paths |= {f"{name}.{field}": f"{name}.{field}" for field in fields}
-    return {name: _follow(vllm_config, path) for name, path in paths.items()}
+    return {name: _follow(vllm_config, path) for name, path in _RESOLVED_PATHS.items()}
 
 
 def _requested(settings: Any) -> dict[str, Any]:

@@ -57,6 +57,13 @@ def resolve_platform(name: str | None) -> str:
     return name
 
 
+def unemulated_platform(name: str | None) -> str:
+    """As `resolve_platform`, but for the real device where a lane emulates another."""
+    if name is None and os.environ.get(PLATFORM_VARIABLE) in LEVELS_BY_PLATFORM:
+        return _detect_registered() or builtin_platform()
+    return resolve_platform(name)
+
+
 def table_profile(platform: str, level: str) -> Profile:
     check_level(level)
     builtin = platform in LEVELS_BY_PLATFORM

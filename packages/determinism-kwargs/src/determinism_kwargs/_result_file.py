@@ -19,6 +19,7 @@ _KEYS = (
     *("format_version", "status", "kwargs", "env", "measured_on", "comment"),
     *("tool", "summary", "error", "settings", "trials"),
     *("model", "engine_kwargs", "tolerance", "boots"),
+    *("platform", "level", "cli_args"),  # from `show --format json`
     *("command", "runs", "confidence", "failure_rate_below"),
 )
 _REMEDY = "Mend it, or write it anew with `determinism-kwargs probe MODEL --json FILE`."

@@ -1,0 +1,63 @@
+"""Parse the command line, run the command, and turn what goes wrong into an exit status."""
+
+import argparse
+import importlib.metadata
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+
+from .._errors import DeterminismWarning, ProfileError
+from . import ops, search, show
+from .arguments import UsageError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    # CI ends a job with SIGTERM, and a closed terminal with SIGHUP: clean up as for Ctrl-C.
+    ending = [s for s in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(s) == signal.SIG_DFL]
+    try:
+        for number in ending:
+            signal.signal(number, signal.default_int_handler)
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", DeterminismWarning)
+            warnings.showwarning = lambda message, *where: _say(f"warning: {message}")
+            status: int = arguments.run(arguments)
+        sys.stdout.flush()
+        return status
+    except (ProfileError, UsageError) as error:
+        _say(f"error: {error}")
+        return 2
+    except KeyboardInterrupt:
+        _say("interrupted")
+        return 130
+    except BrokenPipeError:  # As under `| head`. Python would complain again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    finally:
+        for number in ending:
+            signal.signal(number, signal.SIG_DFL)
+
+
+def _say(message: str) -> None:
+    print(f"determinism-kwargs: {message}", file=sys.stderr)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="determinism-kwargs",
+        description="Give, and measure, the settings that make two vLLM runs comparable.",
+    )
+    version = importlib.metadata.version("determinism-kwargs")
+    parser.add_argument("--version", action="version", version=f"%(prog)s {version}")
+    commands = parser.add_subparsers(title="commands", required=True)
+    for name, purpose, configure in (
+        ("show", "print a profile", show.configure),
+        ("ops", "measure which torch operations depend on their batch", ops.configure),
+        ("probe", "find the settings that a model needs on real vLLM", search.configure_probe),
+        ("minimize", "find the settings that a flaky test needs", search.configure_minimize),
+    ):
+        description = f"{purpose[0].upper()}{purpose[1:]}."
+        configure(commands.add_parser(name, help=purpose, description=description))
+    return parser

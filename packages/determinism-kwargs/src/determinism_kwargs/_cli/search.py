@@ -1,0 +1,142 @@
+"""The `probe` and `minimize` commands."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from .._measure.candidates import candidates_for
+from .._measure.command import run_command
+from .._measure.engines import Engines
+from .._measure.investigation import Investigation
+from .._measure.minimize import Minimize
+from .._measure.probe import Probe
+from .._platforms import LEVELS, resolve_platform, unemulated_platform
+from . import reports
+from .arguments import UsageError, at_least, candidate, json_object, output_file, require
+from .checkpoint import Checkpoint
+from .terminal import progress
+
+_EXIT_STATUS = {"found": 0, "nothing-needed": 0, "nothing-suffices": 1, "failed": 3}
+
+
+def configure_probe(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="a model's name or folder")
+    add(
+        "--engine-kwargs",
+        type=json_object,
+        default={},
+        metavar="JSON",
+        help="LLM arguments for every boot",
+    )
+    add(
+        "--tolerance",
+        type=at_least(0, float),
+        default=1e-4,
+        help="the largest logprob gap that counts as none; 0 demands equal bits (default: 1e-4)",
+    )
+    add("--quick", action="store_true", help="spend no boots on the cost of needless settings")
+    add("--no-fork", action="store_true", help="import vLLM anew for each boot")
+    _configure_search(parser, unit="boot")
+    parser.set_defaults(run=_probe)
+
+
+def configure_minimize(parser: ArgumentParser) -> None:
+    parser.usage = "%(prog)s [options] -- COMMAND [ARGUMENT ...]"
+    parser.add_argument("command", nargs="+", metavar="COMMAND", help="exits 0 when it passes")
+    parser.add_argument(
+        "--runs",
+        type=at_least(1, int),
+        default=20,
+        help="how many passes in a row make settings sufficient (default: 20)",
+    )
+    _configure_search(parser, unit="run")
+    parser.set_defaults(run=_minimize)
+
+
+def _configure_search(parser: ArgumentParser, *, unit: str) -> None:
+    add = parser.add_argument
+    add("--json", type=output_file, metavar="FILE", help="write the result, for file= to load")
+    add("--platform", help="whose settings to try (default: detect)")
+    add("--level", choices=LEVELS, default="strict", help="which of them (default: strict)")
+    add(
+        "--try",
+        dest="extra",
+        type=candidate,
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="a further candidate; a name in capitals is an environment variable",
+    )
+    add("--skip", action="append", default=[], metavar="NAME", help="a candidate to leave out")
+    add(
+        "--timeout",
+        type=at_least(0.001, float),
+        default=1800,
+        metavar="SECONDS",
+        help=f"after this long a {unit} has failed (default: 1800)",
+    )
+    parser.epilog = (
+        "Exit status: 0 settings found or none needed, 1 nothing suffices, 2 bad usage, "
+        "3 the search could not go on, 130 interrupted."
+    )
+
+
+def _probe(arguments: Namespace) -> int:
+    if "model" in arguments.engine_kwargs:
+        raise UsageError("--engine-kwargs holds 'model'. Give the model once, as MODEL.")
+    platform = unemulated_platform(arguments.platform)
+    candidates = candidates_for(platform, arguments.level, arguments.extra, arguments.skip)
+    require("vllm", "probe")
+    with Engines(fork=not arguments.no_fork, timeout=arguments.timeout) as engines:
+        probe = Probe(
+            arguments.model,
+            arguments.engine_kwargs,
+            platform=platform,
+            candidates=candidates,
+            boot=engines.boot,
+            tolerance=arguments.tolerance,
+            price_needless=not arguments.quick,
+        )
+        return _investigate(probe, arguments.json, reports.print_probe)
+
+
+def _minimize(arguments: Namespace) -> int:
+    platform = resolve_platform(arguments.platform)
+    minimize = Minimize(
+        arguments.command,
+        platform=platform,
+        candidates=candidates_for(platform, arguments.level, arguments.extra, arguments.skip),
+        execute=partial(run_command, arguments.command, timeout=arguments.timeout),
+        runs=arguments.runs,
+    )
+    status = _investigate(minimize, arguments.json, reports.print_minimize)
+    if minimize.status == "nothing-suffices" and minimize.last_failure:
+        print(f"The last failure ended with:\n{minimize.last_failure}", file=sys.stderr)
+    return status
+
+
+def _investigate(
+    investigation: Investigation, path: Path | None, show: Callable[[Mapping[str, Any]], None]
+) -> int:
+    checkpoint = Checkpoint(path)
+    try:
+        with progress() as announce:
+
+            def on_progress(message: str) -> None:
+                checkpoint.save(investigation.report())
+                announce(message)
+
+            investigation.on_progress = on_progress
+            investigation.run()
+    finally:
+        report = investigation.report()
+        saved = checkpoint.finish(report)
+        show(report)
+    if investigation.error:
+        sys.stdout.flush()
+        print(investigation.error, file=sys.stderr)
+    return _EXIT_STATUS[investigation.status if saved else "failed"]

@@ -1,0 +1,1 @@
+"""Find out by experiment which settings are needed. Nothing here prints."""
