@@ -73,9 +73,13 @@ class Directory:
     def _create_folder(self, path: str, files: dict[str, str]) -> None:
         scratch = f"{self._scratch}-{self._stamp}"
         os.mkdir(scratch)
-        for name, text in files.items():
-            _write(os.path.join(scratch, name), text.encode())
-        os.rename(scratch, path)
+        try:
+            for name, text in files.items():
+                _write(os.path.join(scratch, name), text.encode())
+            os.rename(scratch, path)
+        except BaseException:
+            shutil.rmtree(scratch, ignore_errors=True)
+            raise
 
     def _remove_folder(self, path: str) -> None:
         scratch = f"{self._scratch}-{self._stamp}"

@@ -97,7 +97,6 @@ class FakeEntryPoints:
         _names.check_module(name)
         if not isinstance(source, str):
             raise ValueError(f"The source of {name!r} is {source!r}. Pass its text as a str.")
-        source.encode()  # A lone surrogate must fail here, and not halfway through publishing.
         stage = self._stage()
         with stage.lock:
             if name in sys.modules or importlib.util.find_spec(name):

@@ -68,15 +68,19 @@ class Stage:
 
     def add(self, holder: object, *records: Record) -> None:
         with self.lock:
-            self.hold(holder)
             self.expose()
-            self._records.update(dict.fromkeys(records, holder))
-            self._publish()
+            before = self._records
+            self._records = before | dict.fromkeys(records, holder)
+            try:
+                self._publish()
+            except BaseException:
+                self._records = before
+                self._publish()
+                raise
             _run(self._resets)
 
     def add_reset(self, holder: object, reset: Callable[[], object]) -> None:
         with self.lock:
-            self.hold(holder)
             reset()
             self._resets.append((holder, reset))
 

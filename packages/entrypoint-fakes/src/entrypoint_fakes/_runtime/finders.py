@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 
-from .consumers import ADAPTERS
+from .adapters import ADAPTERS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ class _AdaptingLoader:
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
-        self._consumers.adapt(module)
+        self._consumers.adapt(module.__spec__.name, module)
 
 
 class FallbackFinder:
