@@ -17,13 +17,15 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
+from uv import find_uv_bin
+
 from workspace import ENGINES, PACKAGES, PYTHONS, ROOT, Package, group, name_of
 
 sys.path.insert(0, str(ROOT / "tests"))
 
 from testbed.snapshot import snapshot_packages
 
-UV = [sys.executable, "-m", "uv", "--no-config", "--quiet"]
+UV = [find_uv_bin(), "--quiet"]
 IS_OLDEST_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}" == PYTHONS[0]
 
 
@@ -56,7 +58,7 @@ class Sandbox:
         return done.stdout
 
     def installed(self) -> dict[str, str]:
-        listed = json.loads(self.run(*UV[:-1], "pip", "list", "--format=json"))
+        listed = json.loads(self.run(*UV, "pip", "list", "--format=json"))
         return {name_of(entry["name"]): entry["version"] for entry in listed}
 
 

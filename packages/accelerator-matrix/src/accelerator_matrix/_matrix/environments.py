@@ -45,7 +45,13 @@ class Environment:
 
 def current_python() -> Path:
     """The Python of the user's shell. nox itself may live elsewhere, as it does under pipx."""
-    return Path(shutil.which("python") or shutil.which("python3") or sys.executable).absolute()
+    command = shutil.which("python") or shutil.which("python3") or sys.executable
+    # The command may be a shim, such as pyenv's, that chooses a Python by the working folder.
+    ask = [command, "-c", "import sys; print(sys.executable)"]
+    answer = subprocess.run(ask, capture_output=True, text=True)
+    if answer.returncode:
+        raise LaneError(f"{command} does not run ({answer.stderr.strip()}); activate another")
+    return Path(answer.stdout.splitlines()[-1])
 
 
 def install(
