@@ -1,6 +1,7 @@
 """Nothing is left behind."""
 
 import os
+import string
 import textwrap
 from pathlib import Path
 
@@ -84,7 +85,8 @@ def test_an_inner_scope_leaves_no_file(fake_entry_points, running_worker):
     root = Path(fake_entry_points.environ["PYTHONPATH"].split(os.pathsep)[0]).parent
 
     def files():
-        return {path for path in root.rglob("*") if "__pycache__" not in path.parts}
+        paths = (path for path in root.rglob("*") if path.is_file() and path.suffix != ".pyc")
+        return sorted(str(path).rstrip(string.digits) for path in paths)
 
     before = files()
     with FakeEntryPoints() as fakes:

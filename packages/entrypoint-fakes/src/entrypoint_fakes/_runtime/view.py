@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 SITE = "entrypoint-fakes-site"
 BIN = "bin"
-STATE = "state"
+STATE = "state-"  # followed by a number that grows
 
 
 def empty_state() -> State:
@@ -46,8 +46,7 @@ class View:
             revision = os.stat(self.site).st_mtime_ns
             if revision == self._revision:
                 return False
-            with open(os.path.join(self.root, STATE), "rb") as file:
-                state: State = marshal.load(file)
+            state = self._read_state()
         except OSError:
             if self._revision is None:
                 return False
@@ -58,6 +57,18 @@ class View:
         self.state, self._revision = state, revision
         self._reported.clear()
         return True
+
+    def _read_state(self) -> State:
+        # The writer may replace the file during the listing, or just after it.
+        for _ in range(100):
+            names = [name for name in os.listdir(self.root) if name.startswith(STATE)]
+            try:
+                with open(os.path.join(self.root, max(names, default=STATE)), "rb") as file:
+                    state: State = marshal.loads(file.read())
+                    return state
+            except FileNotFoundError:
+                continue
+        raise FileNotFoundError(self.root)
 
     def covers(self, group: str, name: str) -> bool:
         hidden = self.state["hidden"]
