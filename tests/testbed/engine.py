@@ -9,10 +9,23 @@ ENGINE_ENV = {
     # Several engines share the cores under xdist: none may pin its threads.
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
     "OMP_NUM_THREADS": "1",
+    # Even an eager engine compiles its rank kernel, which costs 15 s a boot on a CPU.
+    "TORCHDYNAMO_DISABLE": "1",
 }
 
 # For tests that are not about processes: it saves two imports of vLLM for each boot.
 IN_PROCESS_ENV = {"VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
+
+NGRAM = {
+    "method": "ngram",
+    "num_speculative_tokens": 3,
+    "prompt_lookup_min": 1,
+    "prompt_lookup_max": 3,
+}
+
+
+def draft_model(tiny_model: Any) -> dict[str, Any]:
+    return {"method": "draft_model", "model": tiny_model.draft, "num_speculative_tokens": 3}
 
 
 def tiny_engine_kwargs(**overrides: Any) -> dict[str, Any]:

@@ -1,0 +1,115 @@
+"""The drop-in comparison for tests that already hold two engines' outputs."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+_SHOWN = 10
+
+
+def assert_logprobs_match(
+    reference_outputs: Sequence[Any], candidate_outputs: Sequence[Any], *, tolerance: float = 1e-3
+) -> None:
+    """Assert that two lists of vLLM `RequestOutput`s agree in tokens, ranks and logprobs.
+
+    Tokens must be equal. Two ranks may differ only between tokens whose logprobs lie within
+    `tolerance` of each other. The default suits float32; `check()` measures what suits yours.
+    Input with nothing to compare raises ValueError.
+    """
+    __tracebackhide__ = True
+    if not 0 <= tolerance < math.inf:
+        raise ValueError(f"tolerance is {tolerance}: pass a finite number, 0 or more")
+    if len(reference_outputs) != len(candidate_outputs):
+        raise ValueError(
+            f"the reference has {len(reference_outputs)} outputs and the candidate "
+            f"{len(candidate_outputs)}: give both engines the same requests"
+        )
+    if not reference_outputs:
+        raise ValueError("there are no outputs to compare: generate at least one request")
+    mismatches = [
+        f"request {index}, {mismatch}"
+        for index, pair in enumerate(zip(reference_outputs, candidate_outputs, strict=True))
+        for mismatch in _request_mismatches(index, *pair, tolerance)
+    ]
+    if mismatches:
+        more = [f"... and {len(mismatches) - _SHOWN} more"] if len(mismatches) > _SHOWN else []
+        heading = f"the candidate differs from the reference (tolerance {tolerance:g}):"
+        raise AssertionError("\n  ".join([heading, *mismatches[:_SHOWN], *more]))
+
+
+def _request_mismatches(index: int, reference: Any, candidate: Any, limit: float) -> Iterator[str]:
+    if list(reference.prompt_token_ids or ()) != list(candidate.prompt_token_ids or ()):
+        raise ValueError(f"request {index} has different prompts: pass both lists in one order")
+    if not reference.outputs or len(reference.outputs) != len(candidate.outputs):
+        raise ValueError(
+            f"request {index} has {len(reference.outputs)} completions from the reference and "
+            f"{len(candidate.outputs)} from the candidate: use the same `n`, at least 1"
+        )
+    for number, (ours, theirs) in enumerate(zip(reference.outputs, candidate.outputs, strict=True)):
+        if not ours.token_ids or not ours.logprobs:
+            raise ValueError(
+                f"request {index} has no tokens or no logprobs from the reference: "
+                "generate with SamplingParams(logprobs=N)"
+            )
+        prefix = f"completion {number}, " if len(reference.outputs) > 1 else ""
+        yield from (prefix + text for text in _completion_mismatches(ours, theirs, limit))
+
+
+def _completion_mismatches(reference: Any, candidate: Any, limit: float) -> Iterator[str]:
+    for side, output in (("reference", reference), ("candidate", candidate)):
+        if len(output.logprobs or ()) != len(output.token_ids):
+            yield (
+                f"the {side} has logprobs for {len(output.logprobs or ())} "
+                f"of {len(output.token_ids)} tokens"
+            )
+            return
+    steps = zip(reference.token_ids, candidate.token_ids, strict=False)
+    for position, (expected, emitted) in enumerate(steps):
+        ours, theirs = reference.logprobs[position], candidate.logprobs[position]
+        if expected != emitted:
+            yield (
+                f"position {position}: the reference chose {_scored(expected, ours)}, "
+                f"the candidate {_scored(emitted, theirs)}"
+            )
+            return  # from here on the two continue different texts
+        for mismatch in _entry_mismatches(expected, ours, theirs, limit):
+            yield f"position {position}, {mismatch}"
+    if len(reference.token_ids) != len(candidate.token_ids):
+        yield (
+            f"position {min(len(reference.token_ids), len(candidate.token_ids))}: the reference "
+            f"has {len(reference.token_ids)} tokens, the candidate {len(candidate.token_ids)}"
+        )
+
+
+def _entry_mismatches(
+    emitted: int, ours: Mapping[int, Any], theirs: Mapping[int, Any], limit: float
+) -> Iterator[str]:
+    def close(a: float, b: float) -> bool:
+        return a == b or abs(a - b) <= limit
+
+    def tied_at_rank(entries: Mapping[int, Any], rank: int | None, logprob: float) -> bool:
+        return any(e.rank == rank and close(e.logprob, logprob) for e in entries.values())
+
+    for token in {**ours, **theirs}:
+        a, b = ours.get(token), theirs.get(token)
+        if a is None or b is None:
+            entry, others = (ours[token], theirs) if b is None else (theirs[token], ours)
+            if token == emitted or not tied_at_rank(others, entry.rank, entry.logprob):
+                side = "reference" if b is None else "candidate"
+                yield f"{_scored(token, {token: entry})}: only the {side} lists it"
+        elif not close(a.logprob, b.logprob):
+            yield f"{_named(token, ours)}: logprob {a.logprob:.6f} against {b.logprob:.6f}"
+        elif a.rank != b.rank and not (
+            tied_at_rank(ours, b.rank, a.logprob) or tied_at_rank(theirs, a.rank, b.logprob)
+        ):
+            yield f"{_named(token, ours)}: rank {a.rank} against {b.rank}"
+
+
+def _named(token: int, entries: Mapping[int, Any]) -> str:
+    text = getattr(entries.get(token), "decoded_token", None)
+    return f"token {token}" if text is None else f"token {token} {text!r}"
+
+
+def _scored(token: int, entries: Mapping[int, Any]) -> str:
+    value = f" (logprob {entries[token].logprob:.6f})" if token in entries else ""
+    return _named(token, entries) + value

@@ -1,0 +1,1 @@
+"""Adapters that drive real engines. Each imports its engine only when it is built."""

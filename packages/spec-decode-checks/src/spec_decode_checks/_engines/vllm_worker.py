@@ -1,0 +1,52 @@
+"""What runs inside vLLM's worker, as its `worker_extension_cls`.
+
+All that reaches into vLLM's internals is here, chosen by feature and not by version.
+"""
+
+from typing import Any
+
+
+class WorkerExtension:
+    model_runner: Any
+    vllm_config: Any
+    _sdc_peak_verified = 0
+
+    def sdc_watch_steps(self) -> None:
+        execute = self.model_runner.execute_model
+        slots = getattr(self.vllm_config.speculative_config, "max_num_new_slots_for_drafting", 0)
+
+        def watched(scheduled: Any, *args: Any, **kwargs: Any) -> Any:
+            verified = sum(
+                scheduled.num_scheduled_tokens[request] + slots
+                for request in scheduled.scheduled_spec_decode_tokens
+            )
+            self._sdc_peak_verified = max(self._sdc_peak_verified, verified)
+            return execute(scheduled, *args, **kwargs)
+
+        self.model_runner.execute_model = watched
+
+    def sdc_token_budget(self) -> list[int]:
+        return [self.model_runner.max_num_tokens, self._sdc_peak_verified]
+
+    def sdc_profile_run(self) -> None:
+        import torch
+
+        with torch.inference_mode():
+            self.model_runner.profile_run()
+
+    def sdc_set_logprobs_mode(self, mode: str) -> bool:
+        """Switch a setting that vLLM fixes at boot, which saves six boots a run."""
+        runner = self.model_runner
+        sampler = getattr(runner, "sampler", None)
+        if sampler is None or not hasattr(sampler, "logprobs_mode"):
+            return False
+        if hasattr(sampler, "topk_topp_sampler"):
+            # The V1 runner's samplers choose their kernels in their constructors.
+            runner.sampler = type(sampler)(mode, use_fp64_gumbel=sampler.use_fp64_gumbel)
+            if (verifier := getattr(runner, "rejection_sampler", None)) is not None:
+                runner.rejection_sampler = type(verifier)(
+                    runner.sampler, runner.speculative_config, runner.device
+                )
+        else:
+            sampler.logprobs_mode = mode
+        return True

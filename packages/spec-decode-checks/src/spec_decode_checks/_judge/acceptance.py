@@ -1,0 +1,47 @@
+"""How many drafts were accepted, with 95% intervals."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from .._report import Acceptance, Estimate
+from .._scores import Array
+
+Steps = Sequence[tuple[int, int]]
+
+_Z = 1.96
+_FEWEST_REQUESTS = 5
+
+
+def acceptance(requests: Sequence[Steps]) -> Acceptance | None:
+    groups = [np.array(steps) for steps in requests if steps]
+    if not groups or not (length := max(int(group[:, 0].max()) for group in groups)):
+        return None
+    if len(groups) < _FEWEST_REQUESTS:
+        groups = list(np.concatenate(groups)[:, None, :])
+    steps = np.array([len(group) for group in groups])
+    drafted, accepted = np.array([group.sum(axis=0) for group in groups]).T
+    fill = _share(accepted, steps * length)
+    return Acceptance(
+        rate=_share(accepted, drafted),
+        mean_length=Estimate(*(1 + length * x for x in (fill.value, fill.low, fill.high))),
+        by_position=[
+            _share(np.array([(group[:, 1] > position).sum() for group in groups]), steps)
+            for position in range(length)
+        ],
+    )
+
+
+def _share(hits: Array, tries: Array) -> Estimate:
+    """Wilson's interval, on fewer tries where those of one request resemble each other."""
+    total = float(tries.sum())
+    share = min(float(hits.sum()) / total, 1.0)
+    between_requests = float(((hits - share * tries) ** 2).sum()) / total**2
+    if between_requests > 0:
+        variance = between_requests * len(hits) / (len(hits) - 1)
+        total = max(min(total, share * (1 - share) / variance), 1.0)
+    centre = share + _Z**2 / (2 * total)
+    spread = _Z * math.sqrt(share * (1 - share) / total + _Z**2 / (4 * total**2))
+    scale = 1 + _Z**2 / total
+    return Estimate(share, max((centre - spread) / scale, 0), min((centre + spread) / scale, 1))

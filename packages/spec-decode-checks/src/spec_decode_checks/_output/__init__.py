@@ -1,0 +1,1 @@
+"""A report for people: in a terminal and in a browser."""

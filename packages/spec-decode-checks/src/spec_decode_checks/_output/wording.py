@@ -1,0 +1,45 @@
+"""Sentences that the terminal and the page share."""
+
+import msgspec
+
+from .._engine import Request
+from .._report import Coverage, Finding
+
+_SHOWN_IDS = 6
+
+
+def coverage_sentence(coverage: Coverage) -> str:
+    seen = f"a logprob error of {coverage.smallest_logprob_error:.2g}"
+    if coverage.smallest_leniency is not None:
+        seen += f", and acceptance that is {coverage.smallest_leniency:.0%} too lenient"
+    return (
+        f"Covered {coverage.tokens:,} tokens: {coverage.accepted:,} accepted, "
+        f"{coverage.rejected:,} rejected and {coverage.bonus:,} bonus positions. "
+        f"Smallest visible effect: {seen}."
+    )
+
+
+def finding_heading(finding: Finding) -> str:
+    return f"{finding.check}: {finding.kind}" + (f" ({finding.count} times)" * (finding.count > 1))
+
+
+def finding_request(finding: Finding) -> str:
+    """The report's JSON has the token ids in full."""
+    if not finding.requests:
+        return ""
+    text = _request(min(finding.requests, key=lambda request: len(request.prompt)))
+    if len(finding.requests) > 1:
+        text += f", in a batch of {len(finding.requests)}"
+    return text if finding.position is None else f"{text}; at output position {finding.position}"
+
+
+def _request(request: Request) -> str:
+    fields = msgspec.to_builtins(request)
+    parts = [f"a prompt of {len(fields.pop('prompt'))} tokens"]
+    for name, value in fields.items():
+        if isinstance(value, tuple):
+            value = f"{len(value)} ids" if len(value) > _SHOWN_IDS else repr(list(value))
+        elif isinstance(value, str):
+            value = repr(value)
+        parts.append(f"{name}={value}")
+    return ", ".join(parts)

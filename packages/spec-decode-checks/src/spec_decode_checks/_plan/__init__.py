@@ -1,0 +1,1 @@
+"""Which requests to send. Nothing here talks to an engine."""

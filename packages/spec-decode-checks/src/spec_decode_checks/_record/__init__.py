@@ -1,0 +1,1 @@
+"""Driving the candidate, then the reference, and keeping what they answer."""
