@@ -66,15 +66,16 @@ def dist(session: nox.Session) -> None:
     session.run("python", "ci/dist.py", *session.posargs)
 
 
-@nox.session(default=False)
+@nox.session(default=False, python=False)
 def contract(session: nox.Session) -> None:
     """Check determinism-kwargs' settings against the newest official release of vLLM."""
-    engine = matrix.environment(session)
+    engine = matrix.environment(session, accelerator="cpu")
     # That wheel is a CUDA build. It only shadows the engine's vLLM, and only for this run.
     newest = str(session.cache_dir.resolve() / "newest-vllm")
-    session.install("--no-deps", "--upgrade", "--target", newest, "vllm")
+    install = ["uv", "pip", "install", "--no-deps", "--upgrade", "--compile-bytecode"]
+    engine.run(*install, f"--python={engine.python}", f"--target={newest}", *group("contract"))
     overlay = {"PYTHONPATH": newest, "VLLM_TARGET_DEVICE": "cpu"}
-    engine.run("python", "-c", "import vllm; print('vLLM', vllm.__version__)", env=overlay)
+    engine.run("uv", "pip", "list", f"--python={engine.python}", f"--target={newest}")
     engine.run("pytest", "tests/test_determinism_contract.py", *session.posargs, env=overlay)
 
 

@@ -17,7 +17,7 @@ from pathlib import Path
 import nox
 
 from accelerator_matrix._devices import absence, detect_accelerator
-from accelerator_matrix._lanes import ACCELERATORS, Lane
+from accelerator_matrix._lanes import ACCELERATORS, Lane, require_choice
 from accelerator_matrix._matrix import LaneError, environments, outcomes
 from accelerator_matrix._matrix.builds import builds_of
 from accelerator_matrix._matrix.environments import Environment
@@ -74,15 +74,18 @@ class Matrix:
 
         atexit.register(self._print_outcomes)
 
-    def environment(self, session: nox.Session) -> Environment:
-        """The environment of the lanes for the hardware at hand, for a session of your own.
+    def environment(self, session: nox.Session, *, accelerator: str | None = None) -> Environment:
+        """The lanes' environment, for a session of your own.
 
-        It obeys `--vllm`, which it takes out of `session.posargs`.
+        The default is that of the hardware at hand. `--vllm` is obeyed, and taken out of
+        `session.posargs`.
         """
+        if accelerator is not None:
+            require_choice("accelerator", accelerator, ACCELERATORS)
         with _reported(session):
             options = parse_options(session.posargs)
             session.posargs[:] = options.rest
-            return self._prepare(session, detect_accelerator(), options)
+            return self._prepare(session, accelerator or detect_accelerator(), options)
 
     def _add_lane(self, lane: Lane) -> None:
         def run(session: nox.Session) -> None:
