@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from inspect import signature
+from inspect import Signature, signature
 from typing import TypeVar
 
 import pytest
@@ -82,7 +82,7 @@ def _read(item: pytest.Item, name: str, parse: Callable[..., T]) -> list[T]:
 
 def _usage(parse: Callable[..., object]) -> str:
     bare = [p.replace(annotation=p.empty) for p in signature(parse).parameters.values()]
-    return f"({', '.join(map(str, bare))})"
+    return str(Signature(bare))
 
 
 def _accelerator(*names: str) -> tuple[str, ...]:

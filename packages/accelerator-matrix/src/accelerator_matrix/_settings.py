@@ -64,7 +64,7 @@ class Settings:
 
     def affordable_workers(self, by_cores: int) -> int:
         """How many xdist workers the memory feeds. xdist asks before any test is collected."""
-        if by_cores < 2 or "PYTEST_XDIST_AUTO_NUM_WORKERS" in os.environ:
+        if os.name != "posix" or "PYTEST_XDIST_AUTO_NUM_WORKERS" in os.environ:
             return by_cores
         memory = _devices.visible_devices("cpu")[0].free_bytes
         # A project that only has the plugin installed should not be limited by an idle GPU.
@@ -75,7 +75,7 @@ class Settings:
                 raise pytest.UsageError(f"-n auto: {error}") from None
             sizes = (min(d.total_bytes, self.cap_bytes or d.total_bytes) for d in devices)
             memory = min(memory, sum(sizes))
-        return max(1, min(by_cores, int(memory / GIB / self._gib_per_worker)))
+        return min(by_cores, max(1, int(memory / GIB / self._gib_per_worker)))
 
 
 SETTINGS = pytest.StashKey[Settings]()

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import re
 import sys
 from collections.abc import Generator
 from typing import Any
@@ -11,6 +12,8 @@ import pytest
 from accelerator_matrix import _findings
 from accelerator_matrix._settings import VLLM_START_METHOD, Settings
 
+# vLLM logs this when it gives up on fork, also in a server that a test has started.
+_VLLM_NOTICE = re.compile(rf"Overriding {VLLM_START_METHOD} to 'spawn'.*Reasons: (.*)")
 _BLAMED = pytest.StashKey[bool]()
 
 
@@ -50,7 +53,7 @@ class StartMethodGuard:
         is_file = isinstance(collector, pytest.File)
         culprit = f"importing {collector.nodeid}" if is_file else "a conftest.py or a plugin"
         self._from_collection += self._device_use(culprit)
-        if override := self._override():
+        if override := self._override(report):
             self._from_collection.append(_findings.override(culprit, override))
             self._fail_if_strict(report, override)
             self._enforce()
@@ -64,7 +67,7 @@ class StartMethodGuard:
         if report.when == "setup":
             return report
         # Looked at after the call as well, before a monkeypatch can hide it.
-        if not item.stash.get(_BLAMED, False) and (override := self._override()):
+        if not item.stash.get(_BLAMED, False) and (override := self._override(report)):
             item.stash[_BLAMED] = True
             _findings.attach(report, _findings.override(item.nodeid, override))
             self._fail_if_strict(report, override)
@@ -83,7 +86,10 @@ class StartMethodGuard:
         multiprocessing.set_start_method(self._method, force=True)
         os.environ[VLLM_START_METHOD] = self._vllm_method
 
-    def _override(self) -> str | None:
+    def _override(self, report: pytest.TestReport | pytest.CollectReport) -> str | None:
+        for _, output in report.sections if self._method == "fork" else ():
+            if notice := _VLLM_NOTICE.search(output):
+                return f"vLLM's start method became spawn, not fork ({notice[1].strip()})"
         vllm_method = os.environ.get(VLLM_START_METHOD, "fork")
         if vllm_method != self._vllm_method:
             return f"vLLM's start method became {vllm_method}, not {self._vllm_method}"

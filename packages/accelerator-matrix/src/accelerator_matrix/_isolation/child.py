@@ -59,6 +59,9 @@ class Child:
             self._send("exit", stop.msg, stop.returncode and int(stop.returncode))
         except pytest.UsageError as error:
             self._send("error", str(error))
+        except KeyboardInterrupt:
+            stack = traceback.format_exc(limit=-3)
+            self._send("error", f"The test's process was interrupted (SIGINT).\n\n{stack}")
         except BaseException:
             self._send("error", traceback.format_exc())
         finally:

@@ -19,6 +19,7 @@ from accelerator_matrix._isolation.channel import Channel
 from accelerator_matrix._isolation.order import Address, Files, Order
 from accelerator_matrix._lanes import Lane
 from accelerator_matrix._settings import Settings
+from accelerator_matrix._start_method import initialised_torch_device
 
 
 class Invocation(NamedTuple):
@@ -119,6 +120,12 @@ class FreshSession:
             except Exception:
                 cause = traceback.format_exc(limit=-1)
                 self._control.send(f"forkserver_preload: cannot import {module!r}\n{cause}")
+                return
+            if initialised_torch_device():
+                self._control.send(
+                    f"forkserver_preload: the device was initialised by importing {module!r} or "
+                    "a conftest.py, so no forked test could use it."
+                )
                 return
         gc.freeze()
         self._control.send(None)

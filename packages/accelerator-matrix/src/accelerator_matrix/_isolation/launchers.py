@@ -59,6 +59,12 @@ class Launcher:
         return next(self._marks)
 
     def start(self, item: pytest.Item, order: Order, cleanup: ExitStack) -> Process:
+        try:
+            return self._start(item, order, cleanup)
+        except OSError as error:
+            raise LaunchError(f"Cannot start a process for the test: {error}") from None
+
+    def _start(self, item: pytest.Item, order: Order, cleanup: ExitStack) -> Process:
         self._keep_watchdog()
         self.files.clear()
         method = self._settings.lane.start_method

@@ -21,9 +21,8 @@ class Files(NamedTuple):
 
 
 def read_text(descriptor: int) -> str:
-    with open(descriptor, "rb", closefd=False) as file:
-        file.seek(0)
-        return file.read().decode(errors="replace")
+    # The file's position is shared with a child that may still be writing.
+    return os.pread(descriptor, os.fstat(descriptor).st_size, 0).decode(errors="replace")
 
 
 class Order(NamedTuple):

@@ -20,6 +20,8 @@ from accelerator_matrix._leases.policy import Claim, LeaseError, Memory, NeverFi
 _POLL_SECONDS = 0.01
 # A holder's death, or another program's exit, does not show in the ledger.
 _RECHECK_SECONDS = 0.5
+_HEARTBEAT_SECONDS = 5.0
+_SUSPENDED_SECONDS = 60.0
 FIRST_NOTICE_SECONDS = 10.0
 _NEXT_NOTICE_SECONDS = 60.0
 # Below the range from which the kernel gives ports to anyone who asks for port 0.
@@ -58,7 +60,7 @@ class Broker:
         started = time.monotonic()
         with self._ledger.owning(claim):
             claim = self._wait(claim)
-            devices = [self._devices[key] for key in claim.granted]
+            devices = [self._visible[key] for key in claim.granted]
             lease = DeviceLease(
                 self._accelerator,
                 tuple(device.id for device in devices),
@@ -69,7 +71,7 @@ class Broker:
             yield Holding(lease, devices, mark, time.monotonic() - started)
 
     @cached_property
-    def _devices(self) -> dict[str, Device]:
+    def _visible(self) -> dict[str, Device]:
         return self._query()
 
     def _query(self) -> dict[str, Device]:
@@ -83,7 +85,7 @@ class Broker:
         return min(device.total_bytes, self._cap or device.total_bytes)
 
     def _limits(self, request: policy.Request) -> dict[str, int]:
-        capacities = {key: self._capacity(device) for key, device in self._devices.items()}
+        capacities = {key: self._capacity(device) for key, device in self._visible.items()}
         if request.devices > len(capacities):
             raise NeverFits(
                 f"needs {request.devices} {self._accelerator} devices; {len(capacities)} visible"
@@ -107,7 +109,9 @@ class Broker:
                 claim = next((c for c in claims if c.mark == wanted.mark), wanted)
                 if claim is wanted:
                     claims.append(claim)
-                if policy.grant(claim, claims, memory):
+                if time.time() - claim.seen > _HEARTBEAT_SECONDS:
+                    claim.seen = time.time()
+                if policy.grant(claim, [c for c in claims if not _is_suspended(c)], memory):
                     claim.port = _free_port({c.port for c in claims})
                     return claim
                 version = self._ledger.version()
@@ -142,6 +146,11 @@ class Broker:
             key: Memory(d.free_bytes, before[key] & _use_by_mark(d) if before.get(key) else {})
             for key, d in devices.items()
         }
+
+
+def _is_suspended(claim: Claim) -> bool:
+    """Whether it waits in a run that was stopped, as by Ctrl-Z, and so would not take its turn."""
+    return not claim.granted and time.time() - claim.seen > _SUSPENDED_SECONDS
 
 
 def _use_by_mark(device: Device) -> Counter[int]:

@@ -4,6 +4,7 @@ A claim is alive while its owner holds a lock file, which the kernel releases ho
 ends, or while any process of its test remains.
 """
 
+import fcntl
 import json
 import os
 import signal
@@ -12,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
 from accelerator_matrix import _process_tree
 from accelerator_matrix._leases.policy import Claim, LeaseError
@@ -22,6 +23,8 @@ FOLDER_VARIABLE = "ACCELERATOR_MATRIX_LEDGER"
 # Not the temporary directory: nox, tox and CI runners give each job its own.
 _DEFAULT_FOLDER = "/tmp/accelerator-matrix"
 _EVERYONE = 0o666
+# A process cannot test its own record lock, and would lose it by trying.
+_owned_here: set[int] = set()
 
 
 class Ledger:
@@ -44,15 +47,21 @@ class Ledger:
                 self.folder.mkdir(parents=True, exist_ok=True)
                 with suppress(PermissionError):
                     self.folder.chmod(0o777)  # The machine's users share its devices.
-            lock = self._owner_lock(claim)
-            lock.acquire()
+            path = self._owner_file(claim)
+            descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL)
         try:
+            with self._explaining_errors():
+                os.fchmod(descriptor, _EVERYONE)
+                # A record lock, because a forked test would inherit filelock's kind.
+                fcntl.lockf(descriptor, fcntl.LOCK_EX)
+            _owned_here.add(claim.mark)
             yield
         finally:
-            lock.release()
+            _owned_here.discard(claim.mark)
+            os.close(descriptor)
+            path.unlink(missing_ok=True)
             with suppress(LeaseError), self.claims():
                 pass
-            Path(lock.lock_file).unlink(missing_ok=True)
 
     @contextmanager
     def claims(self) -> Iterator[list[Claim]]:
@@ -92,19 +101,28 @@ class Ledger:
         finally:
             draft.unlink(missing_ok=True)
 
-    def _owner_lock(self, claim: Claim) -> FileLock:
-        return FileLock(self.folder / f"{claim.mark:x}.lock", mode=_EVERYONE)
+    def _owner_file(self, claim: Claim) -> Path:
+        return self.folder / f"{claim.mark:x}.owner"
+
+    def _has_owner(self, claim: Claim) -> bool:
+        if claim.mark in _owned_here:
+            return True
+        try:
+            with self._owner_file(claim).open() as file:
+                fcntl.lockf(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except FileNotFoundError:
+            return False
+        except (BlockingIOError, PermissionError):
+            return True
+        self._owner_file(claim).unlink(missing_ok=True)
+        return False
 
     def _is_alive(self, claim: Claim) -> bool:
-        lock = self._owner_lock(claim)
-        try:
-            with lock.acquire(blocking=False):
-                # Normally the owner's watchdog ends these, but it may have been killed too.
-                orphans = _process_tree.members([claim.mark])
-        except Timeout:
+        if self._has_owner(claim):
             return True
+        # The owner's watchdog ends these too, but it may have been killed as well.
+        orphans = _process_tree.members([claim.mark])
         _process_tree.send(orphans, signal.SIGKILL)
-        Path(lock.lock_file).unlink(missing_ok=True)
         return bool(orphans)
 
     @contextmanager

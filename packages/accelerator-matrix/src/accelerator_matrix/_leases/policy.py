@@ -35,6 +35,7 @@ class Claim:
     granted: list[str] = field(default_factory=list)
     port: int = 0
     overtaken: int = 0
+    seen: float = 0.0  # When its owner last asked, in seconds since the epoch.
 
 
 class Memory(NamedTuple):
@@ -57,13 +58,14 @@ def grant(claim: Claim, claims: Sequence[Claim], memory: Mapping[str, Memory]) -
     """
     held = dict.fromkeys(memory, 0)
     unpromised = {device: state.free for device, state in memory.items()}
+    # What would be free with no test running. If that is too little, draining helps nobody.
+    attainable = dict(unpromised)
     for holder in claims:
         for device in memory.keys() & holder.granted:
             held[device] += holder.size
             used = memory[device].used_by_mark.get(holder.mark, 0)
             unpromised[device] -= max(0, holder.size - used)
-    # Where other programs leave too little, draining the tests would not help anybody.
-    attainable = {device: unpromised[device] + held[device] for device in memory}
+            attainable[device] += used or holder.size
 
     for waiter in sorted((c for c in claims if not c.granted), key=_priority):
         room = {
@@ -81,7 +83,8 @@ def grant(claim: Claim, claims: Sequence[Claim], memory: Mapping[str, Memory]) -
                 _count_overtakes(claim, claims)
             return fits
         if not fits:
-            is_due = waiter.overtaken >= MAX_OVERTAKES and len(room) >= waiter.count
+            candidates = len(room) + len(waiter.limits.keys() - memory.keys())
+            is_due = waiter.overtaken >= MAX_OVERTAKES and candidates >= waiter.count
             chosen = tightest_first[-waiter.count :] if is_due else []
         for device in chosen:
             held[device] += waiter.size
