@@ -10,8 +10,10 @@ MODEL = os.environ.get("BLOCKLIST_TEST_MODEL", "HuggingFaceTB/SmolLM2-135M-Instr
 PROMPT = "The for statement is used to"
 
 
-@pytest.mark.device_memory(gib=3)
-def test_only_the_request_that_asks_is_changed(fake_entry_points, device_lease):
+@pytest.mark.device_memory(gib=4)
+def test_only_the_request_that_asks_is_changed(fake_entry_points, device_lease, monkeypatch):
+    monkeypatch.setenv("VLLM_NO_USAGE_STATS", "1")
+    monkeypatch.setenv("VLLM_HOST_IP", "127.0.0.1")
     from vllm import LLM, SamplingParams
 
     llm = LLM(
