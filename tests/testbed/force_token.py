@@ -12,8 +12,6 @@ from typing import Any
 
 import torch
 
-ARGUMENT = "force_token"
-
 
 def _interfaces() -> list[type]:
     found = []
@@ -29,10 +27,6 @@ def _interfaces() -> list[type]:
     return found
 
 
-def _requested_token(params: Any) -> int | None:
-    return (params.extra_args or {}).get(ARGUMENT)
-
-
 def _force(token: int, row: torch.Tensor) -> torch.Tensor:
     row.fill_(-torch.inf)
     row[token] = 0.0
@@ -40,6 +34,8 @@ def _force(token: int, row: torch.Tensor) -> torch.Tensor:
 
 
 class ForceToken(*_interfaces()):
+    argument = "force_token"
+
     def __init__(self, vllm_config: Any, *runner_state: Any) -> None:
         # The first runner passes a device and a flag; the second, its request states.
         if len(runner_state) == 2:
@@ -47,10 +43,14 @@ class ForceToken(*_interfaces()):
         self._token_by_slot: dict[int, int | None] = {}
 
     @classmethod
+    def _requested_token(cls, params: Any) -> int | None:
+        return (params.extra_args or {}).get(cls.argument)
+
+    @classmethod
     def validate_params(cls, params: Any) -> None:
-        token = _requested_token(params)
+        token = cls._requested_token(params)
         if token is not None and (type(token) is not int or token < 0):
-            raise ValueError(f"{ARGUMENT} must be a token id, not {token!r}")
+            raise ValueError(f"{cls.argument} must be a token id, not {token!r}")
 
     def apply(self, logits: torch.Tensor, ctx: Any = None) -> torch.Tensor:
         if ctx is None:
@@ -66,11 +66,22 @@ class ForceToken(*_interfaces()):
         return False
 
     def new_req_logits_processor(self, params: Any) -> Any:
-        token = _requested_token(params)
+        token = self._requested_token(params)
         return None if token is None else lambda output_ids, row: _force(token, row)
 
     # Called by the second runner only.
 
     def add_request(self, req_idx: int, sampling_params: Any) -> bool:
-        self._token_by_slot[req_idx] = _requested_token(sampling_params)
+        self._token_by_slot[req_idx] = self._requested_token(sampling_params)
         return self._token_by_slot[req_idx] is not None
+
+
+class ForceOtherToken(ForceToken):
+    """Answers to another argument, so that one engine can tell two processors apart."""
+
+    argument = "force_other_token"
+
+
+class NeverBuilt(ForceToken):
+    def __init__(self, *args: Any) -> None:
+        raise AssertionError("vLLM built a logits processor that it should have left out")

@@ -40,7 +40,7 @@ def cli_args(engine_kwargs: Mapping[str, Any]) -> list[str]:
 def serve(
     model: str, *flags: str, port: int | None = None, log_path: Path | None = None
 ) -> Iterator[str]:
-    """Yield the server's base URL (without `/v1`) once it is healthy; then end all its processes."""
+    """Yield the base URL (without `/v1`) once the server is healthy; then end its processes."""
     with ExitStack() as stack:
         installed = vllm_distribution()
         if installed.name != "vllm":

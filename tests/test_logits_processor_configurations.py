@@ -1,0 +1,88 @@
+"""The other ways to give vLLM a logits processor, and the engines that leave one out."""
+
+import dataclasses
+
+import pytest
+
+from testbed.forcing import FORCE_TOKEN, FORCED, GROUP, LENGTH, PROMPT, TOKEN, engine, generate
+
+pytestmark = pytest.mark.engine
+
+NGRAM = {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_max": 3}
+
+
+@pytest.mark.device_memory(gib=2)
+def test_by_class_and_by_dotted_name(tiny_model, device_lease):
+    from testbed.force_token import ForceToken
+
+    processors = [ForceToken, "testbed.force_token:ForceOtherToken"]
+
+    with engine(tiny_model.target, device_lease, spawned=True, logits_processors=processors) as llm:
+        by_class, by_name, untouched = generate(
+            llm, {"force_token": TOKEN}, {"force_other_token": 5}, None
+        )
+
+    assert by_class == FORCED
+    assert by_name == [5] * LENGTH
+    assert len(set(untouched)) > 1
+
+
+@pytest.mark.device_memory(gib=2)
+def test_with_speculation_it_runs_on_the_second_model_runner_only(
+    tiny_model, device_lease, fake_entry_points
+):
+    fake = fake_entry_points.add(GROUP, "force", FORCE_TOKEN)
+
+    with engine(tiny_model.target, device_lease, spawned=False, speculative_config=NGRAM) as llm:
+        second_runner = getattr(llm.llm_engine.vllm_config, "use_v2_model_runner", True)
+        asked, not_asked = generate(llm, {"force_token": TOKEN}, None)
+
+    # The first runner's front end loads it too, to validate requests, and then says nothing.
+    fake.assert_loaded()
+    assert not_asked != FORCED
+    assert asked == (FORCED if second_runner else not_asked)
+
+
+@pytest.mark.device_memory(gib=2)
+def test_a_pooling_model_leaves_it_out(tiny_model, device_lease, fake_entry_points):
+    def pooling_engine(**overrides):
+        return engine(tiny_model.target, device_lease, spawned=False, runner="pooling", **overrides)
+
+    fake_entry_points.add(GROUP, "force", "testbed.force_token:NeverBuilt")
+
+    with pooling_engine() as llm:
+        (output,) = llm.embed([PROMPT], use_tqdm=False)
+        hidden_size = llm.llm_engine.model_config.get_hidden_size()
+
+    assert len(output.outputs.embedding) == hidden_size
+    with (
+        pytest.raises(ValueError, match="Pooling models do not support custom logits processors"),
+        pooling_engine(logits_processors=[FORCE_TOKEN]),
+    ):
+        pass
+
+
+@pytest.mark.isolated
+def test_the_second_model_runners_interface(fake_entry_points):
+    """That runner needs Triton. Without it, its loader and its types can still be used."""
+    import torch
+    from vllm import SamplingParams
+    from vllm.v1.worker.gpu.sample import logits_processor as second
+
+    from testbed.force_token import ForceToken
+
+    fake = fake_entry_points.add(GROUP, "force", ForceToken)
+    second.build_custom_logits_processors_params_validator(None)
+    fake.assert_loaded()
+
+    processor = ForceToken(None, None)
+    forcing = SamplingParams(extra_args={"force_token": 2})
+    assert processor.add_request(0, forcing)
+    assert processor.add_request(1, forcing)
+    assert not processor.add_request(0, SamplingParams())  # The slot has a new occupant.
+    fields = dict.fromkeys(field.name for field in dataclasses.fields(second.LogitsContext))
+    context = second.LogitsContext(**fields | {"expanded_idx_mapping": torch.tensor([1, 1, 0])})
+
+    logits = processor.apply(torch.tensor([[3.0, 2.0, 1.0]] * 3), context)
+
+    assert logits.argmax(dim=1).tolist() == [2, 2, 0]
