@@ -9,6 +9,8 @@ ENGINE_ENV = {
     # Several engines share the cores under xdist: none may pin its threads.
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
     "OMP_NUM_THREADS": "1",
+    # The n-gram drafter hands numba's count to OpenMP, whose threads then spin on shared cores.
+    "NUMBA_NUM_THREADS": "1",
     # Even an eager engine compiles its rank kernel, which costs 15 s a boot on a CPU.
     "TORCHDYNAMO_DISABLE": "1",
 }
