@@ -107,7 +107,7 @@ class Matrix:
         if missing and not lane.emulated:
             raise LaneError(
                 f"{missing}. To apply {lane.accelerator}'s policy to the hardware at hand, "
-                f"run: nox -s {lane.name} -- --emulate"
+                f"run `nox -s {lane.name} -- --emulate`"
             )
         hardware = detect_accelerator() if lane.emulated else lane.accelerator
         if lane.emulated:
@@ -175,8 +175,12 @@ class Matrix:
         # nox has no hook for the end of a run, and `session.notify` is lost after a failure.
         written = [path for path in self._attempted.values() if path and path.exists()]
         if written and len(self._attempted) > 1:
-            results = dict.fromkeys(self._attempted) | outcomes.read_reports(written)
-            print(f"\n{outcomes.format_table(results)}")
+            try:
+                results = dict.fromkeys(self._attempted) | outcomes.read_reports(written)
+            except LaneError as error:
+                print(f"\nNo table of outcomes: {error}")
+            else:
+                print(f"\n{outcomes.format_table(results)}")
 
 
 @contextmanager
