@@ -3,8 +3,10 @@
 import ast
 import multiprocessing
 import os
+import re
 import subprocess
 import sys
+import tempfile
 import textwrap
 from concurrent.futures import ProcessPoolExecutor
 
@@ -65,16 +67,17 @@ def python(tmp_path):
 
 
 @pytest.fixture
-def untouched_env(tmp_path):
+def untouched_env():
     """The environment of a process that has never heard of fakes, with its own, empty TMPDIR."""
-    env = dict(os.environ, TMPDIR=str(tmp_path / "tmp"))
-    (tmp_path / "tmp").mkdir()
+    env = dict(os.environ)
     for name in ("PYTHONPATH", "PATH"):
         entries = env.pop(name, "").split(os.pathsep)
-        kept = [e for e in entries if e and "entrypoint-fakes-" not in os.path.dirname(e)]  # noqa: PTH120
+        kept = [e for e in entries if e and not re.search(r"entrypoint-fakes-[0-9a-f]{12}", e)]
         if kept:
             env[name] = os.pathsep.join(kept)
-    return env
+    # Not in tmp_path, which is too long for a forkserver's socket.
+    with tempfile.TemporaryDirectory() as folder:
+        yield env | {"TMPDIR": folder}
 
 
 @pytest.fixture(params=multiprocessing.get_all_start_methods())

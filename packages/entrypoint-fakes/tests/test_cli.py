@@ -104,6 +104,16 @@ def test_mistakes(run, arguments, status, message):
     assert "Traceback" not in err
 
 
+def test_a_temporary_directory_that_cannot_go_on_pythonpath(run, untouched_env, tmp_path):
+    untouched_env["TMPDIR"] = str(tmp_path / f"a{os.pathsep}b")
+    Path(untouched_env["TMPDIR"]).mkdir()
+
+    status, _, err = run("run", "--", "true")
+
+    assert status == 2
+    assert "Set TMPDIR to another one" in err
+
+
 @posix_only
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1"])
 def test_passes_on_a_signal_and_waits(start, name):

@@ -2,6 +2,7 @@
 
 import os
 import string
+import sys
 import textwrap
 from pathlib import Path
 
@@ -54,6 +55,22 @@ def test_everything_is_restored_after_ctrl_c(restores, pythonpath):
 
     assert ours
     assert theirs == (pythonpath.split(os.pathsep) if pythonpath else [])
+
+
+@pytest.mark.parametrize("pythonpath", [None, "", "replaced"])
+def test_an_inner_scope_restores_what_it_found(fake_entry_points, monkeypatch, python, pythonpath):
+    monkeypatch.setattr(sys, "path", [entry for entry in sys.path if "fakes-site" not in entry])
+    monkeypatch.delenv("PYTHONPATH")
+    if pythonpath is not None:
+        monkeypatch.setenv("PYTHONPATH", pythonpath)
+    before = dict(os.environ), sys.path[:]
+
+    with FakeEntryPoints() as inner:
+        inner.add("demo", "mine", "json")
+        assert python("result = names('demo')") == ["mine"]
+        assert all(os.environ["PYTHONPATH"].split(os.pathsep))
+
+    assert (dict(os.environ), sys.path) == before
 
 
 def test_a_temporary_directory_with_an_awkward_name(restores, tmp_path):

@@ -4,6 +4,7 @@ import argparse
 import importlib.metadata
 import sys
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 from ._fake import Fake
@@ -27,19 +28,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     if not command:
         run_parser.error("no command to run. Put it after '--', as in: run -- python app.py")
     sys.path.append(str(Path.cwd()))  # So that a target may be a module in the working directory.
-    with SignalRelay() as relay, FakeEntryPoints() as scope:
+    with SignalRelay() as relay, ExitStack() as stack:
         try:
-            fakes = _apply(options, scope)
-        except ValueError as error:
+            fakes = _apply(options, stack.enter_context(FakeEntryPoints()))
+        except (ValueError, OSError) as error:
             run_parser.error(str(error))
         try:
             status = relay.run(command)
         except OSError as error:
             print(f"{_PROGRAM}: cannot run {command[0]!r}: {error.strerror}", file=sys.stderr)
             return 127 if isinstance(error, FileNotFoundError) else 126
-        if options.assert_loaded and not all([_check_loaded(fake) for fake in fakes]):  # noqa: C419
-            return status or 1
-        return status
+        missed = [fake for fake in fakes if options.assert_loaded and not _check_loaded(fake)]
+        return status or int(bool(missed))
 
 
 def _apply(options: argparse.Namespace, scope: FakeEntryPoints) -> list[Fake]:

@@ -65,7 +65,9 @@ class FakeEntryPoints:
     @property
     def environ(self) -> dict[str, str]:
         """The variables to pass to a child whose environment is replaced."""
-        return self._stage().expose()
+        stage = self._stage()
+        stage.expose()
+        return {variable: os.environ[variable] for variable in stage.variables}
 
     def add(self, group: str, name: str, target: object) -> Fake:
         """Add an entry point for `"module:attr"`, or for a top-level class or function.

@@ -1,38 +1,47 @@
-"""Put a folder first in PATH or PYTHONPATH, and take it out again."""
+"""Put a folder on a search path. Each function returns another that takes it off again."""
 
 import os
+import sys
+from collections.abc import Callable
 
 
-class SearchPathEntry:
-    def __init__(self, variable: str, folder: str, *, default: str = "") -> None:
-        self.variable = variable
-        self.folder = folder
-        self._default = default
-        self._before: str | None = None
-        self._after: str | None = None
+def prepend_to_variable(variable: str, folder: str) -> Callable[[], None]:
+    before = os.environ.get(variable)
+    entries = (before or "").split(os.pathsep)
+    if entries[0] == folder:
+        return lambda: None
+    rest = os.defpath if variable == "PATH" and before is None else _without(folder, before)
+    # An empty element would mean the working directory.
+    os.environ[variable] = after = f"{folder}{os.pathsep}{rest}" if rest else folder
 
-    def insert(self) -> None:
-        """Can be called again, to recover from a test that has set the variable since."""
-        current = os.environ.get(self.variable)
-        if current is not None and current == self._after:
-            return
-        self._before = self._without_folder(current)
-        rest = self._default if self._before is None else self._before
-        # An empty element would mean the working directory.
-        self._after = os.pathsep.join([self.folder, rest]) if rest else self.folder
-        os.environ[self.variable] = self._after
-
-    def remove(self) -> None:
-        """Restore the old value, but keep what others have changed in the meantime."""
-        current = os.environ.get(self.variable)
-        restored = self._before if current == self._after else self._without_folder(current)
-        if restored is None:
-            os.environ.pop(self.variable, None)
-        else:
-            os.environ[self.variable] = restored
-
-    def _without_folder(self, value: str | None) -> str | None:
+    def undo() -> None:
+        value = os.environ.get(variable)
+        if value == after:
+            value = before
+        elif folder not in entries:
+            value = _without(folder, value)  # Keeps what others have changed in the meantime.
         if value is None:
-            return None
-        rest = [entry for entry in value.split(os.pathsep) if entry != self.folder]
-        return os.pathsep.join(rest) if rest else None
+            os.environ.pop(variable, None)
+        else:
+            os.environ[variable] = value
+
+    return undo
+
+
+def prepend_to_sys_path(folder: str) -> Callable[[], None]:
+    if folder in sys.path:
+        return lambda: None
+    sys.path.insert(0, folder)
+
+    def undo() -> None:
+        sys.path[:] = [entry for entry in sys.path if entry != folder]
+        sys.path_importer_cache.pop(folder, None)
+
+    return undo
+
+
+def _without(folder: str, value: str | None) -> str | None:
+    if value is None:
+        return None
+    rest = [entry for entry in value.split(os.pathsep) if entry != folder]
+    return os.pathsep.join(rest) if rest else None

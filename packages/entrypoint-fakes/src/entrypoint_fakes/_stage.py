@@ -20,7 +20,7 @@ from ._layout import lay_out
 from ._records import EntryPointRecord, Record
 from ._runtime import hook
 from ._runtime.view import SITE
-from ._search_path import SearchPathEntry
+from ._search_path import prepend_to_sys_path, prepend_to_variable
 
 _stages: dict[int, Stage] = {}
 
@@ -34,30 +34,35 @@ class Stage:
     def __init__(self) -> None:
         self.lock = threading.RLock()
         self.directory = Directory(_new_root())
-        self._holders: set[object] = set()
+        self._holders: dict[object, ExitStack] = {}
         self._records: dict[Record, object] = {}
         self._resets: list[tuple[object, Callable[[], object]]] = []
         self._aliases: dict[str, ModuleType] = {}
-        self._search_paths: list[SearchPathEntry] = []
         self._teardown = ExitStack()
 
     @property
     def records(self) -> list[Record]:
         return list(self._records)
 
+    @property
+    def variables(self) -> dict[str, str]:
+        """The folder that belongs at the front of each environment variable."""
+        return {"PYTHONPATH": self.directory.site, "PATH": self.directory.bin}
+
     def hold(self, holder: object) -> None:
         """Keep the stage open until `release(holder)`."""
         with self.lock:
             if not self._holders:
                 self._open()
-            self._holders.add(holder)
+            if holder not in self._holders:
+                self._holders[holder] = self.expose()
 
     def release(self, holder: object) -> None:
         with self.lock:
             if holder not in self._holders:
                 return
             resets, before = self._resets, len(self._records)
-            self._holders.remove(holder)
+            self._holders.pop(holder).close()
             self._records = {r: by for r, by in self._records.items() if by is not holder}
             self._resets = [(by, reset) for by, reset in resets if by is not holder]
             if not self._holders:
@@ -84,42 +89,31 @@ class Stage:
             reset()
             self._resets.append((holder, reset))
 
-    def expose(self) -> dict[str, str]:
-        """Put the stage on the search paths, again if a test has replaced one, and return them."""
-        if self.directory.site not in sys.path:
-            sys.path.insert(0, self.directory.site)
-        for entry in self._search_paths:
-            entry.insert()
-        return {entry.variable: os.environ[entry.variable] for entry in self._search_paths}
+    def expose(self) -> ExitStack:
+        """Put the stage on the search paths, again if a test has replaced one. Close to undo."""
+        undo = ExitStack()
+        undo.callback(prepend_to_sys_path(self.directory.site))
+        for variable, folder in self.variables.items():
+            undo.callback(prepend_to_variable(variable, folder))
+        return undo
 
     def _open(self) -> None:
         # The path of last time, if it can be had: a pool from an earlier scope still looks there.
         if Path(self.directory.root).exists() or not Path(self.directory.root).parent.is_dir():
             self.directory = Directory(_new_root())
         directory = self.directory
-        self._search_paths = [
-            SearchPathEntry("PYTHONPATH", directory.site),
-            SearchPathEntry("PATH", directory.bin, default=os.defpath),
-        ]
-        stowaway = Stowaway(directory.root, {e.variable: e.folder for e in self._search_paths})
+        stowaway = Stowaway(directory.root, self.variables)
         with ExitStack() as undo:
             undo.callback(hook.detach, directory.root)
             undo.callback(directory.destroy)
-            undo.callback(self._leave_sys_path)
             undo.callback(self._set_aliases, {})
             undo.callback(stowaway.leave)
-            for entry in self._search_paths:
-                undo.callback(entry.remove)
             directory.create(sitecustomize(directory.root))
             directory.update(lay_out(directory.root, []))
-            self.expose()
+            undo.enter_context(self.expose())
             stowaway.board()
             hook.attach(directory.root)
             self._teardown = undo.pop_all()
-
-    def _leave_sys_path(self) -> None:
-        sys.path[:] = [entry for entry in sys.path if entry != self.directory.site]
-        sys.path_importer_cache.pop(self.directory.site, None)
 
     def _publish(self) -> None:
         self.directory.update(lay_out(self.directory.root, self.records))
