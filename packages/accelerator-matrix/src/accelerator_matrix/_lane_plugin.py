@@ -1,5 +1,7 @@
 """Put the lane in force for a run, and say which lane it was."""
 
+from __future__ import annotations
+
 import pytest
 
 from accelerator_matrix._settings import Settings

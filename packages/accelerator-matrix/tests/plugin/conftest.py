@@ -125,6 +125,8 @@ class Project:
     def wait_until(self, condition):
         deadline = time.monotonic() + 120
         while not (result := condition()):
+            if all(run.process.poll() is not None for run in self.runs):
+                deadline = min(deadline, time.monotonic() + 30)
             assert time.monotonic() < deadline, [run.output for run in self.runs]
             time.sleep(0.01)
         return result

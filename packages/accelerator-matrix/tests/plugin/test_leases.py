@@ -255,8 +255,8 @@ def test_peak_use_of_the_whole_tree_is_set_against_the_declared_size(project):
     for name in ("test_in_a_child", "test_spike"):
         assert 2**27 < run.properties[name]["device_memory_peak_bytes"] < 2**28
     over, within = run.output.partition("against declared size")[2].splitlines()[1:3]
-    assert over.split()[2:] == ["of", "0.1", "GiB", "test_it.py::test_in_a_child", "OVER:", "raise", "gib"]
-    assert within.split()[2:] == ["of", "0.5", "GiB", "test_it.py::test_spike"]
+    assert over.endswith(" GiB of 0.1 GiB   test_it.py::test_in_a_child  OVER: raise gib")
+    assert within.endswith(" GiB of 0.5 GiB   test_it.py::test_spike")
 
 
 def test_a_port_that_is_leased_or_in_use_is_passed_over(monkeypatch):
