@@ -70,7 +70,7 @@ class Matrix:
             if not paths:
                 session.error(f"no JUnit files in {self._reports}; run a lane first")
             with _reported(session):
-                print(outcomes.format_table(outcomes.read_reports(paths)))
+                print(outcomes.format_table(outcomes.read_reports(paths)), flush=True)
 
         atexit.register(self._print_outcomes)
 
