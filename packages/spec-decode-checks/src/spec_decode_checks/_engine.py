@@ -71,7 +71,7 @@ class TokenBudget(msgspec.Struct, frozen=True, kw_only=True):
     scheduler_tokens: int
     runner_tokens: int
     max_sequences: int
-    peak_verified: int  # most tokens and draft slots that one step spent on verification
+    peak_verified: int  # the fullest step with drafts, without its prefills
 
 
 class Engine(ABC):

@@ -2,7 +2,7 @@
 
 import codecs
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ._engine import Prompt
@@ -87,7 +87,7 @@ def _is_conversation(item: object) -> bool:
     return isinstance(item, list) and bool(item) and isinstance(item[0], dict) and "role" in item[0]
 
 
-def _validated(items: list[tuple[str, object]], source: str) -> list[Prompt]:
+def _validated(items: Sequence[tuple[str, object]], source: str) -> list[Prompt]:
     if not items:
         raise UsageError(f"{source} is empty: give at least one prompt, or use the built-in ones")
     if len(items) > MAX_PROMPTS:

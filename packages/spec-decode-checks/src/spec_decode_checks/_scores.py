@@ -41,7 +41,8 @@ class Scores(msgspec.Struct, frozen=True, eq=False):
             values[position, : len(row)] = list(row.values())
             if position < len(tokens):
                 chosen[position] = row.get(tokens[position], np.nan)
-        order = np.argsort(-values, axis=1, kind="stable")[:, :top]
+        # Ties go by id: engines list the emitted token first, and no order may depend on the draw.
+        order = np.lexsort((ids, -values), axis=1)[:, :top]
         return cls(
             np.take_along_axis(ids, order, 1),
             np.maximum(np.take_along_axis(values, order, 1), np.float32(IMPOSSIBLE)),
@@ -64,7 +65,7 @@ def value_of(scores: Scores, position: int, token: int) -> float | None:
 
 def gaps(one: Scores, other: Scores) -> Array:
     """The largest difference at each position, for two reports on the same tokens."""
-    largest = np.maximum.reduce(
+    largest: Array = np.maximum.reduce(
         [
             np.abs(one.chosen - other.chosen),
             entry_gaps(one, other).max(axis=1),

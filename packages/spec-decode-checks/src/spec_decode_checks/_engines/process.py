@@ -37,6 +37,7 @@ class EngineProcess(Engine):
         self._log = log
         self._timeout = timeout
         self._busy = False
+        self._tree: set[psutil.Process] = set()
         self._calls, theirs = multiprocessing.Pipe()
         lifeline, self._lifeline = multiprocessing.Pipe(duplex=False)
         fds = (theirs.fileno(), lifeline.fileno())
@@ -54,6 +55,7 @@ class EngineProcess(Engine):
             self._call(
                 "boot", name, model, speculation, kwargs, timeout=max(timeout, _BOOT_SECONDS)
             )
+            self._note_descendants()
         except BaseException:
             self.close()
             raise
@@ -83,25 +85,29 @@ class EngineProcess(Engine):
         """Return only when the whole tree is gone, so that the next engine has the device."""
         if self._calls.closed:
             return
-        tree = []
         try:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                tree = psutil.Process(self._process.pid).children(recursive=True)
+            self._note_descendants()
             if not self._busy:
                 with contextlib.suppress(EngineCrash):
                     self._call("close", timeout=_CLOSE_SECONDS)
         finally:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self._process.pid, signal.SIGKILL)
-            for process in tree:
+            for process in self._tree:
                 with contextlib.suppress(psutil.NoSuchProcess):
                     process.kill()
             self._process.wait()
             deadline = time.monotonic() + _CLOSE_SECONDS
-            while any(map(_runs, tree)) and time.monotonic() < deadline:
+            while any(map(_runs, self._tree)) and time.monotonic() < deadline:
                 time.sleep(0.02)
             self._calls.close()
             self._lifeline.close()
+
+    def _note_descendants(self) -> None:
+        """Once the engine has died, those outside its process group can no longer be found."""
+        if self._process.poll() is None:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                self._tree.update(psutil.Process(self._process.pid).children(recursive=True))
 
     def _call(self, method: str, *arguments: object, timeout: float | None = None) -> Any:
         timeout = timeout or self._timeout

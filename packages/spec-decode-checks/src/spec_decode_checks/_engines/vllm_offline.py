@@ -92,7 +92,7 @@ class VllmEngine(Engine):
         return [
             result
             if isinstance(result, Refusal)
-            else _scores(tokens, result[0].prompt_logprobs[len(prompt) :], top)
+            else _scores(tokens, result[0].prompt_logprobs, top, skip=len(prompt))
             for (prompt, tokens), result in zip(pairs, results, strict=True)
         ]
 
@@ -129,7 +129,7 @@ class VllmEngine(Engine):
         lengths: dict[str, list[int]] = {name: [0] for name in names}
         for name, (prompt, fields) in zip(names, jobs, strict=True):
             try:
-                params = SamplingParams(**fields)
+                params = SamplingParams(**fields, flat_logprobs=True)
                 engine.add_request(name, {"prompt_token_ids": list(prompt)}, params)
             except refusals as error:
                 results[name] = Refusal(str(error))
@@ -177,18 +177,15 @@ def _completion(request: Request, result: Any, lengths: list[int]) -> Completion
         tokens=tokens,
         text=output.text,
         finish_reason=str(output.finish_reason),
-        logprobs=_scores(tokens, output.logprobs or [], request.logprobs)
-        if request.logprobs
-        else None,
+        logprobs=_scores(tokens, output.logprobs, request.logprobs) if request.logprobs else None,
         drafts=drafts,
         blocks=blocks,
     )
 
 
-def _scores(tokens: Tokens, positions: Sequence[dict[int, Any]], top: int) -> Scores:
-    values = [{token: entry.logprob for token, entry in row.items()} for row in positions]
-    ranks = [
-        (row[token].rank or 0) if token in row else 0
-        for token, row in zip(tokens, positions, strict=False)
-    ]
-    return Scores.from_mappings(tokens, values, top, ranks + [0] * (len(values) - len(ranks)))
+def _scores(tokens: Tokens, flat: Any, top: int, skip: int = 0) -> Scores:
+    """In vLLM's flat logprobs, each position starts with the emitted token and its rank."""
+    spans = list(zip(flat.start_indices[skip:], flat.end_indices[skip:], strict=True))
+    rows = [dict(zip(flat.token_ids[a:b], flat.logprobs[a:b], strict=True)) for a, b in spans]
+    ranks = [flat.ranks[a] if b > a else 0 for a, b in spans]
+    return Scores.from_mappings(tokens, rows, top, ranks)

@@ -16,11 +16,11 @@ class WorkerExtension:
         slots = getattr(self.vllm_config.speculative_config, "max_num_new_slots_for_drafting", 0)
 
         def watched(scheduled: Any, *args: Any, **kwargs: Any) -> Any:
-            verified = sum(
-                scheduled.num_scheduled_tokens[request] + slots
-                for request in scheduled.scheduled_spec_decode_tokens
-            )
-            self._sdc_peak_verified = max(self._sdc_peak_verified, verified)
+            drafts = scheduled.scheduled_spec_decode_tokens
+            counts = scheduled.num_scheduled_tokens.items()
+            if drafts:
+                decoded = sum(n + slots for request, n in counts if n == 1 or request in drafts)
+                self._sdc_peak_verified = max(self._sdc_peak_verified, decoded)
             return execute(scheduled, *args, **kwargs)
 
         self.model_runner.execute_model = watched

@@ -38,7 +38,7 @@ def crash_findings(candidate: CandidateRecording, reference: ReferenceRecording)
             kind="crash",
             message=crashes[0].summary,
             count=len(crashes),
-            requests=list(min((crash.requests for crash in crashes), key=len)),
+            requests=list(min(crashes, key=lambda crash: len(crash.requests)).requests),
             traceback=crashes[0].traceback,
             replay=replay_command(candidate, reference, check),
         )

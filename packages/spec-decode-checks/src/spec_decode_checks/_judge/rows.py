@@ -68,8 +68,8 @@ def check_row(
         detail = f"{tally.reported.tokens + tally.unreported.tokens:,} tokens"
     elif check == "token-budget" and budget is not None:
         detail = (
-            f"scheduler {budget.scheduler_tokens}, runner {budget.runner_tokens}; one step "
-            f"verified {budget.peak_verified} tokens"
+            f"scheduler {budget.scheduler_tokens}, runner {budget.runner_tokens}; verification "
+            f"filled a step to {budget.peak_verified}"
         )
         if budget.peak_verified < _FULL * budget.scheduler_tokens:
             status = "uncovered"

@@ -1,6 +1,5 @@
 """One pass over all trials, which sends each to its judges and keeps what they say."""
 
-import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -86,11 +85,13 @@ class Tally:
         if shared and answer.logprobs is not None and rerun.logprobs is not None:
             own, reference = first(answer.logprobs, shared), first(rerun.logprobs, shared)
             yield from self._compare_values(number, case, answer, own, reference)
-        bite = _bite(case, rerun)
-        if bite is not None and bite <= shared:
-            blocks = blocks_of(case.request.prompt, answer, self._info)
-            starts = [s for s in itertools.accumulate(blocks[:-1], initial=0) if s <= bite]
-            self.by_check[case.check].offsets[bite - starts[-1]] += 1
+        blocks = blocks_of(case.request.prompt, answer, self._info)
+        offsets = [offset for size in blocks for offset in range(size)][: shared + 1]
+        # A penalty acts at every position, and the other parameters at one.
+        if case.check != "penalties":
+            bite = _bite(case, rerun)
+            offsets = [] if bite is None else offsets[bite : bite + 1]
+        self.by_check[case.check].offsets.update(offsets)
 
     def _judge_by_scores(
         self, number: int, case: Case, answer: Completion, reference: Scores
@@ -132,5 +133,6 @@ def _bite(case: Case, rerun: Completion) -> int | None:
     changed = common_prefix(case.unconstrained, rerun.tokens)
     if changed < min(len(case.unconstrained), len(rerun.tokens)):
         return changed
-    is_plain_neighbour = case.request.max_tokens is not None and case.check != "max-tokens"
-    return None if rerun.finish_reason == "length" and is_plain_neighbour else len(rerun.tokens) - 1
+    if rerun.finish_reason != "length" or case.check in ("max-tokens", "max-model-len"):
+        return len(rerun.tokens) - 1
+    return None

@@ -5,7 +5,7 @@ import math
 import msgspec
 import numpy as np
 
-from .._engine import Completion
+from .._engine import Completion, EngineInfo
 from .._errors import UsageError
 from .._options import SAMPLED_TOKENS, Limits
 from .._recording import CandidateRecording, ReferenceRecording
@@ -35,8 +35,8 @@ def judge(reference: ReferenceRecording, candidate: CandidateRecording, limits: 
     for number, pair in enumerate(zip(candidate.trials, reference.opinions, strict=True)):
         tally.add(number, *pair)
 
-    coverage = _coverage(candidate, tally, noise)
     rates = _acceptance(candidate)
+    coverage = _coverage(candidate, noise, _smallest_leniency(tally, noise, info, rates))
     longest = info.draft_length or len(rates["greedy"].by_position if "greedy" in rates else ())
     table = [
         rows.noise_row(noise),
@@ -136,23 +136,35 @@ def _whole_run_findings(
     return findings
 
 
-def _coverage(candidate: CandidateRecording, tally: Tally, noise: Noise) -> Coverage:
+def _smallest_leniency(
+    tally: Tally, noise: Noise, info: EngineInfo, rates: dict[str, Acceptance]
+) -> float | None:
+    # Against a noisy reference, tokens without logprobs show far less than their number suggests.
+    weighed = (
+        tally.reported if tally.reported.tokens or noise.tolerance > 1e-3 else tally.unreported
+    )
+    smallest = weighed.smallest_leniency()
+    if smallest is None or info.lookup_range:
+        return smallest
+    # Other drafts are unknown. The effect shows only where the draft was the likeliest token.
+    agreement = rates["greedy"].by_position[0].value if "greedy" in rates else 0
+    return smallest / agreement if agreement else None
+
+
+def _coverage(candidate: CandidateRecording, noise: Noise, leniency: float | None) -> Coverage:
     answers = [
         trial.answer
         for trial in candidate.trials
         if isinstance(trial.answer, Completion) and trial.case.check in candidate.effort.checks
     ]
     steps = [step for answer in answers for step in answer.drafts if step[0]]
-    weighed = tally.reported if tally.reported.tokens else tally.unreported
-    # Against a noisy reference, tokens without logprobs show far less than their number suggests.
-    exact = weighed is tally.reported or noise.tolerance < 1e-3
     return Coverage(
         tokens=sum(len(answer.tokens) for answer in answers),
         accepted=sum(accepted for _, accepted in steps),
         rejected=sum(accepted < drafted for drafted, accepted in steps),
         bonus=sum(accepted == drafted for drafted, accepted in steps),
         smallest_logprob_error=noise.tolerance,
-        smallest_leniency=weighed.smallest_leniency() if exact else None,
+        smallest_leniency=leniency,
     )
 
 

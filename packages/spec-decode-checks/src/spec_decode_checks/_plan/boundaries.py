@@ -104,8 +104,6 @@ _BOUNDARIES: dict[str, Callable[[_Spot], list[Fields]]] = {
 def boundary_batch(check: str, material: Material, decode: Decode) -> list[Case]:
     if check == "penalties":
         return _penalty_batch(material)
-    if check == "max-model-len":
-        return _context_end_batch(material)
     cases = []
     for offset in range(material.longest_block):
         aimed = (
@@ -121,7 +119,10 @@ def boundary_batch(check: str, material: Material, decode: Decode) -> list[Case]
                     Case(check, material.request(window.prompt, **fields), window.expected)
                 )
     # Plain neighbours show a parameter that leaks from one request to another.
-    for number, window in enumerate(material.windows[: material.effort.repeats] if cases else ()):
+    neighbours = (
+        material.windows[: material.effort.repeats] if cases and check != "max-tokens" else []
+    )
+    for number, window in enumerate(neighbours):
         plain = material.request(window.prompt, 2 * window.block + 2, logprobs=_TOP)
         cases.insert(3 * number, Case(check, plain, window.expected))
     return cases
@@ -137,19 +138,16 @@ def _spots(material: Material, offset: int, decode: Decode) -> Iterator[tuple[Wi
 
 
 def _penalty_batch(material: Material) -> list[Case]:
-    """A penalty cannot be aimed, so many run long enough to bite at every offset."""
+    """A penalty has no boundary to aim, so many requests run through several blocks."""
     windows = itertools.cycle(material.windows)
     return [
-        Case(
-            "penalties",
-            material.request(window.prompt, 24, logprobs=_TOP, **fields),
-            window.expected,
-        )
+        Case("penalties", material.request(window.prompt, 24, logprobs=_TOP, **fields))
         for fields, window in zip(_PENALTIES * 2 * material.effort.repeats, windows, strict=False)
     ]
 
 
-def _context_end_batch(material: Material) -> list[Case]:
+def context_end_cases(material: Material) -> list[Case]:
+    """Send each alone: one sequence at the end of its context stops a whole batch's drafts."""
     context = material.info.max_model_len
     if context > LONGEST_FILLED_CONTEXT:
         return []
@@ -157,9 +155,11 @@ def _context_end_batch(material: Material) -> list[Case]:
     for offset in range(material.longest_block):
         length = context - material.lead - offset - 1
         for window in material.windows[: material.effort.repeats]:
-            prompt = (material.filler(max(length - len(window.prompt), 0)) + window.prompt)[
-                -length:
+            # The prompt opens the text too, since a drafter copies from the earliest match.
+            padding = (window.prompt + material.filler(length))[
+                : max(length - len(window.prompt), 0)
             ]
+            prompt = (padding + window.prompt)[-length:]
             request = Request(prompt=prompt, max_tokens=None, logprobs=_TOP, ignore_eos=True)
             cases.append(Case("max-model-len", request))
     return cases

@@ -115,6 +115,9 @@ class _Interview:
                     ask(batch)
             elif check == "eos":
                 ask(boundaries.eos_batch(material, ask(boundaries.natural_endings_batch(material))))
+            elif check == "max-model-len":
+                for case in boundaries.context_end_cases(material):
+                    ask([case])
             elif check == "sampling":
                 self._sample(material)
             elif check == "token-budget":

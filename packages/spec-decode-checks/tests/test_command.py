@@ -1,0 +1,124 @@
+import json
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+STORED = Path(__file__).parent / "stored"
+SMALL = ["--quick", "--only", "greedy"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "status", "verdict"),
+    [(None, 0, "lossless"), ("near-miss", 1, "broken"), ("never-drafts", 3, "inconclusive")],
+)
+def test_exit_codes_progress_and_files(cli, toy_arguments, fault, status, verdict):
+    files = ["--json", "r.json", "--html", "r.html", "--log", "engines.log"]
+    code, out, err = cli("run", *toy_arguments(fault), *SMALL, *files)
+    assert code == status
+    assert f"{verdict.upper()}: " in out
+    assert "A quick run samples up to 4,000 tokens" in out
+    assert "candidate: greedy ..." in err
+    report = json.loads(Path("r.json").read_text())
+    assert (report["verdict"], report["format_version"]) == (verdict, 1)
+    assert f">{verdict}</h1>" in Path("r.html").read_text("utf-8")
+
+
+def test_a_findings_command_replays_it(cli, toy_arguments):
+    Path("my prompts.txt").write_text("it's raining, it's pouring\nabcabcabc\nzzz")
+    arguments = [*toy_arguments("allowed-at-bonus"), "--prompts", "my prompts.txt", "--quick"]
+    cli("run", *arguments, "--json", "first.json")
+    [finding] = json.loads(Path("first.json").read_text())["findings"]
+    assert cli(*shlex.split(finding["replay"])[1:], "--json", "again.json")[0] == 1
+    assert json.loads(Path("again.json").read_text())["findings"] == [finding]
+
+
+def test_record_and_compare_give_what_run_gives(cli, toy_arguments):
+    candidate = toy_arguments("near-miss")
+    assert cli("record", *candidate, *SMALL, "-o", "cand")[0] == 0
+    assert cli("record", *candidate[:-2], "--candidate", "cand", "-o", "ref")[0] == 0
+    assert cli("compare", "ref", "cand", "--json", "compared.json")[0] == 1
+    cli("run", *candidate, *SMALL, "--json", "run.json")
+    compared, ran = (json.loads(Path(f"{n}.json").read_text()) for n in ("compared", "run"))
+    assert compared | {"notes": []} == ran | {"notes": []}
+
+    status, _, err = cli("compare", "ref", STORED / "v1-candidate.recording")
+    assert (status, "answers another candidate recording" in err) == (2, True)
+    other = toy_arguments(model="toy-two")[:-2]
+    status, _, err = cli("record", *other, "--candidate", "cand", "-o", "other")
+    assert (status, "are different models" in err, Path("other").exists()) == (2, True, False)
+
+
+def test_version_1_recordings_open_without_an_engine():
+    program = (
+        "import sys; from spec_decode_checks._cli import main; status = main(sys.argv[1:]);"
+        "assert not {'torch', 'vllm', 'transformers'} & set(sys.modules); sys.exit(status)"
+    )
+    files = [STORED / f"v1-{role}.recording" for role in ("reference", "candidate")]
+    done = subprocess.run(
+        [sys.executable, "-c", program, "compare", *files], capture_output=True, text=True
+    )
+    assert (done.returncode, done.stderr) == (1, "")
+    assert "BROKEN: failed: min-tokens" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda content: content[:-9], "is truncated or damaged"),
+        (lambda content: content.replace(b"recording 1\n", b"recording 2\n"), "format version 2"),
+        (lambda content: b"", "is not a recording"),
+        (lambda _: (STORED / "v1-reference.recording").read_bytes(), "records the reference"),
+    ],
+)
+def test_a_bad_recording(cli, damage, message):
+    Path("bad").write_bytes(damage((STORED / "v1-candidate.recording").read_bytes()))
+    status, _, err = cli("compare", STORED / "v1-reference.recording", "bad")
+    assert (status, message in err) == (2, True)
+
+
+CONFIG = "--speculative-config '{\"length\": 3}'"
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("run", "give a MODEL"),
+        ("run m", "--speculative-config is missing"),
+        ("run m --speculative-config {}", "the speculative config is {}"),
+        ("run m --speculative-config {a:1}", "is bad JSON"),
+        ("run m --speculative-config [1]", "is no JSON object"),
+        (f"run m {CONFIG} --only greedy,sampler", "'sampler' is no check: choose from greedy"),
+        (f"run m {CONFIG} --engine sglang", "cannot use the engine 'sglang'"),
+        (f"run m {CONFIG} --engine nowhere:Engine", "cannot import the engine"),
+        (f"run m {CONFIG} --engine json:JSONDecoder", "is no engine"),
+        (f"run m {CONFIG} --engine toy_engine:ToyEngine", "no model 'm'"),
+        (f"run m {CONFIG} --engine-kwargs '{{\"model\": 1}}'", "hold 'model'"),
+        (f"run m {CONFIG} --tolerance nan", "the tolerance is nan"),
+        (f"run m {CONFIG} --min-acceptance 60", "a share from 0 to 1"),
+        (f"run m {CONFIG} --sampled-tokens 0", "cannot sample 0 tokens"),
+        (f"run m {CONFIG} --timeout 0", "the time-out is 0"),
+        (f"run m {CONFIG} --json no/such.json", "create the folder no first"),
+        (f"run m {CONFIG} --json p --prompts p", "would be overwritten"),
+        (f"run m {CONFIG} --prompts missing.txt", "cannot read the prompt file missing.txt"),
+        ("run --reference-url http://127.0.0.1:1", "one URL is missing"),
+        ("run --reference-url here:80 --candidate-url x", "is no HTTP URL"),
+        ("run m --reference-url http://127.0.0.1:1 --candidate-url x", "not both"),
+        ("record -o r --url http://me:secret@127.0.0.1:1", "holds credentials"),
+    ],
+)
+def test_bad_usage_names_the_cause(cli, command, message):
+    status, out, err = cli(*shlex.split(command))
+    assert (status, out) == (2, "")
+    assert message in err
+    assert "Traceback" not in err
+
+
+@pytest.mark.parametrize(("engine", "module"), [("vllm", "vllm"), ("transformers", "torch")])
+def test_a_missing_extra(cli, tmp_path, monkeypatch, engine, module):
+    (tmp_path / f"{module}.py").write_text("raise ModuleNotFoundError('not installed')")
+    monkeypatch.syspath_prepend(tmp_path)
+    status, _, err = cli("run", "m", "--engine", engine, *shlex.split(CONFIG))
+    assert (status, "(not installed): install" in err) == (2, True)

@@ -1,0 +1,121 @@
+"""Real child processes: one engine at a time, crashes as findings, and nothing left behind."""
+
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+from spec_decode_checks import UsageError, check
+
+
+@pytest.fixture
+def journal(tmp_path):
+    path = tmp_path / "journal"
+    path.touch()
+    return path
+
+
+def run(journal, fault=None, model="toy", **options):
+    from toy_engine import ToyEngine
+
+    options = {"only": ["bad-words", "max-tokens"], "quick": True, **options}
+    config, kwargs = {"length": 3, "fault": fault}, {"journal": str(journal)}
+    return check(model, config, engine=ToyEngine, engine_kwargs=kwargs, **options)
+
+
+def boots(journal):
+    lines = [line.split() for line in journal.read_text().splitlines()]
+    return [[int(pid) for pid in pids] for word, *pids in lines if word == "boot"]
+
+
+def alive(pids):
+    processes = [p for p in psutil.process_iter(["status"]) if p.pid in pids]
+    return [p.pid for p in processes if p.info["status"] != psutil.STATUS_ZOMBIE]
+
+
+def survivors(journal):
+    return alive([pid for boot in boots(journal) for pid in boot])
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def test_a_clean_run_boots_twice_and_one_engine_is_gone_before_the_next(journal, monkeypatch):
+    popen, alive_at_start = subprocess.Popen, []
+
+    def watched(*args, **kwargs):
+        alive_at_start.append(survivors(journal))
+        return popen(*args, **kwargs)
+
+    monkeypatch.setattr(subprocess, "Popen", watched)
+    run(journal).assert_lossless()
+    assert len(boots(journal)) == 2
+    assert alive_at_start == [[], []]
+    assert survivors(journal) == []
+
+
+@pytest.mark.parametrize(
+    ("fault", "message", "traceback"),
+    [
+        ("raise", "IndexError in _misbehave: bad word 7 of 3", "toy_engine.py"),
+        ("segfault", "signal 11", "in _misbehave"),
+        ("exit", "code 0", "leaving now"),
+    ],
+)
+def test_a_crash_is_a_finding_and_the_run_goes_on(journal, fault, message, traceback):
+    report = run(journal, fault)
+    [finding] = report.findings
+    assert (report.verdict, finding.check, finding.kind) == ("broken", "bad-words", "crash")
+    assert message in finding.message
+    assert traceback in finding.traceback
+    [request] = finding.requests
+    assert request.bad_words
+    assert [row.status for row in report.checks if row.name == "max-tokens"] == ["passed"]
+    assert survivors(journal) == []
+
+
+def test_a_hang_is_a_finding_with_the_stack(journal):
+    [finding] = run(journal, "hang", timeout=3).findings
+    assert finding.message == "no answer in 3 s"
+    assert "in _misbehave" in finding.traceback
+    assert survivors(journal) == []
+
+
+def test_a_crash_that_needs_no_speculation_is_not_blamed_on_it(journal):
+    report = run(journal, model="toy-without-bad-words")
+    assert report.verdict == "inconclusive"
+    assert "crashes without speculation too" in report.reason
+
+
+def test_a_candidate_that_cannot_start_is_broken_only_if_the_reference_can(journal):
+    [finding] = run(journal, "cannot-start").findings
+    assert (finding.check, finding.message) == ("start", "RuntimeError in __init__: out of toys")
+    with pytest.raises(UsageError, match=r"the reference cannot run.*out of toys"):
+        run(journal, model="toy-that-cannot-start")
+
+
+@pytest.mark.parametrize(
+    ("sent", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 130), (signal.SIGKILL, -9)]
+)
+def test_a_signal_ends_the_engine(journal, toy_arguments, request, tmp_path, sent, status):
+    arguments = [*toy_arguments("hang", journal=str(journal)), "--only", "bad-words"]
+    with subprocess.Popen(
+        [sys.executable, "-m", "spec_decode_checks", "run", *arguments, "--log", tmp_path / "log"],
+        cwd=request.path.parent,
+        stderr=subprocess.PIPE,
+        text=True,
+        # A shell starts its background jobs with SIGINT ignored.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as command:
+        wait_until(lambda: "hanging" in journal.read_text())
+        command.send_signal(sent)
+        assert "Traceback" not in command.communicate()[1]
+    assert command.returncode == status
+    wait_until(lambda: not survivors(journal))

@@ -1,0 +1,83 @@
+"""Retries and failures of the transport, on loopback. The engine tests use real vLLM servers."""
+
+import threading
+from collections import Counter
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from spec_decode_checks import Refusal, UsageError
+from spec_decode_checks._engines import http
+from spec_decode_checks._engines.vllm_server import _drafts_from
+from spec_decode_checks._errors import EngineCrash
+
+
+@pytest.fixture
+def answering(monkeypatch):
+    """Post to a server that gives these statuses in turn. None never answers; 0 hangs up."""
+    monkeypatch.setattr(http, "_PAUSES", (0, 0, 0))
+    pending, keys, finished = [], [], threading.Event()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            keys.append(self.headers["Authorization"])
+            if (status := pending.pop(0)) is None:
+                finished.wait()
+            elif status:
+                self.send_response(status)
+                self.end_headers()
+                self.wfile.write(b'{"error": {"message": "because"}}')
+
+    def post(*statuses, timeout=60):
+        pending.extend(statuses)
+        client = http.Http(f"http://127.0.0.1:{server.server_port}/v1/", "key", timeout, 1)
+        try:
+            return client.post("/path", {})
+        finally:
+            client.close()
+
+    post.keys = keys
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        thread = threading.Thread(target=server.serve_forever, args=(0.01,))
+        thread.start()
+        yield post
+        finished.set()
+        server.shutdown()
+        thread.join()
+
+
+def test_a_busy_server_is_asked_again_with_the_key(answering):
+    assert answering(503, 0, 429, 200) == {"error": {"message": "because"}}
+    assert answering.keys == ["Bearer key"] * 4
+
+
+def test_a_bad_request_is_a_refusal(answering):
+    assert answering(400) == Refusal("because")
+
+
+@pytest.mark.parametrize(
+    ("statuses", "error", "message"),
+    [
+        ([503] * 4, UsageError, "still answers 503 after 3 retries"),
+        ([401], UsageError, "refused the API key"),
+        ([404], UsageError, "did not answer as vLLM does"),
+        ([500], EngineCrash, "answered 500: because"),
+        ([0] * 4, EngineCrash, "cannot reach"),
+    ],
+)
+def test_failures_end_after_a_bounded_number_of_tries(answering, statuses, error, message):
+    with pytest.raises(error, match=message):
+        answering(*statuses, 200)
+    assert len(answering.keys) == len(statuses)
+
+
+def test_silence_is_a_hang(answering):
+    with pytest.raises(EngineCrash, match=r"gave no answer in 0\.2 s"):
+        answering(None, 200, timeout=0.2)
+
+
+def test_steps_from_counters_keep_every_total():
+    counters = Counter({"drafts_total": 4, "draft_tokens_total": 10, "0": 3, "1": 1, "2": 1})
+    drafted, accepted = zip(*_drafts_from(counters, 3), strict=True)
+    assert (sum(drafted), accepted) == (10, (0, 1, 1, 3))

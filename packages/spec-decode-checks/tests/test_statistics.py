@@ -1,0 +1,89 @@
+"""The false-alarm bound rests on one fact, which is checked here exactly."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from spec_decode_checks import Request, Scores
+from spec_decode_checks._judge.acceptance import acceptance
+from spec_decode_checks._judge.bets import settle
+from spec_decode_checks._judge.draws import draws_of
+from spec_decode_checks._lookup import Proposal
+
+VOCABULARY = 30
+
+
+def log_softmax(logits):
+    return logits - np.logaddexp.reduce(logits)
+
+
+def sampler_distribution(logits, request, keeps_ties):
+    order = np.lexsort((-np.arange(VOCABULARY), -logits))
+    kept = np.ones(VOCABULARY, bool)
+    if request.top_k:
+        kept = logits >= logits[order[request.top_k - 1]]
+        kept[order[request.top_k :]] &= keeps_ties
+    p = np.exp(log_softmax(np.where(kept, logits / request.temperature, -np.inf)))
+    if request.top_p < 1:
+        p[order[np.cumsum(p[order]) - p[order] >= request.top_p]] = 0
+    return p / p.sum()
+
+
+@settings(max_examples=400, derandomize=True, deadline=None, database=None)
+@given(
+    seed=st.integers(0, 10_000),
+    spread=st.sampled_from([0.3, 1.5, 5]),
+    grid=st.sampled_from([1e-9, 0.125, 1]),
+    noise=st.sampled_from([0, 0.01, 0.2]),
+    temperature=st.sampled_from([0.6, 1.0, 1.3]),
+    top_k=st.sampled_from([0, 1, 5, 19]),
+    top_p=st.sampled_from([1.0, 0.9, 0.5]),
+    keeps_ties=st.booleans(),
+)
+def test_no_bet_wins_on_average_against_a_correct_sampler(
+    seed, spread, grid, noise, temperature, top_k, top_p, keeps_ties
+):
+    random = np.random.default_rng(seed)
+    true = log_softmax(np.round(random.normal(0, spread, VOCABULARY) / grid) * grid)
+    known = log_softmax(true + noise * random.choice([-1, 1], VOCABULARY))
+    request = Request(prompt=(0,), max_tokens=1, temperature=temperature, top_k=top_k, top_p=top_p)
+    p = sampler_distribution(true, request, keeps_ties)
+
+    # One position for each token that could be drawn, listed first, as vLLM lists it.
+    tokens = tuple(range(VOCABULARY))
+    best = np.argsort(-known)[:20]
+    rows = [{token: known[token]} | {t: known[t] for t in best} for token in tokens]
+    scores = Scores.from_mappings(tokens, rows, 20)
+    draws = draws_of(request, tokens, scores, error=float(np.abs(true - known).max()))
+    first, latest = ([Proposal(int(t), 0, 1)] * VOCABULARY for t in random.choice(best[:6], 2))
+
+    assert (p @ np.exp(settle(draws, first, latest).gains)).max() <= 1 + 1e-6
+    assert not draws.forbidden[p > 0].any()
+
+
+@pytest.mark.parametrize("limit", [{"top_k": 2}, {"top_p": 0.7}])
+def test_a_token_just_outside_the_allowed_ones_is_forbidden(limit):
+    row = dict(enumerate(np.log([0.5, 0.3, 0.15, 0.05])))
+    request = Request(prompt=(0,), max_tokens=4, temperature=1.0, **limit)
+    tokens = (0, 1, 2, 3)
+    draws = draws_of(request, tokens, Scores.from_mappings(tokens, [row] * 4, 20), error=0)
+    assert draws.forbidden.tolist() == [False, False, True, True]
+    assert draws.probabilities[0, :3] == pytest.approx([0.625, 0.375, 0])
+
+
+def test_acceptance_of_known_steps():
+    result = acceptance([[(3, 3), (3, 1)], [(2, 0), (2, 2)], []])
+    assert (result.rate.value, result.mean_length.value) == (0.6, 2.5)
+    assert [estimate.value for estimate in result.by_position] == [0.75, 0.5, 0.25]
+    assert acceptance([[], []]) is None
+
+
+def test_acceptance_intervals_hold_although_requests_differ():
+    random = np.random.default_rng(0)
+    covered = 0
+    for _ in range(200):
+        chances = random.beta(2, 2, 20)
+        rate = acceptance([[(1, int(x)) for x in random.random(30) < c] for c in chances]).rate
+        covered += rate.low <= 0.5 <= rate.high
+    assert 180 <= covered < 200
