@@ -24,9 +24,14 @@ def ask_vllm():
     """Say what vLLM makes of each profile. It runs in a child, so pytest's process stays clean."""
     from vllm import EngineArgs, envs
     from vllm.config import VllmConfig
-    from vllm.entrypoints.cli.serve import make_arg_parser
     from vllm.utils.argparse_utils import FlexibleArgumentParser
     from vllm.v1.attention.backends.registry import AttentionBackendEnum
+
+    # Not from the `serve` command's module, which imports the whole server.
+    try:
+        from vllm.entrypoints.common.cli_args import make_arg_parser
+    except ModuleNotFoundError:
+        from vllm.entrypoints.launchers.cli_args import make_arg_parser
 
     parser = make_arg_parser(FlexibleArgumentParser(allow_abbrev=False))
 

@@ -3,6 +3,7 @@ import importlib.util
 import json
 import os
 import shlex
+import signal
 import subprocess
 import sys
 
@@ -10,6 +11,7 @@ import pytest
 
 from determinism_kwargs import profile
 from determinism_kwargs._cli.arguments import candidate
+from determinism_kwargs._cli.signals import interruptible
 
 STRICT_ROCM = ("show", "--platform", "rocm", "--level", "strict")
 
@@ -121,3 +123,18 @@ def test_a_closed_pipe_is_no_traceback():
     result = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert (result.returncode, result.stderr) == (141, b"")
+
+
+def test_a_forwarded_signal_does_not_interrupt_the_clean_up(monkeypatch):
+    def is_interrupted_at(second):
+        monkeypatch.setattr("time.monotonic", lambda: second)
+        try:
+            signal.raise_signal(signal.SIGTERM)
+        except KeyboardInterrupt:
+            return True
+        return False
+
+    before = signal.getsignal(signal.SIGTERM)
+    with interruptible():
+        assert list(map(is_interrupted_at, [0, 0.1, 5])) == [True, False, True]
+    assert signal.getsignal(signal.SIGTERM) == before

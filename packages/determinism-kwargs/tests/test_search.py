@@ -23,8 +23,8 @@ def test_finds_exactly_the_needed_settings_in_few_experiments():
         for needed in map(frozenset, combinations(NAMES, size)):
             found, experiments = search(needed.issubset)
             assert found == needed
-            # None and all; then for each needed setting, three halvings and one check.
-            assert experiments <= 2 + 4 * size
+            # None and all; then for each needed one, three halvings, a try with it and one without.
+            assert experiments <= 2 + 5 * size
 
 
 def test_a_right_guess_is_only_confirmed():

@@ -3,7 +3,6 @@
 import argparse
 import importlib.metadata
 import os
-import signal
 import sys
 import warnings
 from collections.abc import Sequence
@@ -11,16 +10,13 @@ from collections.abc import Sequence
 from .._errors import DeterminismWarning, ProfileError
 from . import ops, search, show
 from .arguments import UsageError
+from .signals import interruptible
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
-    # CI ends a job with SIGTERM, and a closed terminal with SIGHUP: clean up as for Ctrl-C.
-    ending = [s for s in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(s) == signal.SIG_DFL]
     try:
-        for number in ending:
-            signal.signal(number, signal.default_int_handler)
-        with warnings.catch_warnings():
+        with interruptible(), warnings.catch_warnings():
             warnings.simplefilter("always", DeterminismWarning)
             warnings.showwarning = lambda message, *where: _say(f"warning: {message}")
             status: int = arguments.run(arguments)
@@ -35,9 +31,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # As under `| head`. Python would complain again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    finally:
-        for number in ending:
-            signal.signal(number, signal.SIG_DFL)
 
 
 def _say(message: str) -> None:
