@@ -1,0 +1,26 @@
+"""The README against the code. Its Python example runs in the repository's engine tests."""
+
+import re
+import shlex
+from pathlib import Path
+
+import spec_decode_checks
+from spec_decode_checks._arguments import build_parser
+from spec_decode_checks._options import CHECKS
+
+README = (Path(__file__).parents[1] / "README.md").read_text("utf-8")
+
+
+def test_every_command_parses():
+    script = "".join(re.findall(r"```sh\n(.*?)```", README, re.DOTALL)).replace("\\\n", "")
+    commands = [
+        words for line in script.splitlines() if (words := shlex.split(line, comments=True))
+    ]
+    parsed = {build_parser().parse_args(words[1:]).command for words in commands}
+    assert parsed == {"run", "record", "compare"}
+
+
+def test_every_check_option_and_public_name_is_documented(cli):
+    options = set(re.findall(r"--[a-z-]+", cli("run", "--help")[1])) - {"--help"}
+    names = [*options, *CHECKS, *spec_decode_checks.__all__]
+    assert [name for name in names if not re.search(rf"[` ]{name}\b", README)] == []

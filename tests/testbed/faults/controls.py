@@ -1,0 +1,49 @@
+"""What makes a correct engine: repairs for vLLM's own bugs, and noise that harms nothing."""
+
+from . import VERIFIER, patch
+
+
+def repair_expansion():
+    @patch(f"{VERIFIER}:expand_batch_to_tokens")
+    def _(original, values, cumulative, total, replace_from=0, replace_to=0):
+        counts = cumulative.diff(prepend=cumulative.new_zeros(1))
+        return values.masked_fill(values == replace_from, replace_to).repeat_interleave(counts)
+
+
+def repair_empty_top_k():
+    @patch(f"{VERIFIER}:apply_top_k_top_p")
+    def _(original, logits, k, p):
+        return original(logits, k, p) if len(logits) else logits
+
+
+def repair_min_tokens():
+    import torch
+
+    @patch(f"{VERIFIER}:RejectionSampler.forward")
+    def _(original, self, metadata, draft_probs, logits, sampling):
+        guard = next((p for p in sampling.logitsprocs.all if hasattr(p, "min_toks")), None)
+        if guard is None:  # the profile run
+            return original(self, metadata, draft_probs, logits, sampling)
+        rows, tokens = whole = guard.logits_slice
+        still_short = [
+            row
+            for row, (least, output, *_) in guard.min_toks.items()
+            if len(output) + metadata.num_draft_tokens[row] < least
+        ]
+        masked = torch.isin(rows, rows.new_tensor(still_short))
+        guard.logits_slice = rows[masked], tokens[masked]
+        try:
+            return original(self, metadata, draft_probs, logits, sampling)
+        finally:
+            guard.logits_slice = whole
+
+
+def batch_dependent_noise():
+    """As on a GPU: a row's logits depend on the shape of its batch, in both engines."""
+    import torch
+
+    @patch("vllm.model_executor.layers.logits_processor:LogitsProcessor.forward")
+    def _(original, *args, **kwargs):
+        logits = original(*args, **kwargs)
+        by_shape = torch.Generator().manual_seed(len(logits))
+        return logits + 0.03 * torch.randn(logits.shape, generator=by_shape).to(logits)

@@ -1,0 +1,56 @@
+"""The criteria of vLLM's and SGLang's own tests, rewritten, as a baseline for the catalogue.
+
+They get the same engines as spec-decode-checks, and its built-in prompts.
+"""
+
+from typing import get_args
+
+import numpy as np
+
+from spec_decode_checks import Request
+from spec_decode_checks._engine import LogprobsMode
+from spec_decode_checks._record.candidate import tokenized_prompts
+
+
+def answers(engine):
+    """Ask one engine all that the three criteria look at."""
+    prompts = tokenized_prompts(engine, engine.info().max_model_len, None, quick=False)
+    short = [
+        engine.generate(
+            [
+                Request(
+                    prompt=prompts[0],
+                    max_tokens=10,
+                    logprobs=3,
+                    logprobs_mode=mode,
+                    presence_penalty=penalty,
+                )
+                for penalty in (0.0, -1.0)
+            ]
+        )
+        for mode in get_args(LogprobsMode)
+    ]
+    long = engine.generate([Request(prompt=p, max_tokens=32, logprobs=1) for p in prompts])
+    rescored = engine.score([(p, a.tokens) for p, a in zip(prompts, long, strict=True)], 1)
+    return {"short": [a for pair in short for a in pair], "long": long, "rescored": rescored}
+
+
+def vllm_fails(reference, candidate):
+    """Equal tokens and ranks, logprobs within 0.25 or 5%; and over 60% of greedy outputs equal."""
+    for ours, theirs in zip(reference["short"], candidate["short"], strict=True):
+        a, b = ours.logprobs, theirs.logprobs
+        if ours.tokens != theirs.tokens or not np.array_equal(a.ids, b.ids):
+            return True
+        allowed = np.maximum(0.25, 0.05 * np.maximum(np.abs(a.values), np.abs(b.values)))
+        if (np.abs(a.values - b.values) > allowed).any():
+            return True
+    pairs = zip(reference["long"], candidate["long"], strict=True)
+    return np.mean([ours.tokens == theirs.tokens for ours, theirs in pairs]) <= 0.6
+
+
+def sglang_fails(candidate):
+    """Each emitted token's logprob within 0.5 of what a prefill of the same text gives it."""
+    pairs = zip(candidate["long"], candidate["rescored"], strict=True)
+    return not all(
+        (np.abs(answer.logprobs.chosen - scores.chosen) < 0.5).all() for answer, scores in pairs
+    )
