@@ -60,7 +60,19 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
     if concerned:
         from accelerator_matrix._markers import apply_markers
 
-        apply_markers(config, concerned)
+        try:
+            apply_markers(config, concerned)
+        except pytest.UsageError as error:
+            getattr(config, "workeroutput", {})["accelerator_matrix_usage_error"] = str(error)
+            items.clear()
+            raise
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_testnodedown(node: object) -> None:
+    # Older releases of xdist lose a worker's usage error.
+    if error := getattr(node, "workeroutput", {}).get("accelerator_matrix_usage_error"):
+        raise pytest.UsageError(error)
 
 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+from _pytest import assertion
 from _pytest.junitxml import xml_key
 from _pytest.skipping import evaluate_skip_marks, evaluate_xfail_marks
 
@@ -21,6 +22,12 @@ def add_junit_property(config: pytest.Config, name: str, value: str) -> None:
     # The record_testsuite_property fixture would run in an xdist worker, where it does nothing.
     if xml := config.stash.get(xml_key, None):
         xml.add_global_property(name, value)
+
+
+def collect(session: pytest.Session, path: Path) -> None:
+    """Collect a path as if it had been given on the command line, whatever its name."""
+    assertion.pytest_collection(session)
+    session.perform_collect([str(path)])
 
 
 def never_runs(item: pytest.Item) -> bool:

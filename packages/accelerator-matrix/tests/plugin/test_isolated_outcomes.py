@@ -382,6 +382,15 @@ def test_a_file_that_collects_differently_in_the_child_is_an_error(project):
     assert "ImportError: only once" in run.text["test_it"]
 
 
+@pytest.mark.parametrize("path", ["check_it.py", "odd [1]/test_it.py"])
+def test_a_file_with_an_unusual_name_is_found_and_rewritten(project, path):
+    file = project.path / path
+    file.parent.mkdir(exist_ok=True)
+    file.write_text("import pytest\n@pytest.mark.isolated\ndef test_it(): assert 1 + 1 == 3")
+    run = project.run("--start-method=spawn", *([] if "[" in path else [path]))
+    assert "assert (1 + 1) == 3" in run.text["test_it"]
+
+
 def test_a_preload_that_fails_is_an_error_that_names_it(project):
     project.write(test_it="import pytest\n@pytest.mark.isolated\ndef test_it(): pass")
     run = project.run("--start-method=forkserver", "-o", "forkserver_preload=json absent_module")

@@ -1,17 +1,12 @@
 """The isolated test's own process: run the test, and send what happens to the parent."""
 
-import atexit
 import faulthandler
-import gc
 import os
 import signal
-import sys
 import traceback
 import warnings
-import weakref
 from collections.abc import Callable
-from contextlib import suppress
-from typing import Any, NoReturn
+from typing import Any
 
 import pytest
 
@@ -122,69 +117,3 @@ class Child:
         if self._func_only_timer:
             self._send("timer", None)
         return True
-
-
-def disown_inherited_state() -> None:
-    """After a fork: nothing that the parent made may be collected or cleaned up from here."""
-    gc.freeze()
-    atexit._clear()
-    finalize: Any = weakref.finalize
-    finalize._registered_with_atexit = False
-    for info in finalize._registry.values():
-        info.atexit = False
-    _forget_multiprocessing_children()
-
-
-def leave(status: int) -> NoReturn:
-    """Exit as the interpreter would, but wait for no thread or process that the test left."""
-    try:
-        collect_engines()
-        _forget_multiprocessing_children()
-        atexit._run_exitfuncs()
-        if util := sys.modules.get("multiprocessing.util"):
-            util._exit_function()
-        flush_output()
-    finally:
-        os._exit(status)
-
-
-def collect_engines() -> None:
-    """Let an engine that is merely unreferenced stop its processes: they are not leaks."""
-    with suppress(ChildProcessError):
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-        gc.collect()
-
-
-def flush_output() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        with suppress(AttributeError, OSError, ValueError):
-            stream.flush()
-
-
-def _forget_multiprocessing_children() -> None:
-    if process := sys.modules.get("multiprocessing.process"):
-        process._children.clear()
-
-
-def run_forked(work: Callable[[], None]) -> NoReturn:
-    """The whole life of a forked child. It must never return into its parent's code."""
-    status = 1
-    try:
-        os.setsid()
-        disown_inherited_state()
-        work()
-        status = 0
-    except BrokenPipeError:
-        pass  # The parent is gone.
-    except BaseException:
-        traceback.print_exc()
-    finally:
-        leave(status)
-
-
-def fork() -> int:
-    flush_output()
-    with warnings.catch_warnings():
-        # Every xdist worker has a second thread. The lane asked for fork regardless.
-        warnings.simplefilter("ignore", DeprecationWarning)
-        return os.fork()

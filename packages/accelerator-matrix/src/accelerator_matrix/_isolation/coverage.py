@@ -36,6 +36,8 @@ def start(config: pytest.Config, arguments: dict[str, Any]) -> Any:
     measurer.set_option("run:disable_warnings", quiet)
     measurer.start()
     # pytest-cov switches contexts on, and pauses, the object that it knows.
-    if controller := getattr(config.pluginmanager.getplugin("_cov"), "cov_controller", None):
-        controller.cov = measurer
+    plugin = config.pluginmanager.getplugin
+    for holder in (getattr(plugin("_cov"), "cov_controller", None), plugin("_cov_contexts")):
+        if holder:
+            holder.cov = measurer
     return measurer

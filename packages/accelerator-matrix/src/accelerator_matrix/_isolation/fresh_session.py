@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import pytest
 
 from accelerator_matrix import _process_tree, _pytest_internals
-from accelerator_matrix._isolation import child
+from accelerator_matrix._isolation import child, lifecycle
 from accelerator_matrix._isolation.channel import Channel
 from accelerator_matrix._isolation.order import Address, Files, Order
 from accelerator_matrix._lanes import Lane
@@ -91,7 +91,7 @@ class FreshSession:
                 session.config.pluginmanager.unregister(name=name)
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_collection(self, session: pytest.Session) -> bool:
+    def pytest_collection(self) -> bool:
         return True  # Put off until it is known which file is wanted.
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
@@ -107,7 +107,7 @@ class FreshSession:
             self._run(session, self._control)
             with Path(os.devnull).open("w") as nowhere:
                 _pytest_internals.redirect_terminal(session.config, *[nowhere.fileno()] * 2)
-            child.collect_engines()
+            lifecycle.collect_engines()
             gc.freeze()  # pytest ends with five full collections, a second or more with vLLM.
         else:
             self._serve(session, self._invocation.preload)
@@ -132,11 +132,13 @@ class FreshSession:
         while descriptors := socket.recv_fds(self._control.socket, 1, 1)[1]:
             with socket.socket(fileno=descriptors[0]) as connection:
                 connection.set_inheritable(False)
-                if (pid := child.fork()) == 0:
-                    self._control.socket.close()
-                    child.run_forked(partial(self._run, session, Channel(connection)))
+                pid = lifecycle.fork(partial(self._run_forked, session, Channel(connection)))
             self._control.send(pid)
             self._control.send(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+
+    def _run_forked(self, session: pytest.Session, channel: Channel) -> None:
+        self._control.socket.close()
+        self._run(session, channel)
 
     def _run(self, session: pytest.Session, channel: Channel) -> None:
         if message := channel.receive():
@@ -145,11 +147,16 @@ class FreshSession:
             runner.run(partial(self._find, session, address))
 
     def _find(self, session: pytest.Session, address: Address) -> pytest.Item:
-        session.perform_collect([os.path.relpath(address.path, session.startpath)])
-        child.flush_output()
+        target = Path(os.path.relpath(address.path, session.startpath))
+        while "[" in str(target) or "::" in str(target):
+            target = target.parent  # pytest would read these as the start of a test's name.
+        _pytest_internals.collect(session, target)
+        lifecycle.flush_output()
         self._files.clear()
         _pytest_internals.redirect_terminal(session.config, *self._invocation.terminal)
-        addresses = [(Address.of(item), item) for item in self._collected]
+        addresses = [
+            (Address.of(item), item) for item in self._collected if str(item.path) == address.path
+        ]
         matches = [item for found, item in addresses if found.names == address.names] or [
             item for found, item in addresses if found.position == address.position
         ]
@@ -172,4 +179,4 @@ def main() -> None:
         status = pytest.main(
             invocation.args, [*invocation.plugins, FreshSession(control, invocation)]
         )
-        child.leave(0 if status == pytest.ExitCode.NO_TESTS_COLLECTED else status)
+        lifecycle.leave(0 if status == pytest.ExitCode.NO_TESTS_COLLECTED else status)

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import pytest
 
 from accelerator_matrix import _process_tree, _pytest_internals
-from accelerator_matrix._isolation import child
+from accelerator_matrix._isolation import child, lifecycle
 from accelerator_matrix._isolation.channel import Channel, plain
 from accelerator_matrix._isolation.order import Address, Files, Order, read_text
 from accelerator_matrix._settings import Settings
@@ -113,8 +113,7 @@ class Launcher:
             exited, code = os.waitpid(pid, 0 if block else os.WNOHANG)
             return os.waitstatus_to_exitcode(code) if exited else None
 
-        if (pid := child.fork()) == 0:
-            child.run_forked(work)
+        pid = lifecycle.fork(work)
         return Process(pid, channel, status, _exit_descriptor(pid, cleanup))
 
     def _spawn(

@@ -1,7 +1,8 @@
 """Take over the run of each isolated test: lease, start, watch, clean up, report."""
 
 import faulthandler
-from contextlib import ExitStack
+from collections.abc import Generator
+from contextlib import ExitStack, closing
 from dataclasses import asdict
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -33,7 +34,15 @@ def install(config: pytest.Config) -> None:
 class IsolationPlugin:
     def __init__(self, config: pytest.Config) -> None:
         self._config, self._settings = config, Settings.of(config)
+        self._resources = ExitStack()
+        config.add_cleanup(self._resources.close)
         self._has_faulthandler = config.pluginmanager.has_plugin("faulthandler")
+
+    # Innermost, so that no process of ours is left when pytest-cov combines its files.
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtestloop(self) -> Generator[None, object, object]:
+        with self._resources:
+            return (yield)
 
     @pytest.hookimpl(tryfirst=True, optionalhook=True)
     def pytest_timeout_set_timer(self, item: pytest.Item) -> bool | None:
@@ -102,9 +111,7 @@ class IsolationPlugin:
 
     @cached_property
     def _launcher(self) -> Launcher:
-        launcher = Launcher(self._config)
-        self._config.add_cleanup(launcher.close)
-        return launcher
+        return self._resources.enter_context(closing(Launcher(self._config)))
 
     @cached_property
     def _broker(self) -> "Broker":
