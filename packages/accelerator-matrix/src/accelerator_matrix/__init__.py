@@ -1,4 +1,7 @@
-"""Lanes, process isolation and device sharing for pytest and nox."""
+"""Lanes, process isolation and device sharing for pytest and nox.
+
+PYTEST_DONT_REWRITE: a spawned test imports this before pytest starts, which pytest would warn of.
+"""
 
 from typing import TYPE_CHECKING
 

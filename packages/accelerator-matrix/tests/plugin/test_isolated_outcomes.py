@@ -141,7 +141,7 @@ def test_outcomes(project, options):
 
 
 def test_the_process_is_started_by_the_lanes_method(project, method):
-    project.ini("[pytest]\nforkserver_preload = heavy")
+    project.ini("[pytest]\nforkserver_preload = heavy\nfilterwarnings = error")
     project.write(
         heavy="import os; IMPORTED_IN = os.getpid(); STATE = []",
         test_it="""
