@@ -186,3 +186,9 @@ class TestConfidence:
         for report in self.simulate(lambda names: 0.7 * ("enforce_eager" not in names), 20, 20):
             assert report["kwargs"] == {"enforce_eager": True}
             assert report["confidence"] > 0.95
+
+    def test_every_set_that_was_tried_lowers_the_confidence(self):
+        [first] = self.simulate(lambda names: "max_num_seqs" not in names, 3, 1)
+        [fifth] = self.simulate(lambda names: "enforce_eager" not in names, 3, 1)
+        assert first["confidence"] == pytest.approx(1 - 1 / 20)
+        assert fifth["confidence"] == pytest.approx(1 - 5 / 20)

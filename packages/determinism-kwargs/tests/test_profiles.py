@@ -88,6 +88,7 @@ def test_every_value_is_fresh_down_to_nested_ones():
 
 def test_flags():
     values = {"a_b": 1, "on": True, "off": False, "nested": {"k": True}, "many": [1, 2], "zero": 0}
+    values["unset"] = None
     settings = [Setting(name, value, **ABOUT) for name, value in values.items()]
     flags = Profile("p", "l", (*settings, Setting("VAR", "1", env=True, **ABOUT))).cli_args
     assert "|".join(flags) == '--a-b|1|--on|--no-off|--nested|{"k": true}|--many|1|2|--zero|0'

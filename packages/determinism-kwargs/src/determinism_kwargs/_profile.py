@@ -102,6 +102,8 @@ class Profile:
 
 def _flag(name: str, value: Any) -> list[str]:
     flag = name.replace("_", "-")
+    if value is None:  # Left to vLLM, as it is without a flag.
+        return []
     if isinstance(value, bool):
         return [f"--{flag}" if value else f"--no-{flag}"]
     values = value if isinstance(value, list | tuple) else [value]

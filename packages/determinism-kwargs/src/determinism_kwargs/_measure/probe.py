@@ -100,7 +100,7 @@ class Probe(Investigation):
         try:
             return self._boot(self._arguments(names), self._profile(names).env, second=second)
         except ExperimentError as error:
-            advice = "Leave a setting out with --skip NAME" if names else "Check --engine-kwargs"
+            advice = "Leave one out with --skip NAME" if names else "Check MODEL and its arguments"
             raise ExperimentError(f"With {self._spell(names)}, {error}\n{advice}.") from None
 
     def _arguments(self, names: Names) -> dict[str, Any]:
