@@ -1,8 +1,8 @@
 """Real nox and uv, offline, up to the point where a lane needs an engine."""
 
 import hashlib
-import json
 import os
+import re
 import subprocess
 import sys
 import zipfile
@@ -122,8 +122,8 @@ def test_a_lane_that_cannot_start_leaves_no_stale_report(nox, project):
 def test_a_part_of_the_matrix(nox, project):
     part = 'add_sessions(accelerators=["cuda"], start_methods=["forkserver"])'
     (project / "noxfile.py").write_text(NOXFILE.replace("add_sessions()", part))
-    sessions = json.loads(nox("--list", "--json", "-t", "cuda", status=0))
-    assert [session["name"] for session in sessions] == ["cuda-forkserver"]
+    sessions = re.findall(r"(?m)^[*-] (\S+)", nox("--list", status=0))
+    assert sessions == ["cuda-forkserver", "summary"]
 
 
 def test_mistakes_in_the_noxfile():

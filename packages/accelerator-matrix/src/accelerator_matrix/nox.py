@@ -166,7 +166,7 @@ class Matrix:
                 source = str(path.resolve())
             name += f"-{hashlib.sha256(source.encode()).hexdigest()[:8]}"
         recipe = recipe_for(accelerator, source, self._requirements)
-        folder = session.cache_dir.parent.absolute() / name
+        folder = Path(str(_nox_setting(session, "envdir") or ".nox"), name).absolute()
         fresh = _nox_setting(session, "reuse_venv") == "never" and folder not in self._rebuilt
         self._rebuilt.add(folder)
         return environments.install(session, folder, recipe, self._install, fresh=fresh)
@@ -192,6 +192,6 @@ def _reported(session: nox.Session) -> Iterator[None]:
 
 
 def _nox_setting(session: nox.Session, name: str) -> object:
-    """nox does not show its `--no-venv` and `--reuse-venv` to a session that has no virtualenv."""
+    """nox does not show `--envdir`, `--no-venv` or `--reuse-venv` to a session without a venv."""
     config = getattr(getattr(session, "_runner", None), "global_config", None)
     return getattr(config, name, None)

@@ -137,6 +137,7 @@ def _read_stamp(stamp: Path) -> dict[str, str]:
 def _locked(path: Path) -> Iterator[None]:
     """Lanes that start together must not both install."""
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         lock = path.open("w")
     except OSError as error:
         raise LaneError(f"cannot write {path} ({error.strerror}); try nox --envdir") from None
