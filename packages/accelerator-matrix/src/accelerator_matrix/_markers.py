@@ -23,9 +23,12 @@ class Isolation:
 
 
 ISOLATION = pytest.StashKey[Isolation]()
+IS_CHILD = pytest.StashKey[bool]()
 
 
 def apply_markers(config: pytest.Config, items: list[pytest.Item]) -> None:
+    if IS_CHILD in config.stash:
+        return  # It collects a whole file again, for one test whose markers its parent has read.
     settings = Settings.of(config)
     for item in items:
         accelerators = _read(item, "accelerator", _accelerator)

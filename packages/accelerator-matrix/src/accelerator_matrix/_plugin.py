@@ -48,12 +48,13 @@ def pytest_configure(config: pytest.Config) -> None:
         config.pluginmanager.register(LanePlugin(config))
 
 
-# Last, so that the markers which other plugins add count.
-@pytest.hookimpl(trylast=True)
-def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+# By now other plugins have added their markers, and xdist has not yet been told the tests.
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_finish(session: pytest.Session) -> None:
+    config = session.config
     concerned = [
         item
-        for item in items
+        for item in session.items
         if "device_lease" in getattr(item, "fixturenames", ())
         or any(mark.name in _MARKERS for mark in item.iter_markers())
     ]
@@ -64,7 +65,6 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
             apply_markers(config, concerned)
         except pytest.UsageError as error:
             getattr(config, "workeroutput", {})["accelerator_matrix_usage_error"] = str(error)
-            items.clear()
             raise
 
 

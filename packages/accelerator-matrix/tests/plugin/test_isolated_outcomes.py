@@ -1,6 +1,7 @@
 """An isolated test's true outcome comes back, by every start method."""
 
 import json
+import os
 import xml.etree.ElementTree as ET
 
 import pytest
@@ -358,9 +359,18 @@ def test_subtests_are_reported_like_those_of_any_test(project):
         @pytest.mark.isolated
         class TestIsolated(TestPlain):
             pass
+
+        def test_plain(subtests):  # On pytest 8 both lack the fixture.
+            with subtests.test():
+                assert False
+
+        @pytest.mark.isolated
+        def test_isolated(subtests):
+            test_plain(subtests)
         """
     )
-    run = project.run("--start-method=fork", "-p", "xdist", "-n1")
+    run = project.run("--start-method=fork")
+    assert ("\nFAILED test_it.py::test_isolated" in run.output) == (pytest.version_tuple >= (9,))
     assert "failed" in run.outcomes["TestPlain::test_parts"]
     assert run.outcomes["TestIsolated::test_parts"] == run.outcomes["TestPlain::test_parts"]
 
@@ -389,6 +399,31 @@ def test_a_file_with_an_unusual_name_is_found_and_rewritten(project, path):
     file.write_text("import pytest\n@pytest.mark.isolated\ndef test_it(): assert 1 + 1 == 3")
     run = project.run("--start-method=spawn", *([] if "[" in path else [path]))
     assert "assert (1 + 1) == 3" in run.text["test_it"]
+
+
+def test_markers_from_a_conftest_count_and_those_of_unselected_tests_do_not(project):
+    project.write(
+        conftest="""
+        import pytest
+
+        @pytest.hookimpl(wrapper=True)
+        def pytest_collection_modifyitems(items):
+            yield
+            items[0].add_marker(pytest.mark.isolated)
+            items[0].add_marker(pytest.mark.xfail)
+        """,
+        test_it="""
+        import os, pytest
+
+        def test_chosen():
+            assert os.getppid() == int(os.environ["OUTERMOST"])
+
+        @pytest.mark.accelerator("tpu")
+        def test_other(): pass
+        """,
+    )
+    run = project.run("--start-method=spawn", "test_it.py::test_chosen", OUTERMOST=str(os.getpid()))
+    assert run.outcomes == {"test_chosen": "xfailed"}
 
 
 def test_a_preload_that_fails_is_an_error_that_names_it(project):

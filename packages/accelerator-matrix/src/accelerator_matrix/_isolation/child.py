@@ -15,8 +15,8 @@ from accelerator_matrix._isolation import coverage
 from accelerator_matrix._isolation.channel import Channel, plain
 from accelerator_matrix._isolation.order import Files, Order
 from accelerator_matrix._leases.lease import DeviceLease
+from accelerator_matrix._markers import IS_CHILD
 
-IS_CHILD = pytest.StashKey[bool]()
 LEASE = pytest.StashKey[DeviceLease]()
 # Ignored by default, so it does no harm to a child that is not yet listening.
 DUMP_STACK = signal.SIGURG
@@ -26,7 +26,7 @@ class Child:
     def __init__(self, config: pytest.Config, channel: Channel, files: Files, order: Order) -> None:
         self._config, self._channel, self._files, self._order = config, channel, files, order
         self._pid = os.getpid()
-        self._func_only_timer = False
+        self._func_only_timer = self._has_failed = False
 
     def run(self, find_item: Callable[[], pytest.Item]) -> None:
         config, order = self._config, self._order
@@ -97,6 +97,10 @@ class Child:
 
     def _send_report(self, report: pytest.TestReport) -> None:
         hook = self._config.hook
+        if self._has_failed:
+            # This is where pytest fails a test for its failed subtests, which only we counted.
+            hook.pytest_report_teststatus(report=report, config=self._config)
+        self._has_failed |= report.failed
         data = hook.pytest_report_to_serializable(config=self._config, report=report)
         self._send("report", plain(data))
 

@@ -11,13 +11,12 @@ import pytest
 
 from accelerator_matrix import _findings, _process_tree, _pytest_internals
 from accelerator_matrix._isolation import coverage
-from accelerator_matrix._isolation.child import IS_CHILD
 from accelerator_matrix._isolation.launchers import Launcher, LaunchError
 from accelerator_matrix._isolation.order import Order
 from accelerator_matrix._isolation.relay import Relay
 from accelerator_matrix._isolation.supervisor import Supervisor
 from accelerator_matrix._leases.policy import LeaseError, NeverFits
-from accelerator_matrix._markers import ISOLATION
+from accelerator_matrix._markers import IS_CHILD, ISOLATION
 from accelerator_matrix._settings import Settings
 
 if TYPE_CHECKING:
@@ -27,7 +26,7 @@ _NAME = "accelerator_matrix_isolation"
 
 
 def install(config: pytest.Config) -> None:
-    if IS_CHILD not in config.stash and not config.pluginmanager.has_plugin(_NAME):
+    if not config.pluginmanager.has_plugin(_NAME):
         config.pluginmanager.register(IsolationPlugin(config), _NAME)
 
 
