@@ -114,9 +114,10 @@ def full_batch(material: Material, budget: TokenBudget) -> list[Case]:
     """More requests with drafts than one step's token budget has room to verify."""
     block = draft_length(material.info) + 1
     count = min(budget.max_sequences, 2 * budget.scheduler_tokens // block, _MOST_SEQUENCES)
-    # Few distinct prompts: the prefix cache lets them all start before the first has finished.
-    prompts = [window.prompt for window in material.windows[:4]] or material.continued[:4]
-    length = 12 * block if not material.effort.quick else 6 * block
+    # Short and repetitive: the last prefill must be over while the first request still drafts.
+    phrases = [w.prompt[-2:] + w.expected[: w.block + 1] for w in material.windows[:4]]
+    prompts = [2 * phrase + phrase[:2] for phrase in phrases or [material.filler(6)]]
+    length = (10 if material.effort.quick else 16) * block
     return [
         Case("token-budget", material.request(prompts[n % len(prompts)], length, logprobs=5))
         for n in range(max(count, 1))
