@@ -34,20 +34,20 @@ class EngineProcess(Engine):
         log: Path,
         timeout: float,
     ) -> None:
-        self._log = log
+        self._log = log.open("a+b", buffering=0)
         self._timeout = timeout
         self._busy = False
         self._tree: set[psutil.Process] = set()
         self._calls, theirs = multiprocessing.Pipe()
         lifeline, self._lifeline = multiprocessing.Pipe(duplex=False)
         fds = (theirs.fileno(), lifeline.fileno())
-        with theirs, lifeline, log.open("ab") as output:
+        with theirs, lifeline:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-u", "-m", f"{__package__}.child", *map(str, fds)],
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(p or "." for p in sys.path)},
                 stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
+                stdout=self._log,
+                stderr=self._log,
                 pass_fds=fds,
                 start_new_session=True,
             )
@@ -102,6 +102,7 @@ class EngineProcess(Engine):
                 time.sleep(0.02)
             self._calls.close()
             self._lifeline.close()
+            self._log.close()
 
     def _note_descendants(self) -> None:
         """Once the engine has died, those outside its process group can no longer be found."""
@@ -112,7 +113,7 @@ class EngineProcess(Engine):
     def _call(self, method: str, *arguments: object, timeout: float | None = None) -> Any:
         timeout = timeout or self._timeout
         deadline = time.monotonic() + timeout
-        log_start = self._log.stat().st_size
+        log_start = self._log_size()
         self._busy = True
         try:
             self._calls.send((method, arguments))
@@ -136,10 +137,12 @@ class EngineProcess(Engine):
         self._busy = False
         return reply
 
+    def _log_size(self) -> int:
+        return os.fstat(self._log.fileno()).st_size
+
     def _log_since(self, start: int) -> str:
-        with self._log.open("rb") as log:
-            log.seek(max(start, self._log.stat().st_size - _LOG_TAIL_BYTES))
-            return log.read().decode(errors="replace")
+        start = max(start, self._log_size() - _LOG_TAIL_BYTES)
+        return os.pread(self._log.fileno(), _LOG_TAIL_BYTES, start).decode(errors="replace")
 
 
 def _runs(process: psutil.Process) -> bool:

@@ -1,0 +1,52 @@
+"""Memory and time of spec-decode-checks at ten times its default budget.
+
+The engine is the package's toy, with 150,000 tokens: a real one would need hours on a CPU, and
+either hands over the same 20 logprobs a position. Each size runs the sampling check in a new
+process, whose own peak memory and CPU time are measured; the engine's process is not counted.
+"""
+
+import multiprocessing
+import resource
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+from spec_decode_checks import check
+from spec_decode_checks._options import SAMPLED_TOKENS
+
+sys.path.append(str(Path(__file__).parents[1] / "packages/spec-decode-checks/tests"))
+
+
+def measure(tokens):
+    start = time.process_time()
+    with tempfile.TemporaryDirectory() as folder:
+        check(
+            "toy",
+            {"length": 3},
+            engine="toy_engine:ToyEngine",
+            engine_kwargs={"vocabulary": 150_000},
+            only=["sampling"],
+            sampled_tokens=tokens,
+            log=Path(folder, "log"),
+        ).assert_lossless()
+    return time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
+
+
+def main():
+    with ProcessPoolExecutor(
+        1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
+    ) as pool:
+        (short, _), (long, memory) = pool.map(measure, (SAMPLED_TOKENS, 10 * SAMPLED_TOKENS))
+    print("| What | Against | Measured | Goal | Met |\n|---|---|---|---|---|")
+    print(
+        f"| Time at ten times the budget, {long:.1f} s | The default budget, {short:.1f} s "
+        f"| {long / short:.1f} | Linear: about 10 | {'yes' if long / short <= 12 else 'no'} |\n"
+        f"| Peak memory at ten times the budget | | {memory:.0f} MB | Under 1 GB "
+        f"| {'yes' if memory < 1000 else 'no'} |"
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,74 @@
+"""A few entries of the catalogue. `nox -s faults` runs them all, one at a time."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from determinism_kwargs import determinism_kwargs
+from spec_decode_checks import check
+from testbed.engine import NGRAM, tiny_engine_kwargs
+from testbed.faults import planted
+from testbed.faults.entries import ENTRIES, NOISE, REPAIRS
+
+pytestmark = [pytest.mark.engine, pytest.mark.device_memory(gib=2)]
+patches_the_cpu_build = pytest.mark.accelerator("cpu")
+
+
+@pytest.fixture
+def check_vllm(tiny_model, device_lease, tmp_path):
+    def run(*plugins, **options):
+        kwargs = tiny_engine_kwargs(**device_lease.vllm_kwargs)
+        with planted(*plugins):
+            log = tmp_path / "engines.log"
+            return check(tiny_model.target, NGRAM, engine_kwargs=kwargs, log=log, **options)
+
+    return run
+
+
+def with_status(report, status):
+    return {row.name for row in report.checks if row.status == status}
+
+
+@patches_the_cpu_build
+def test_the_repaired_engine_is_lossless_despite_noise(check_vllm):
+    report = check_vllm(*REPAIRS, NOISE, quick=True)
+    report.assert_lossless()
+    assert max(report.noise.largest_gaps.values()) > 0.1
+    assert with_status(report, "unsupported") == {"logit-bias"}
+    assert "in all 4 modes" in report.checks[2].detail
+
+
+@patches_the_cpu_build
+def test_each_of_several_faults_fails_its_own_check_and_no_other(check_vllm):
+    faults = [
+        ENTRIES[name]
+        for name in (
+            "lenient-acceptance",
+            "logits-mode-gives-logprobs",
+            "allowed-tokens-ignored",
+            "stop-string-missed",
+            "context-ends-early",
+        )
+    ]
+    real_bug = ENTRIES["real-min-tokens-bonus"]
+    report = check_vllm(*real_bug.plugins, *(fault.plugins[-1] for fault in faults))
+    assert report.verdict == "broken"
+    assert with_status(report, "failed") == {fault.caught_by for fault in (*faults, real_bug)}
+
+
+def test_the_readmes_example(tiny_model, device_lease, monkeypatch, tmp_path):
+    readme = (Path(__file__).parents[1] / "packages/spec-decode-checks/README.md").read_text(
+        "utf-8"
+    )
+    [example] = re.findall(r"```python\n(.*?)```", readme, re.DOTALL)
+    names = {"MODEL": tiny_model.target}
+    names["ENGINE_KWARGS"] = tiny_engine_kwargs(**device_lease.vllm_kwargs, **determinism_kwargs())
+    # The one test in which the engine core gets a process of its own, by the lane's start method.
+    monkeypatch.setenv("VLLM_ENABLE_V1_MULTIPROCESSING", "1")
+    names["ENGINE_KWARGS"]["distributed_executor_backend"] = "uni"
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    exec(example, names)
+    names["test_speculation_is_lossless"]()
+    [log] = tmp_path.glob("spec-decode-checks-*.log")
+    assert "EngineCore" in log.read_text()

@@ -1,0 +1,55 @@
+"""Real `vllm serve`, with an API key: by URL, and recorded one after the other."""
+
+import json
+
+import pytest
+
+from spec_decode_checks._cli import main
+from testbed.engine import NGRAM, tiny_engine_kwargs
+from testbed.faults import planted
+from testbed.faults.entries import REPAIRS
+from testbed.server import cli_args, serve
+
+
+@pytest.mark.engine
+@pytest.mark.accelerator("cpu")
+@pytest.mark.device_memory(gib=6)
+def test_two_servers(tiny_model, device_lease, tmp_path, monkeypatch, capsys):
+    def server(**overrides):
+        kwargs = tiny_engine_kwargs(**device_lease.vllm_kwargs, **overrides)
+        flags = cli_args(kwargs | {"api_key": "sesame", "distributed_executor_backend": "uni"})
+        return serve(tiny_model.target, *flags)
+
+    def command(*arguments):
+        return main(list(arguments)), capsys.readouterr().err
+
+    def statuses(path):
+        return {row["name"]: row["status"] for row in json.loads(path.read_text())["checks"]}
+
+    monkeypatch.chdir(tmp_path)
+    key = ("--api-key", "sesame")
+    with planted(*REPAIRS, "parameters:stop_token_missed"), server() as reference:
+        with server(speculative_config=NGRAM) as candidate:
+            urls = ("--reference-url", reference, "--candidate-url", candidate)
+            assert command("run", *urls, *key, "--quick", "--json", "run.json")[0] == 1
+
+            status, error = command("run", *urls, "--api-key", "wrong")
+            assert (status, "refused the API key" in error) == (2, True)
+            swapped = ("--reference-url", candidate, "--candidate-url", reference)
+            status, error = command("run", *swapped, *key, "--quick", "--only", "greedy")
+            assert (status, "the reference speculates" in error) == (2, True)
+
+            monkeypatch.setenv("VLLM_API_KEY", "sesame")
+            small = ("--quick", "--only", "greedy,max-tokens")
+            assert command("record", "--url", candidate, *small, "-o", "cand")[0] == 0
+        assert command("record", "--url", reference, "--candidate", "cand", "-o", "ref")[0] == 0
+    assert command("compare", "ref", "cand")[0] == 0
+
+    found = statuses(tmp_path / "run.json")
+    assert {name: status for name, status in found.items() if status != "passed"} == {
+        "stop-tokens": "failed",
+        "min-tokens": "failed",  # which ends its requests with stop tokens
+        "logit-bias": "unsupported",
+        "token-budget": "unsupported",
+    }
+    assert "sesame" not in (tmp_path / "run.json").read_text()

@@ -1,0 +1,32 @@
+"""A live speculative engine runs its profile pass and a full batch at a tight token budget."""
+
+import re
+
+import pytest
+
+from spec_decode_checks import check
+from testbed.engine import NGRAM, draft_model, tiny_engine_kwargs
+from testbed.faults import planted
+
+pytestmark = [pytest.mark.engine, pytest.mark.device_memory(gib=2)]
+
+
+def budget_report(model, config, lease, tmp_path):
+    kwargs = tiny_engine_kwargs(**lease.vllm_kwargs, max_num_batched_tokens=48, max_num_seqs=24)
+    options = {"only": ["token-budget"], "quick": True, "log": tmp_path / "engines.log"}
+    return check(model.target, config, engine_kwargs=kwargs, **options)
+
+
+def test_the_profile_run_and_a_full_batch_fit(tiny_model, device_lease, tmp_path):
+    # A draft model takes slots of its own out of the budget, which n-gram drafts do not.
+    report = budget_report(tiny_model, draft_model(tiny_model), device_lease, tmp_path)
+    report.assert_lossless()
+    assert "scheduler 48, runner 48; verification filled a step to 4" in report.checks[1].detail
+
+
+def test_the_old_bug_is_caught_with_both_numbers(tiny_model, device_lease, tmp_path):
+    with planted("verification:profile_asserts_the_smaller_budget"):
+        report = budget_report(tiny_model, NGRAM, device_lease, tmp_path)
+    assert report.verdict == "broken"
+    [finding] = report.findings
+    assert re.search(r"max_num_tokens of 120, .* max_num_batched_tokens at 48", finding.message)
