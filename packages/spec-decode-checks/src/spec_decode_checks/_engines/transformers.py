@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from .._engine import Completion, Engine, EngineInfo, Prompt, Refusal, Request, Tokens
+from .._engine import Completion, EngineInfo, Refusal, Request, Tokens
 from .._errors import UsageError
 from .._scores import Scores
-from .huggingface import tokenize
+from .huggingface import TokenizerEngine
 
 _MAX_CONTEXT = 1024
 _NO_COUNTERPART = ("presence_penalty", "frequency_penalty", "regex")
@@ -39,7 +39,7 @@ class _Steps:
         return tuple((draft, block - 1) for draft, block in steps if draft)
 
 
-class TransformersEngine(Engine):
+class TransformersEngine(TokenizerEngine):
     def __init__(
         self,
         model: str,
@@ -105,12 +105,6 @@ class TransformersEngine(Engine):
             if looked_up
             else None,
         )
-
-    def tokenize(self, prompts: Sequence[Prompt]) -> list[Tokens | Refusal]:
-        return [tokenize(self._tokenizer, prompt) for prompt in prompts]
-
-    def decode(self, spans: Sequence[Tokens]) -> list[str]:
-        return [self._tokenizer.decode(list(span)) for span in spans]
 
     def generate(self, requests: Sequence[Request]) -> list[Completion | Refusal]:
         # Assisted generation takes one sequence at a time.

@@ -7,10 +7,10 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from .._engine import Completion, Engine, EngineInfo, Prompt, Refusal, Request, TokenBudget, Tokens
+from .._engine import Completion, EngineInfo, Refusal, Request, TokenBudget, Tokens
 from .._errors import UsageError
 from .._scores import Scores
-from .huggingface import tokenize
+from .huggingface import TokenizerEngine
 from .vllm_params import sampling_fields
 from .vllm_worker import WorkerExtension
 
@@ -21,7 +21,7 @@ _MAX_CONTEXT = 2048
 _EXTENSION = f"{WorkerExtension.__module__}.{WorkerExtension.__qualname__}"
 
 
-class VllmEngine(Engine):
+class VllmEngine(TokenizerEngine):
     def __init__(self, model: str, speculative_config: dict[str, Any] | None, **kwargs: Any):
         # This process is the engine's own already; one more would hide its tracebacks.
         os.environ.setdefault("VLLM_ENABLE_V1_MULTIPROCESSING", "0")
@@ -59,12 +59,6 @@ class VllmEngine(Engine):
             if looks_up
             else None,
         )
-
-    def tokenize(self, prompts: Sequence[Prompt]) -> list[Tokens | Refusal]:
-        return [tokenize(self._tokenizer, prompt) for prompt in prompts]
-
-    def decode(self, spans: Sequence[Tokens]) -> list[str]:
-        return [self._tokenizer.decode(list(span)) for span in spans]
 
     def generate(self, requests: Sequence[Request]) -> list[Completion | Refusal]:
         from vllm.sampling_params import StructuredOutputsParams
