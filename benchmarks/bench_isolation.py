@@ -75,13 +75,14 @@ def main(root: Path) -> None:
         cost.run("fork", "isolated", "pass", 100, f"{OURS} --start-method=fork", pytest_8)
         cost.run("pytest-forked", "forked", "pass", 100, "-p pytest_forked", pytest_8)
 
+    preloaded = cost["forkserver"]
     rows = [
         (
-            f"An isolated test that imports vLLM, preloaded forkserver ({cost['forkserver']:.3f} s)",
+            f"An isolated test that imports vLLM, preloaded forkserver ({preloaded:.3f} s)",
             f"{name} ({cost[side]:.1f} s)",
-            f"{cost[side] / cost['forkserver']:.0f} times faster",
+            f"{cost[side] / preloaded:.0f} times faster",
             "30 times faster",
-            cost[side] / cost["forkserver"] >= 30,
+            cost[side] / preloaded >= 30,
         )
         for side, name in (("spawn", "The same under spawn"), ("pytest-isolated",) * 2)
     ]

@@ -1,20 +1,19 @@
-"""What the four plugins add to a pytest run that does not use them.
+"""What the four packages' plugins add to a pytest run that does not use them.
 
-One empty test runs with the four plugins on, and with them turned off by `-p no:NAME`. Every other
+One empty test runs with those plugins on, and with them turned off by `-p no:NAME`. Every other
 plugin in the environment is turned off on both sides, since their cost would flatter the ratio.
 The sides take turns, in alternating order, and the figure is the median ratio of a pair's times.
 """
 
 import importlib.metadata
 import statistics
-import sys
 import tempfile
 import time
 from pathlib import Path
 
 from testbed.pytest_runs import print_table, run_pytest
 
-OURS = {"accelerator_matrix", "determinism_kwargs", "entrypoint_fakes", "spec_decode_checks"}
+PACKAGES = ("accelerator-matrix", "determinism-kwargs", "entrypoint-fakes", "spec-decode-checks")
 PAIRS = 60
 
 
@@ -26,10 +25,13 @@ def timed(folder: Path, plugins_off: set[str]) -> float:
 
 def main(folder: Path) -> None:
     installed = importlib.metadata.entry_points(group="pytest11").names
-    if missing := OURS - installed:
-        sys.exit(f"could not measure: no pytest plugin named {', '.join(sorted(missing))}")
+    ours = {
+        plugin.name
+        for package in PACKAGES
+        for plugin in importlib.metadata.distribution(package).entry_points.select(group="pytest11")
+    }
     (folder / "test_empty.py").write_text("def test_empty():\n    pass\n")
-    sides = {"on": installed - OURS, "off": installed}
+    sides = {"on": installed - ours, "off": installed}
     timed(folder, sides["on"])  # Fills the bytecode caches.
     pairs = [
         {side: timed(folder, sides[side]) for side in sorted(sides, reverse=bool(index % 2))}
@@ -40,6 +42,7 @@ def main(folder: Path) -> None:
     what = f"An empty pytest run with all four installed ({on:.0f} ms)"
     against = f"The same with their plugins off ({off:.0f} ms)"
     print_table([(what, against, f"{ratio:.3f} times", "At most 1.05 times", ratio <= 1.05)])
+    print(f"\nPlugins: {', '.join(sorted(ours))}.")
 
 
 if __name__ == "__main__":

@@ -179,4 +179,6 @@ def main() -> None:
         status = pytest.main(
             invocation.args, [*invocation.plugins, FreshSession(control, invocation)]
         )
-        lifecycle.leave(0 if status == pytest.ExitCode.NO_TESTS_COLLECTED else status)
+        # Other statuses judge this session's tests, of which it reported none.
+        broke = status in (pytest.ExitCode.INTERNAL_ERROR, pytest.ExitCode.USAGE_ERROR)
+        lifecycle.leave(status if broke else 0)
