@@ -7,6 +7,9 @@ vLLM, is printed apart. The sides take turns, and each figure is the median gap 
 
 The peers are installed into a temporary folder: pytest-isolated with one group for each test, and
 pytest-forked together with pytest 8, on which both sides of that row run.
+
+Run it on an idle machine. Taking turns does not cancel load here: each of our tests has a session
+of its own, and Linux shares a busy CPU between sessions, which favours us over the peers.
 """
 
 import itertools
