@@ -46,7 +46,7 @@ def test_each_of_several_faults_fails_its_own_check_and_no_other(check_vllm):
         for name in (
             "lenient-acceptance",
             "logits-mode-gives-logprobs",
-            "allowed-tokens-ignored",
+            "bad-words-ignored",
             "stop-string-missed",
             "context-ends-early",
         )

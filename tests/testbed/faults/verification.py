@@ -78,7 +78,16 @@ def ranks_one_too_high():
 
 
 def raw_logprobs_penalised():
-    _configure_verifier(is_processed_logprobs_mode=True)
+    """The processors work in place, on the logits that raw logprobs are then taken from."""
+
+    @patch(f"{VERIFIER}:RejectionSampler._get_logprobs_tensors")
+    def _(original, self, top, metadata, logits, raw, *rest):
+        return original(self, top, metadata, logits, self.processed, *rest)
+
+    @patch(f"{VERIFIER}:RejectionSampler.apply_logits_processors")
+    def _(original, self, *args):
+        self.processed = original(self, *args)
+        return self.processed
 
 
 def processed_logprobs_raw():

@@ -75,6 +75,14 @@ def _logit_bias(spot: _Spot) -> list[Fields]:
     return [{"logit_bias": {spot.token: -100.0}}] if spot.is_new else []
 
 
+def _penalties(spot: _Spot) -> list[Fields]:
+    """Allow only what was just emitted: the choice then turns on which of those tokens count."""
+    if len(spot.earlier) < 2 or len(set(spot.earlier)) < len(spot.earlier):
+        return []
+    allowed = tuple(sorted(spot.earlier))
+    return [{"presence_penalty": 2.0, "frequency_penalty": 2.0, "allowed_token_ids": allowed}]
+
+
 def _allowed_tokens(spot: _Spot) -> list[Fields]:
     allowed = {*spot.earlier, *spot.prompt[-64:]} - {spot.token}
     return [{"allowed_token_ids": tuple(sorted(allowed))}] if spot.is_new and allowed else []
@@ -90,6 +98,7 @@ def _structured_output(spot: _Spot) -> list[Fields]:
 
 
 _BOUNDARIES: dict[str, Callable[[_Spot], list[Fields]]] = {
+    "penalties": _penalties,
     "allowed-tokens": _allowed_tokens,
     "bad-words": _bad_words,
     "logit-bias": _logit_bias,
@@ -102,9 +111,7 @@ _BOUNDARIES: dict[str, Callable[[_Spot], list[Fields]]] = {
 
 
 def boundary_batch(check: str, material: Material, decode: Decode) -> list[Case]:
-    if check == "penalties":
-        return _penalty_batch(material)
-    cases = []
+    cases = _unaimed_penalties(material) if check == "penalties" else []
     for offset in range(material.longest_block):
         aimed = (
             (window, variants)
@@ -137,8 +144,8 @@ def _spots(material: Material, offset: int, decode: Decode) -> Iterator[tuple[Wi
             yield window, _Spot(earlier, token, texts[0], texts[1], texts[2], window.prompt)
 
 
-def _penalty_batch(material: Material) -> list[Case]:
-    """A penalty has no boundary to aim, so many requests run through several blocks."""
+def _unaimed_penalties(material: Material) -> list[Case]:
+    """Penalties of each kind and sign, which run through several blocks."""
     windows = itertools.cycle(material.windows)
     return [
         Case("penalties", material.request(window.prompt, 24, logprobs=_TOP, **fields))
