@@ -56,7 +56,7 @@ class Coverage(msgspec.Struct, frozen=True, kw_only=True):
 class NoiseFloor(msgspec.Struct, frozen=True, kw_only=True):
     tolerance: float
     largest_gaps: dict[str, float]
-    # Positions, by the power of ten of their gap.
+    # Positions, by the least n for which their gap is at most tolerance * 10**n.
     reference_decades: dict[int, int]
     candidate_decades: dict[int, int]
 

@@ -20,7 +20,7 @@ from .problems import Standard
 from .tally import Tally
 
 _CURVE_POINTS = 200
-_SMALLEST_DECADE = -8
+_SMALLEST_DECADE = -4
 
 
 def judge(reference: ReferenceRecording, candidate: CandidateRecording, limits: Limits) -> Report:
@@ -73,8 +73,8 @@ def judge(reference: ReferenceRecording, candidate: CandidateRecording, limits: 
         noise=NoiseFloor(
             tolerance=noise.tolerance,
             largest_gaps=noise.largest_by_kind,
-            reference_decades=_decades(noise.gaps),
-            candidate_decades=_decades(tally.all_gaps()),
+            reference_decades=_decades(noise.gaps, noise.tolerance),
+            candidate_decades=_decades(tally.all_gaps(), noise.tolerance),
         ),
         acceptance=rates,
         sampling=_sampling(tally),
@@ -195,8 +195,10 @@ def _sampling(tally: Tally) -> Sampling:
     )
 
 
-def _decades(gaps: Array) -> dict[int, int]:
-    decades = np.floor(np.log10(np.maximum(gaps.astype(float), 1.1 * 10.0**_SMALLEST_DECADE)))
+def _decades(gaps: Array, tolerance: float) -> dict[int, int]:
+    """Counted from the tolerance, so that no decade holds both noise and faults."""
+    relative = gaps.astype(float) / max(tolerance, 1e-9)
+    decades = np.ceil(np.log10(np.maximum(relative, 0.9 * 10.0**_SMALLEST_DECADE)))
     values, counts = np.unique(decades.astype(int), return_counts=True)
     return dict(zip(values.tolist(), counts.tolist(), strict=True))
 

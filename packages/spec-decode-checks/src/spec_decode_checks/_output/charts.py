@@ -43,8 +43,8 @@ def _percent_ticks() -> list[tuple[float, str]]:
 
 def gap_chart(noise: NoiseFloor) -> Chart:
     sides = (noise.reference_decades, noise.candidate_decades)
-    low, limit = -8, math.log10(max(noise.tolerance, 1e-8))
-    high = max(0, math.floor(limit), *sides[0], *sides[1]) + 1
+    low, high = -5, max(2, *sides[0], *sides[1])
+    ticks = [(n, f"{noise.tolerance * 10.0**n:.0e}") for n in range(low + 1, high + 1, 2)]
     chart = Chart(
         "Logprob gaps against the noise floor",
         "largest gap at a position",
@@ -52,13 +52,13 @@ def gap_chart(noise: NoiseFloor) -> Chart:
         (low, high),
         (0, 1),
         ["reference against itself", "candidate against reference"],
-        x_ticks=[(low, "0"), *((d, f"1e{d}") for d in range(low + 2, high + 1, 2))],
+        x_ticks=[(low, "0"), *ticks],
         y_ticks=_percent_ticks(),
-        limit_x=(limit, "tolerance"),
+        limit_x=(0, "tolerance"),
     )
     for series, counts in enumerate(sides):
         for decade, count in counts.items():
-            start = decade + 0.08 + 0.43 * series
+            start = decade - 0.92 + 0.43 * series
             # One position beyond the tolerance is a fault, so it must stay visible.
             height = max(count / sum(counts.values()), 0.015)
             chart.bars.append((series, start, start + 0.41, height, f"{count:,} positions"))
