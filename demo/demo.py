@@ -32,6 +32,8 @@ def main():
     REPORTS.mkdir(parents=True, exist_ok=True)
     LOG.write_bytes(b"")
     os.environ.update({k: v for k, v in ENGINE_ENV.items() if not k.endswith("NUM_THREADS")})
+    # vLLM leaves its workers' shared memory for Python to remove, which says so at exit.
+    os.environ.setdefault("PYTHONWARNINGS", "ignore:resource_tracker")
     print(f"{MODEL} on real vLLM. Engine logs: {LOG}")
     entry_points()
     logprobs()

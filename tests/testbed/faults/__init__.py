@@ -23,6 +23,8 @@ def patch(target: str):
     is_static = isinstance(vars(owner).get(name), staticmethod)
 
     def install(replacement):
+        replacement.__code__ = replacement.__code__.replace(co_name=name)  # for tracebacks
+
         @functools.wraps(original)
         def patched(*args, **kwargs):
             return replacement(original, *args, **kwargs)

@@ -90,6 +90,9 @@ class VllmEngine(TokenizerEngine):
             for (prompt, tokens), result in zip(pairs, results, strict=True)
         ]
 
+    def close(self) -> None:
+        self._llm.llm_engine.engine_core.shutdown()
+
     def _token_budget(self) -> TokenBudget | None:
         if not self._extended:
             return None
