@@ -83,7 +83,8 @@ def entry_gaps(one: Scores, other: Scores) -> Array:
     same = one.ids[:, :, None] == other.ids[:, None, :]
     theirs = np.take_along_axis(other.values, same.argmax(axis=2), 1)
     above_the_list = np.maximum(one.values - other.values[:, -1:], 0)
-    return np.where(same.any(axis=2), np.abs(one.values - theirs), above_the_list)
+    least: Array = np.where(same.any(axis=2), np.abs(one.values - theirs), above_the_list)
+    return least
 
 
 def common_prefix(one: Sequence[int], other: Sequence[int]) -> int:

@@ -145,7 +145,11 @@ class TransformersEngine(TokenizerEngine):
             hook.remove()
         tokens = tuple(output.sequences[0, len(request.prompt) :].tolist())
         text = self._tokenizer.decode(list(tokens))
-        stopped = bool(tokens) and tokens[-1] in (arguments["eos_token_id"] or ())
+        stopped = (
+            len(tokens) < arguments["max_new_tokens"]
+            or tokens[-1] in (arguments["eos_token_id"] or ())
+            or any(stop in text for stop in request.stop)
+        )
         logprobs = None
         if request.logprobs:
             raw = request.logprobs_mode.startswith("raw")
@@ -156,7 +160,7 @@ class TransformersEngine(TokenizerEngine):
         return Completion(
             tokens=tokens,
             text=text,
-            finish_reason="stop" if stopped or any(s in text for s in request.stop) else "length",
+            finish_reason="stop" if stopped else "length",
             logprobs=logprobs,
             drafts=steps.drafts,
             blocks=steps.blocks,
