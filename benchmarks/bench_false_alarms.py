@@ -22,7 +22,7 @@ sys.path.append(str(Path(__file__).parents[1] / "packages/spec-decode-checks/tes
 
 from toy_engine import ToyEngine
 
-REDRAWS, WHOLE_RUNS = 5000, 150
+REDRAWS, WHOLE_RUNS = 5000, 100
 NOISES = {"no noise": {}, "bfloat16 noise": {"noise": 0.04, "grid": 0.125}}
 LEVELS = (10, 100, evidence.ALARM)
 
