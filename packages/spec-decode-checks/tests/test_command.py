@@ -28,7 +28,7 @@ def test_exit_codes_progress_and_files(cli, toy_arguments, fault, status, verdic
 
 def test_a_findings_command_replays_it(cli, toy_arguments):
     Path("my prompts.txt").write_text("it's raining, it's pouring\nabcabcabc\nzzz")
-    arguments = [*toy_arguments("allowed-at-bonus"), "--prompts", "my prompts.txt", "--quick"]
+    arguments = [*toy_arguments("min-tokens-at-bonus"), "--prompts", "my prompts.txt", "--quick"]
     cli("run", *arguments, "--json", "first.json")
     [finding] = json.loads(Path("first.json").read_text())["findings"]
     assert cli(*shlex.split(finding["replay"])[1:], "--json", "again.json")[0] == 1
