@@ -9,7 +9,8 @@ from determinism_kwargs._cli.main import main
 def _plain_environment(monkeypatch):
     """An emulated lane, or the developer's shell, must not change what these tests see."""
     for name in list(os.environ):
-        if name.startswith(("DETERMINISM_KWARGS_", "VLLM_")):
+        is_the_lanes_start_method = name == "VLLM_WORKER_MULTIPROC_METHOD"
+        if name.startswith(("DETERMINISM_KWARGS_", "VLLM_")) and not is_the_lanes_start_method:
             monkeypatch.delenv(name)
 
 
