@@ -57,7 +57,7 @@ def peak_evidence(kwargs):
         uniform = random.random((REDRAWS, positions, 1))
         drawn = (uniform > draws.probabilities.cumsum(axis=1)[:, :-1]).sum(axis=2)
         strata = evidence._strata(request, np.array(first), draws.drawn == 0).astype(np.float32)
-        winnings += strata @ gains[drawn, np.arange(positions)]
+        winnings += bets.close_request(strata @ gains[drawn, np.arange(positions)])
         total = np.exp(winnings + evidence._LOG_WEIGHTS.astype(np.float32)).sum(axis=(1, 2))
         peaks = np.maximum(peaks, total)
     return peaks

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from spec_decode_checks import Request, Scores
 from spec_decode_checks._judge.acceptance import acceptance
-from spec_decode_checks._judge.bets import settle
+from spec_decode_checks._judge.bets import close_request, settle
 from spec_decode_checks._judge.draws import draws_of
 from spec_decode_checks._lookup import Proposal
 
@@ -58,7 +58,8 @@ def test_no_bet_wins_on_average_against_a_correct_sampler(
     draws = draws_of(request, tokens, scores, error=float(np.abs(true - known).max()))
     first, latest = ([Proposal(int(t), 0, 1)] * VOCABULARY for t in random.choice(best[:6], 2))
 
-    assert (p @ np.exp(settle(draws, first, latest).gains)).max() <= 1 + 1e-6
+    gains = close_request(settle(draws, first, latest).gains)
+    assert (p @ np.exp(gains)).max() <= 1 + 1e-6
     assert not draws.forbidden[p > 0].any()
 
 

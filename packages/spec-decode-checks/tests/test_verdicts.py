@@ -80,6 +80,11 @@ def test_the_default_budget_sees_lenient_acceptance_and_stops_early(toy_report):
     assert report.coverage.tokens < 16_000
 
 
+def test_errors_that_cancel_between_requests_are_caught(toy_report):
+    [finding] = toy_report("draws-repeat", ["sampling"]).findings
+    assert "too frequent in some requests and too rare in others" in finding.message
+
+
 def test_a_larger_budget_sees_a_smaller_effect(toy_report):
     small, large = (toy_report(only=["sampling"], sampled=n).coverage for n in (2000, 8000))
     assert large.smallest_leniency < small.smallest_leniency

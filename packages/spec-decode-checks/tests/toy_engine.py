@@ -184,7 +184,9 @@ class ToyEngine(Engine):
         top_k = 0 if self.fault == "top-k" and proposed is not None else request.top_k
         p = list(_tempered(logits.tobytes(), request.temperature, top_k, request.top_p))
         if proposed is not None:
-            if draw.random() < p[proposed] * (1.15 if self.fault == "lenient" else 1):
+            rewinds = self.fault == "draws-repeat" and request.seed is not None
+            uniform = (random.Random(request.seed) if rewinds else draw).random()
+            if uniform < p[proposed] * (1.15 if self.fault == "lenient" else 1):
                 return proposed
             if self.fault != "resample":
                 p[proposed] = 0

@@ -4,6 +4,7 @@ A bet's gain on a token is the log-likelihood ratio of its rival. For a correct 
 expected value of exp(gain) is at most 1, whatever came before.
 """
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -47,11 +48,15 @@ BETS = (
         for event in (LOOKUP, LIKELIEST)
         for power in _RESIDUAL_POWERS
     ),
+    *(
+        Bet(None, f"{event} is too frequent in some requests and too rare in others")
+        for event in EVENTS
+    ),
 )
 
 
 class Outcome(NamedTuple):
-    gains: Array  # (positions, bets)
+    gains: Array  # (positions, bets), without those that `close_request` adds
     chances: Array  # (positions, events); 0 where the position says nothing about the event
     hits: Array  # as `chances`
 
@@ -103,6 +108,17 @@ def settle(draws: Draws, first: Iterable[Proposal], latest: Iterable[Proposal]) 
 
     gains = np.hstack([event_gains.reshape(len(p), -1), shape_gains * informative[:, None]])
     return Outcome(gains, chances * open_question, hits & open_question)
+
+
+def close_request(gains: Array) -> Array:
+    """Take the sums of `settle`'s gains over one request, and add the gains of the last bets.
+
+    Each of those spreads its stake over one event's rivals anew for every request. It wins where
+    requests err in different directions, as when each repeats its own random draws.
+    """
+    by_event = gains[..., : len(EVENTS) * _PER_EVENT].reshape(*gains.shape[:-1], -1, _PER_EVENT)
+    spread = np.logaddexp.reduce(by_event, axis=-1) - math.log(_PER_EVENT)
+    return np.concatenate([gains, spread], axis=-1)
 
 
 def _reshaped(p: Array, among: Array, powers: Array) -> Array:

@@ -62,7 +62,7 @@ class Evidence:
             draws, first, proposals(request.prompt, tokens, self._info, latest=True)
         )
         strata = _strata(request, np.array(first), draws.drawn == 0)
-        gains = strata @ outcome.gains
+        gains = bets.close_request(strata @ outcome.gains)
         self._winnings += gains
         self._best_label[gains > self._best_gain] = label
         self._best_gain = np.maximum(self._best_gain, gains)
