@@ -233,11 +233,12 @@ def test_overrides_are_named_and_undone(project):
     ]
 
 
-def test_overrides_fail_when_strict(project):
+def test_overrides_fail_when_strict(project, capsys):
     project.write(test_it=OVERRIDES)
     run = project.run("--start-method=fork", "--strict-start-method")
     assert list(run.outcomes.values()) == ["failed"] * 4 + ["passed"]
     assert "--strict-start-method: vLLM's start method became spawn" in run.text["test_sets_it"]
+    capsys.readouterr()  # The lane that runs this test would take the echoed notice for its own.
 
 
 @pytest.mark.parametrize(
