@@ -63,6 +63,7 @@ def test_a_text_file_is_never_read_as_json(load):
         ("p.json", '{"prompt": "a", "messages": []}', "keep one"),
         ("p.json", '{"messages": [{"role": "user"}]}', 'text "content"'),
         ("p.txt", "café".encode("cp1252"), "not utf-8 text .at byte 3.: save it as UTF-8"),
+        pytest.param("p.txt", "one fish\0\n", "holds NUL characters", id="stray NUL"),
         pytest.param("p.txt", "a\n" * 1001, "over 1000 prompts", id="too many"),
         pytest.param("p.txt", "a" * (MAX_MIB * 2**20 + 1), "limit of 8 MiB", id="too large"),
     ],

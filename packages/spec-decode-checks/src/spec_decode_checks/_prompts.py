@@ -41,7 +41,7 @@ def validate_prompts(prompts: Iterable[object]) -> list[Prompt]:
 
 def _decode(content: bytes, path: Path) -> str:
     encoding = next((name for mark, name in _BYTE_ORDER_MARKS if content.startswith(mark)), None)
-    if encoding is None and b"\0" in content:
+    if encoding is None and _looks_like_utf16(content):
         little_endian = content[1::2].count(0) >= content[0::2].count(0)
         encoding = "utf-16-le" if little_endian else "utf-16-be"
     try:
@@ -53,6 +53,15 @@ def _decode(content: bytes, path: Path) -> str:
     if "\0" in text:
         raise UsageError(f"{path} holds NUL characters: save the prompts as UTF-8 text")
     return text.replace("\n\ufeff", "\n").removeprefix("\ufeff")
+
+
+def _looks_like_utf16(content: bytes) -> bool:
+    """Nearly any bytes decode as UTF-16, so a stray NUL in UTF-8 must not be taken for it."""
+    try:
+        content.decode()
+    except UnicodeDecodeError:
+        return b"\0" in content
+    return 4 * content.count(0) > len(content)
 
 
 def _json_items(text: str, path: Path) -> list[tuple[str, object]]:
