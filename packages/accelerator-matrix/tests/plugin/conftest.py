@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -71,6 +72,8 @@ class Run:
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
+                # A shell starts its background jobs, and so perhaps this run, with SIGINT ignored.
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
             )
 
     @property
