@@ -57,18 +57,29 @@ def test_each_of_several_faults_fails_its_own_check_and_no_other(check_vllm):
     assert with_status(report, "failed") == {fault.caught_by for fault in (*faults, real_bug)}
 
 
+def python_example(page):
+    text = (Path(__file__).parents[1] / page).read_text("utf-8")
+    [example] = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+    return example
+
+
+@patches_the_cpu_build
+def test_the_migration_guides_example(tiny_model, device_lease, monkeypatch, tmp_path):
+    names = {"MODEL": tiny_model.target}
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    exec(python_example("docs/from-vllm-helpers.md"), names)
+    with planted(*REPAIRS):
+        names["test_ngram_is_lossless"](device_lease)
+
+
 def test_the_readmes_example(tiny_model, device_lease, monkeypatch, tmp_path):
-    readme = (Path(__file__).parents[1] / "packages/spec-decode-checks/README.md").read_text(
-        "utf-8"
-    )
-    [example] = re.findall(r"```python\n(.*?)```", readme, re.DOTALL)
     names = {"MODEL": tiny_model.target}
     names["ENGINE_KWARGS"] = tiny_engine_kwargs(**device_lease.vllm_kwargs, **determinism_kwargs())
     # The one test in which the engine core gets a process of its own, by the lane's start method.
     monkeypatch.setenv("VLLM_ENABLE_V1_MULTIPROCESSING", "1")
     names["ENGINE_KWARGS"]["distributed_executor_backend"] = "uni"
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    exec(example, names)
+    exec(python_example("packages/spec-decode-checks/README.md"), names)
     names["test_speculation_is_lossless"]()
     [log] = tmp_path.glob("spec-decode-checks-*.log")
     assert "EngineCore" in log.read_text()
