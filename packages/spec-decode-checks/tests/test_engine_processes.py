@@ -88,8 +88,9 @@ def test_a_hang_is_a_finding_with_the_stack(journal):
     assert survivors(journal) == []
 
 
-def test_a_crash_that_needs_no_speculation_is_not_blamed_on_it(journal):
-    report = run(journal, model="toy-without-bad-words")
+@pytest.mark.parametrize("only", [["bad-words", "max-tokens"], ["bad-words"]])
+def test_a_crash_that_needs_no_speculation_is_not_blamed_on_it(journal, only):
+    report = run(journal, model="toy-without-bad-words", only=only)
     assert report.verdict == "inconclusive"
     assert "crashes without speculation too" in report.reason
 

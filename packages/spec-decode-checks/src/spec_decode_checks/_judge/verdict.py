@@ -60,7 +60,7 @@ def judge(reference: ReferenceRecording, candidate: CandidateRecording, limits: 
     table = _with_failures(table, findings, shared)
     order = [row.name for row in table]
     findings.sort(key=lambda finding: order.index(finding.check))
-    verdict, reason = _verdict(table)
+    verdict, reason = _verdict(table, shared)
     return Report(
         verdict=verdict,
         reason=reason,
@@ -82,12 +82,13 @@ def judge(reference: ReferenceRecording, candidate: CandidateRecording, limits: 
     )
 
 
-def _verdict(table: list[Row]) -> tuple[Verdict, str]:
+def _verdict(table: list[Row], shared_crashes: dict[str, str]) -> tuple[Verdict, str]:
     if failed := [row.name for row in table if row.status == "failed"]:
         return "broken", f"failed: {', '.join(failed)}"
-    # Last first: with no draft accepted, every other row is unsure for that reason.
+    # The root cause: a crash can leave no draft accepted, and that leaves every row unsure.
     if unsure := [row for row in reversed(table) if row.status == "inconclusive"]:
-        return "inconclusive", f"{unsure[0].name}: {unsure[0].detail}"
+        cause = next((row for row in unsure if row.name in shared_crashes), unsure[0])
+        return "inconclusive", f"{cause.name}: {cause.detail}"
     checks = table[1:-1]
     passed = sum(row.status == "passed" for row in checks)
     if not passed:
