@@ -53,6 +53,7 @@ def main() -> None:
     options, selection = parser.parse_known_args()
 
     tiny_model()
+    os.environ.pop("PYTHONPATH", None)  # It is for this script. A user's lane has none.
     collection = run_lane("--collect-only", "--capture=no", PYTHONPROFILEIMPORTTIME="1").output
     if not re.search(r"(?m)\| +pytest$", collection):
         sys.exit("the import profile is missing from the lane's output")
