@@ -6,10 +6,7 @@ from testbed.engine import ENGINE_ENV
 
 @pytest.fixture(scope="session")
 def tiny_model():
-    with pytest.MonkeyPatch.context() as patch:
-        # Training shares the cores with other workers, where spinning threads take minutes.
-        patch.setenv("OMP_WAIT_POLICY", "PASSIVE")
-        return tiny.tiny_model()
+    return tiny.tiny_model()
 
 
 @pytest.fixture(autouse=True)

@@ -5,6 +5,7 @@ is an early checkpoint of the same run: it agrees with the target often, but not
 """
 
 import hashlib
+import os
 import subprocess
 import sys
 import tempfile
@@ -28,15 +29,34 @@ class TinyModel(NamedTuple):
 def tiny_model() -> TinyModel:
     """Return the two checkpoints' folders. Training runs in a child, so the caller stays clean."""
     recipe = Path(__file__).read_bytes() + repr(sys.version_info[:2]).encode()
-    folder = CACHE / hashlib.sha256(recipe).hexdigest()[:12]
+    folder = trained_once(CACHE / hashlib.sha256(recipe).hexdigest()[:12], __name__)
+    return TinyModel(str(folder / "target"), str(folder / "draft"))
+
+
+def trained_once(folder: Path, module: str, *arguments: str) -> Path:
+    """Unless `folder` exists, have `python -m module ARGUMENTS FOLDER` write it."""
     CACHE.mkdir(parents=True, exist_ok=True)
     with FileLock(CACHE / "lock"):
         if not folder.exists():
             with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
                 trained = Path(scratch, "model")
-                subprocess.run([sys.executable, __file__, trained], check=True)
+                command = [sys.executable, "-m", module, *arguments, trained]
+                # Training shares the cores with other workers, where spinning threads take minutes.
+                passive = os.environ | {"OMP_WAIT_POLICY": "PASSIVE"}
+                subprocess.run(command, cwd=Path(__file__).parents[1], env=passive, check=True)
                 trained.rename(folder)
-    return TinyModel(str(folder / "target"), str(folder / "draft"))
+    return folder
+
+
+def paragraphs() -> list[str]:
+    from pydoc_data.topics import topics
+
+    return [
+        " ".join(paragraph.split())
+        for _, topic in sorted(topics.items())
+        for paragraph in topic.split("\n\n")
+        if len(paragraph) > 80
+    ]
 
 
 def _train_tokenizer(texts: list[str]):
@@ -53,21 +73,13 @@ def _train_tokenizer(texts: list[str]):
 
 
 def _train(folder: Path) -> None:
-    from pydoc_data.topics import topics
-
     import torch
     from transformers import LlamaConfig, LlamaForCausalLM
     from transformers.utils import logging
 
     logging.disable_progress_bar()
-    paragraphs = [
-        " ".join(paragraph.split())
-        for _, topic in sorted(topics.items())
-        for paragraph in topic.split("\n\n")
-        if len(paragraph) > 80
-    ]
-    tokenizer = _train_tokenizer(paragraphs)
-    corpus = torch.tensor(tokenizer(END.join(paragraphs)).input_ids)
+    tokenizer = _train_tokenizer(paragraphs())
+    corpus = torch.tensor(tokenizer(END.join(paragraphs())).input_ids)
 
     torch.manual_seed(0)
     model = LlamaForCausalLM(

@@ -1,0 +1,82 @@
+"""The `interpreted-vllm` command."""
+
+import argparse
+import os
+import shutil
+import signal
+import sys
+import sysconfig
+from collections.abc import Sequence
+from importlib import metadata
+from pathlib import Path
+
+from ._activation import ANY_VERSION, VARIABLE
+from ._errors import UnsupportedError
+from ._versions import require_installed
+
+_NAME = "interpreted-vllm"
+_BAD_USAGE, _CANNOT_EXECUTE, _NOT_FOUND = 2, 126, 127
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog=_NAME, description="Run official vLLM's GPU model runner on a machine without a GPU."
+    )
+    parser.add_argument("--version", action="version", version=metadata.version(_NAME))
+    run = parser.add_subparsers(required=True, dest="action").add_parser(
+        "run",
+        usage=f"{_NAME} run [--any-version] -- COMMAND...",
+        help="run a command, and all that it starts, with the interpreter as vLLM's platform",
+    )
+    run.add_argument(
+        "--any-version", action="store_true", help="try an untested release of vLLM or Triton"
+    )
+    run.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND")
+    options = parser.parse_args(arguments)
+    command = options.command[options.command[:1] == ["--"] :]
+    if not command:
+        run.error(f"give a command, as in: {_NAME} run -- pytest")
+    return _run(command, options.any_version)
+
+
+def _run(command: list[str], any_version: bool) -> int:
+    os.environ[VARIABLE] = ANY_VERSION if any_version else os.environ.get(VARIABLE) or "1"
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    # As if this environment were activated, so that `python` and `vllm` are its own.
+    os.environ["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
+    try:
+        engine = require_installed()
+    except UnsupportedError as error:
+        return _fail(_BAD_USAGE, str(error))
+    if elsewhere := _environment_without_us(command[0]):
+        return _fail(
+            _BAD_USAGE,
+            f"{_NAME}: {command[0]!r} belongs to the environment {elsewhere}, where it would not "
+            f"run interpreted: install {_NAME} there",
+        )
+    print(f"{_NAME}: {engine}, interpreted on the CPU", file=sys.stderr, flush=True)
+    # Python ignores these, and the command would inherit that.
+    for ignored in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored, signal.SIG_DFL)
+    try:
+        # The command takes this process over, with its signals and its exit status.
+        os.execvp(command[0], command)
+    except OSError as error:
+        status = _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_EXECUTE
+        remedy = "give a program on PATH, as in `python script.py`"
+        return _fail(status, f"{_NAME}: cannot run {command[0]!r} ({error.strerror}): {remedy}")
+
+
+def _environment_without_us(program: str) -> Path | None:
+    """The virtual environment of `program`, if that has a vLLM but not this package."""
+    if (found := shutil.which(program)) is None:
+        return None
+    scripts = Path(found).absolute().parent
+    is_own = scripts == Path(sysconfig.get_path("scripts"))
+    lacks_us = (scripts / "vllm").exists() and not (scripts / _NAME).exists()
+    return scripts.parent if lacks_us and not is_own else None
+
+
+def _fail(status: int, message: str) -> int:
+    print(message, file=sys.stderr)
+    return status

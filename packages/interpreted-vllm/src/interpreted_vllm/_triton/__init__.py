@@ -1,0 +1,1 @@
+"""What Triton needs in order to launch kernels without a device."""

@@ -1,0 +1,51 @@
+"""For TRITON_INTERPRET=1: mend the places where Triton's own interpreter differs from a GPU."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+import triton.language as tl
+from triton.language.extra import libdevice
+from triton.runtime import interpreter
+
+from .._errors import unsupported
+from .._ir.arithmetic import MATH
+
+
+@functools.cache
+def install() -> None:
+    # Left alone, each of these returns None.
+    for name, stub in list(vars(libdevice).items()):
+        if callable(stub) and not name.startswith("_"):
+            known = MATH.get(name)
+            setattr(libdevice, name, _on_tensors(known) if known else _refusal(name))
+
+    patch_core = interpreter._patch_lang_core
+
+    def with_tensor_loop_variables(language: Any, scope: Any) -> None:
+        patch_core(language, scope)
+        plain = language.range
+        language.range = lambda *args, **kwargs: map(
+            interpreter._implicit_cvt, plain(*args, **kwargs)
+        )
+
+    interpreter._patch_lang_core = with_tensor_loop_variables
+
+
+def _on_tensors(function: Callable[..., Any]) -> Callable[..., Any]:
+    def apply(first: Any, *others: Any) -> Any:
+        rest = (interpreter.interpreter_semantic.to_tensor(x).handle.data for x in others)
+        data = function(first.handle.data, *rest)
+        dtype = tl.int1 if data.dtype == np.bool_ else first.dtype
+        handle = interpreter.TensorHandle(data.astype(interpreter._get_np_dtype(dtype)), dtype)
+        return tl.tensor(handle, tl.block_type(dtype, first.shape) if first.shape else dtype)
+
+    return apply
+
+
+def _refusal(name: str) -> Callable[..., NoReturn]:
+    def refuse(*_: Any) -> NoReturn:
+        raise unsupported(f"the libdevice function {name}")
+
+    return refuse

@@ -1,0 +1,1 @@
+"""The platform, its worker and its attention."""
