@@ -82,12 +82,13 @@ def contract(session: nox.Session) -> None:
 @nox.session(default=False, python=False)
 def demo(session: nox.Session) -> None:
     """Show the three failures on real vLLM."""
-    matrix.environment(session).run("python", "demo/demo.py", *session.posargs, env=WITH_TESTBED)
+    engine = matrix.environment(session, emulate=True)
+    engine.run("python", "demo/demo.py", *session.posargs, env=WITH_TESTBED)
 
 
 @nox.session(default=False, python=False)
 def faults(session: nox.Session) -> None:
-    """Plant each fault of the catalogue in real vLLM, and see it caught."""
+    """Plant each fault of the catalogue in real vLLM: with --emulate, in its V2 model runner."""
     engine = matrix.environment(session)
     engine.run("python", "-m", "testbed.catalogue", *session.posargs, env=WITH_TESTBED)
 
@@ -104,7 +105,9 @@ def bench(session: nox.Session) -> None:
     failed = []
     for topic in session.posargs or topics:
         try:
-            engine.run("python", f"benchmarks/bench_{topic}.py", env=WITH_TESTBED)
+            # Only this topic is about the interpreter; the others need the fastest engine.
+            host = matrix.environment(session, emulate=True) if topic == "interpreter" else engine
+            host.run("python", f"benchmarks/bench_{topic}.py", env=WITH_TESTBED)
         except nox.command.CommandFailed:
             failed.append(topic)
     if failed:

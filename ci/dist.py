@@ -72,7 +72,8 @@ def build(package: Package, scratch: Path) -> tuple[Path, Path]:
         files = set(archive.namelist())
     if missing := {f"{package.module}/py.typed", f"{info}/licenses/LICENSE"} - files:
         raise CheckFailed(f"{wheel.name} lacks {sorted(missing)}")
-    if stray := {name.split("/")[0] for name in files} - {package.module, info}:
+    own = {package.module, f"{package.module}.pth", info}
+    if stray := {name.split("/")[0] for name in files} - own:
         raise CheckFailed(f"{wheel.name} would also install {sorted(stray)}")
     return wheel, sdist
 

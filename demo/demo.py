@@ -68,7 +68,7 @@ def logprobs():
 def token_budget():
     print("\n3. The token budget, with the old profile-run bug planted")
     tight = ENGINE | {"max_num_batched_tokens": 32, "max_num_seqs": 16}
-    with planted("verification:profile_asserts_the_smaller_budget"):
+    with planted("profile_asserts_the_smaller_budget"):
         report = check(
             MODEL, NGRAM, engine_kwargs=tight, only=["token-budget"], quick=True, log=LOG
         )

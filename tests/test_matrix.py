@@ -1,6 +1,7 @@
 """Lanes from end to end on a real build of vLLM, and this repository's own CI files."""
 
 import os
+import re
 import runpy
 import shlex
 import shutil
@@ -93,7 +94,7 @@ def test_the_gpu_pins_are_the_official_default_release(accelerator):
     official = recipe_for(accelerator, DEFAULT_RELEASE, None)
     own = [argument for argument in official.arguments if argument not in pinned.arguments]
     assert own
-    assert all(argument.replace("-url=", "-url ") in pins.splitlines() for argument in own)
+    assert all(re.sub("^(--[a-z-]+)=", r"\1 ", argument) in pins.splitlines() for argument in own)
     assert pinned.python == official.python
 
 

@@ -28,7 +28,7 @@ def test_two_servers(tiny_model, device_lease, tmp_path, monkeypatch, capsys):
 
     monkeypatch.chdir(tmp_path)
     key = ("--api-key", "sesame")
-    with planted(*REPAIRS, "parameters:stop_token_missed"), server() as reference:
+    with planted(*REPAIRS, "stop_token_missed"), server() as reference:
         with server(speculative_config=NGRAM) as candidate:
             urls = ("--reference-url", reference, "--candidate-url", candidate)
             assert command("run", *urls, *key, "--quick", "--json", "run.json")[0] == 1

@@ -25,7 +25,7 @@ def test_the_profile_run_and_a_full_batch_fit(tiny_model, device_lease, tmp_path
 
 
 def test_the_old_bug_is_caught_with_both_numbers(tiny_model, device_lease, tmp_path):
-    with planted("verification:profile_asserts_the_smaller_budget"):
+    with planted("profile_asserts_the_smaller_budget"):
         report = budget_report(tiny_model, NGRAM, device_lease, tmp_path)
     assert report.verdict == "broken"
     [finding] = report.findings

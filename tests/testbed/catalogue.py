@@ -15,24 +15,23 @@ from spec_decode_checks._record.source import offline_sources
 from spec_decode_checks._run import run
 from testbed import published_criteria
 from testbed.engine import ENGINE_ENV, tiny_engine_kwargs
-from testbed.faults import planted
+from testbed.faults import RUNNER, planted
 from testbed.faults.entries import ENTRIES
 from testbed.tiny_model import tiny_model
 
-REPORTS = Path("reports/faults")
+REPORTS = Path("reports/faults", RUNNER)
 
 
 def sources(entry, log):
-    model = tiny_model()
     kwargs = {"dtype": entry.dtype}
     if entry.engine == "vllm":
         kwargs = tiny_engine_kwargs(**kwargs)
-    config = entry.speculative_config(model)
-    return offline_sources(model.target, config, entry.engine, kwargs, log, entry.timeout)
+    config = entry.speculative_config()
+    return offline_sources(entry.model(), config, entry.engine, kwargs, log, entry.timeout)
 
 
 def _asking_published_criteria(source, answers):
-    """Use the first boot for the published criteria too. A crash leaves `answers` at [None]."""
+    """Use the first boot for the published criteria too. A crash adds None to `answers`."""
 
     def open_engine():
         engine = source.open()
@@ -63,9 +62,9 @@ def _try(name):
         )
     report.write_json(REPORTS / f"{name}.json")
     report.write_html(REPORTS / f"{name}.html")
-    if not theirs:
+    if entry.engine != "vllm":
         return report, (None, None)
-    if theirs[0] is None:
+    if not theirs or theirs[0] is None:
         return report, (True, True)
     vllm = published_criteria.vllm_fails(ours[0], theirs[0])
     return report, (bool(vllm), published_criteria.sglang_fails(theirs[0]))

@@ -1,7 +1,11 @@
 """The environment and arguments with which this repository boots vLLM."""
 
 import importlib.metadata
+import importlib.util
+from pathlib import Path
 from typing import Any
+
+_V1_RUNNER = "worker/gpu_model_runner.py"
 
 ENGINE_ENV = {
     "VLLM_NO_USAGE_STATS": "1",
@@ -40,6 +44,12 @@ def tiny_engine_kwargs(**overrides: Any) -> dict[str, Any]:
         "gpu_memory_utilization": 0.05,
         **overrides,
     }
+
+
+def has_v1_runner() -> bool:
+    """Whether the installed vLLM still has its first model runner. It does not import vLLM."""
+    spec = importlib.util.find_spec("vllm")
+    return bool(spec) and Path(spec.origin).with_name("v1").joinpath(_V1_RUNNER).exists()
 
 
 def vllm_distribution() -> importlib.metadata.Distribution:

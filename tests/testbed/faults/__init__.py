@@ -1,48 +1,38 @@
-"""Faults and repairs for real vLLM. Each public function is a `vllm.general_plugins` entry point.
+"""Faults and repairs for real vLLM: each public function of `common`, `v1` and `v2` plants one."""
 
-They patch the V1 model runner's samplers and the scheduler, as vLLM 0.32.0 has them on a CPU.
-"""
-
-import functools
-import pkgutil
+import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
+from unittest import mock
 
 from entrypoint_fakes import FakeEntryPoints
+from testbed.engine import has_v1_runner
 
-VERIFIER = "vllm.v1.sample.rejection_sampler"
-SCHEDULER = "vllm.v1.core.sched.scheduler"
+from .planting import never_ran
 
-
-def patch(target: str):
-    """Replace "module:attribute" with the decorated function, which gets the original first."""
-    module, _, path = target.partition(":")
-    *owners, name = path.split(".")
-    owner = pkgutil.resolve_name(f"{module}:{'.'.join(owners)}")
-    original = getattr(owner, name)
-    is_static = isinstance(vars(owner).get(name), staticmethod)
-
-    def install(replacement):
-        replacement.__code__ = replacement.__code__.replace(co_name=name)  # for tracebacks
-
-        @functools.wraps(original)
-        def patched(*args, **kwargs):
-            return replacement(original, *args, **kwargs)
-
-        setattr(owner, name, staticmethod(patched) if is_static else patched)
-
-    return install
+RUNNER = "v1" if has_v1_runner() else "v2"
 
 
 @contextmanager
 def planted(*names: str) -> Iterator[None]:
-    """Load "module:function"s of this package, in order, in each engine that starts meanwhile."""
-    source = "import pkgutil\n\ndef plant():\n" + "".join(
-        f"    pkgutil.resolve_name('{__name__}.{name}')()\n" for name in names
-    )
-    with FakeEntryPoints() as fakes:
+    """Plant these, in order, in each engine that starts meanwhile. Each fault must then run."""
+    runner = {"VLLM_USE_V2_MODEL_RUNNER": "0"} if RUNNER == "v1" else {}
+    with (
+        tempfile.TemporaryDirectory() as receipts,
+        mock.patch.dict(os.environ, runner),
+        FakeEntryPoints() as fakes,
+    ):
         # One entry point for all: vLLM loads several in no fixed order.
-        fakes.add_module("planted_faults", source)
-        fake = fakes.add("vllm.general_plugins", "planted_faults", "planted_faults:plant")
+        fakes.add_module(
+            "planted_faults",
+            f"from {__name__}.planting import plant\n\n"
+            f"def register():\n    plant({names!r}, {RUNNER!r}, {receipts!r})\n",
+        )
+        fake = fakes.add("vllm.general_plugins", "planted_faults", "planted_faults:register")
         yield
         fake.assert_loaded(in_child=True)
+        faults = [name for name in names if not name.startswith("repair_")]
+        idle = [problem for name in faults for problem in never_ran(Path(receipts), name)]
+        assert not idle, f"planted in the {RUNNER} runner, but never ran: {', '.join(idle)}"

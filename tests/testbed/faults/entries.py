@@ -1,34 +1,51 @@
 """The catalogue: each fault with the check that must catch it, and each correct engine."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from testbed.engine import NGRAM, draft_model
+from testbed.tiny_heads import tiny_heads
+from testbed.tiny_model import tiny_model
 
-REPAIRS = ("controls:repair_expansion", "controls:repair_empty_top_k", "controls:repair_min_tokens")
+from . import RUNNER
+
+_V1_REPAIRS = ("repair_expansion", "repair_empty_top_k", "repair_min_tokens")
+REPAIRS = _V1_REPAIRS if RUNNER == "v1" else ()
 REPAIRED_TRANSFORMERS = "testbed.faults.transformers_engine:Repaired"
-NOISE = "controls:batch_dependent_noise"
+NOISE = "batch_dependent_noise"
+
+_SAMPLED_DRAFTS = {"draft_sample_method": "probabilistic"}
+_BLOCK = {"rejection_sample_method": "block"}
+_FLY = {"rejection_sample_method": "fly", "fly_window_size": 1}
+_SYNTHETIC = {"rejection_sample_method": "synthetic", "synthetic_acceptance_length": 2.0}
 
 
 @dataclass(frozen=True)
 class Entry:
     name: str
     caught_by: str | None  # None: a correct engine
-    plugins: tuple[str, ...]
+    plugins: tuple[str, ...] = ()
     drafter: str = "ngram"
+    options: dict = field(default_factory=dict)  # more of the speculative config
     engine: str = "vllm"
     dtype: str = "float32"
     timeout: float = 600
 
-    def speculative_config(self, model):
+    def model(self):
+        return tiny_heads().with_mtp if self.drafter == "mtp" else tiny_model().target
+
+    def speculative_config(self):
         if self.engine != "vllm":
             lookup = {"prompt_lookup_num_tokens": 3}
-            assistant = {"assistant_model": model.draft, "num_assistant_tokens": 3}
+            assistant = {"assistant_model": tiny_model().draft, "num_assistant_tokens": 3}
             return lookup if self.drafter == "ngram" else assistant
-        return NGRAM if self.drafter == "ngram" else draft_model(model)
+        if self.drafter in ("eagle", "mtp"):
+            head = {"model": tiny_heads().eagle} if self.drafter == "eagle" else {}
+            return {"method": self.drafter, "num_speculative_tokens": 3, **head, **self.options}
+        return (NGRAM if self.drafter == "ngram" else draft_model(tiny_model())) | self.options
 
 
 def _fault(plugin, caught_by, *, suffix="", extra=(), **settings):
-    name = plugin.partition(":")[2].replace("_", "-") + suffix
+    name = plugin.replace("_", "-") + suffix
     return Entry(name, caught_by, (*REPAIRS, *extra, plugin), **settings)
 
 
@@ -37,56 +54,76 @@ def _real_bug(name, caught_by, left_out):
 
 
 SAMPLING_FAULTS = (
-    _fault("sampling:lenient_acceptance", "sampling"),
-    _fault("sampling:strict_acceptance", "sampling"),
-    _fault("sampling:resample_from_target", "sampling"),
-    _fault("sampling:recover_the_likeliest", "sampling"),
-    _fault("sampling:temperature_ignored", "sampling"),
-    _fault("sampling:neighbours_temperature", "sampling"),
-    _fault("sampling:top_k_ignored", "sampling"),
-    _fault("sampling:top_p_ignored", "sampling"),
-    _fault("sampling:one_draw_a_block", "sampling"),
-    _fault("sampling:seeded_draws_repeat", "sampling"),
-    _fault("sampling:greedy_bonus", "sampling"),
+    _fault("lenient_acceptance", "sampling"),
+    _fault("strict_acceptance", "sampling"),
+    _fault("resample_from_target", "sampling"),
+    _fault("recover_the_likeliest", "sampling"),
+    _fault("temperature_ignored", "sampling"),
+    _fault("neighbours_temperature", "sampling"),
+    _fault("top_k_ignored", "sampling"),
+    _fault("top_p_ignored", "sampling"),
+    _fault("one_draw_a_block", "sampling"),
+    _fault("seeded_draws_repeat", "sampling"),
+    _fault("greedy_bonus", "sampling"),
 )
-_ENTRIES = (
+_ON_BOTH_RUNNERS = (
+    *SAMPLING_FAULTS,
+    _fault("lenient_acceptance", "sampling", suffix="-draft-model", drafter="model"),
+    _fault("lenient_acceptance", "sampling", suffix="-with-noise", extra=[NOISE]),
+    _fault("near_miss_accepted", "greedy"),
+    _fault("bonus_from_the_row_before", "greedy"),
+    _fault("logits_one_percent_off", "logprobs"),
+    _fault("logprobs_assume_equal_drafts", "logprobs"),
+    _fault("logprobs_shift_in_chunked_prefill", "logprobs"),
+    _fault("ranks_one_too_high", "logprobs"),
+    _fault("raw_logprobs_penalised", "logprobs"),
+    _fault("processed_logprobs_raw", "logprobs"),
+    _fault("logits_mode_gives_logprobs", "logprobs"),
+    _fault("penalties_miss_the_block", "penalties"),
+    _fault("bonus_misses_the_block", "penalties"),
+    _fault("repetition_penalty_ignored", "penalties"),
+    _fault("allowed_tokens_ignored", "allowed-tokens"),
+    _fault("bad_words_ignored", "bad-words"),
+    _fault("logit_bias_dropped", "logit-bias"),
+    _fault("grammar_misses_the_bonus", "structured-output"),
+    _fault("stop_token_missed", "stop-tokens"),
+    _fault("stop_string_missed", "stop-strings"),
+    _fault("eos_missed", "eos"),
+    _fault("max_tokens_overshot", "max-tokens"),
+    _fault("min_tokens_ignored", "min-tokens"),
+    _fault("context_ends_early", "max-model-len"),
+    _fault("full_batch_overflows", "token-budget"),
+    _fault("hang_on_allowed_tokens", "allowed-tokens", timeout=45),
+)
+_ON_V1 = (
     Entry("repaired", None, REPAIRS),
     Entry("repaired-draft-model", None, REPAIRS, drafter="model"),
     Entry("repaired-with-noise", None, (*REPAIRS, NOISE)),
     Entry("repaired-bfloat16", None, REPAIRS, dtype="bfloat16"),
-    Entry("transformers-bfloat16", None, (), engine=REPAIRED_TRANSFORMERS, dtype="bfloat16"),
-    Entry("transformers-assistant", None, (), engine=REPAIRED_TRANSFORMERS, drafter="model"),
-    Entry("real-transformers-stop-string", "stop-strings", (), engine="transformers"),
+    Entry("transformers-bfloat16", None, engine=REPAIRED_TRANSFORMERS, dtype="bfloat16"),
+    Entry("transformers-assistant", None, engine=REPAIRED_TRANSFORMERS, drafter="model"),
+    Entry("real-transformers-stop-string", "stop-strings", engine="transformers"),
     _real_bug("real-unset-temperatures", "sampling", "expansion"),
     _real_bug("real-empty-top-k", "sampling", "empty_top_k"),
     _real_bug("real-min-tokens-bonus", "min-tokens", "min_tokens"),
-    *SAMPLING_FAULTS,
-    _fault("sampling:lenient_acceptance", "sampling", suffix="-draft-model", drafter="model"),
-    _fault("sampling:lenient_acceptance", "sampling", suffix="-with-noise", extra=[NOISE]),
-    _fault("verification:near_miss_accepted", "greedy"),
-    _fault("verification:bonus_from_the_row_before", "greedy"),
-    _fault("verification:logits_one_percent_off", "logprobs"),
-    _fault("verification:logprobs_assume_equal_drafts", "logprobs"),
-    _fault("verification:logprobs_shift_in_chunked_prefill", "logprobs"),
-    _fault("verification:ranks_one_too_high", "logprobs"),
-    _fault("verification:raw_logprobs_penalised", "logprobs"),
-    _fault("verification:processed_logprobs_raw", "logprobs"),
-    _fault("verification:logits_mode_gives_logprobs", "logprobs"),
-    _fault("parameters:penalties_miss_the_block", "penalties"),
-    _fault("parameters:bonus_misses_the_block", "penalties"),
-    _fault("parameters:repetition_penalty_ignored", "penalties"),
-    _fault("parameters:allowed_tokens_ignored", "allowed-tokens"),
-    _fault("parameters:bad_words_ignored", "bad-words"),
-    _fault("parameters:logit_bias_dropped", "logit-bias"),
-    _fault("parameters:grammar_misses_the_bonus", "structured-output"),
-    _fault("parameters:stop_token_missed", "stop-tokens"),
-    _fault("parameters:stop_string_missed", "stop-strings"),
-    _fault("parameters:eos_missed", "eos"),
-    _fault("parameters:max_tokens_overshot", "max-tokens"),
-    _fault("parameters:min_tokens_ignored", "min-tokens"),
-    _fault("parameters:context_ends_early", "max-model-len"),
-    _fault("verification:profile_asserts_the_smaller_budget", "token-budget"),
-    _fault("verification:full_batch_overflows", "token-budget"),
-    _fault("verification:hang_on_allowed_tokens", "allowed-tokens", timeout=45),
+    *_ON_BOTH_RUNNERS,
+    _fault("profile_asserts_the_smaller_budget", "token-budget"),
 )
-ENTRIES = {entry.name: entry for entry in _ENTRIES}
+_ON_V2 = (
+    Entry("stock", None),
+    Entry("stock-with-noise", None, (NOISE,)),
+    Entry("stock-bfloat16", None, dtype="bfloat16"),
+    Entry("draft-model", None, drafter="model"),
+    Entry("sampled-drafts", None, drafter="model", options=_SAMPLED_DRAFTS),
+    Entry("block", None, options=_BLOCK),
+    Entry("block-sampled-drafts", None, drafter="model", options=_BLOCK | _SAMPLED_DRAFTS),
+    Entry("eagle", None, drafter="eagle"),
+    Entry("mtp", None, drafter="mtp"),
+    Entry("lossy-fly", "greedy", drafter="model", options=_FLY),
+    Entry("lossy-synthetic", "greedy", options=_SYNTHETIC),
+    _fault("min_tokens_misses_the_bonus", "min-tokens"),
+    *_ON_BOTH_RUNNERS,
+    # A GPU worker makes its profile run at boot.
+    _fault("profile_asserts_the_smaller_budget", "start"),
+)
+ENTRIES = {entry.name: entry for entry in (_ON_V1 if RUNNER == "v1" else _ON_V2)}

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 import pytest
 
 from accelerator_matrix._settings import Settings
@@ -34,8 +36,20 @@ class LanePlugin:
         add_junit_property(session.config, "lane", lane.name)
         add_junit_property(session.config, "emulated", str(lane.emulated).lower())
         add_junit_property(session.config, "hardware", self._settings.hardware)
+        if interpreted := _interpreted_engine():
+            add_junit_property(session.config, "interpreted", interpreted)
 
     def _description(self) -> str:
         lane = self._settings.lane
         emulation = f" (emulated on {self._settings.hardware})" if lane.emulated else ""
-        return f"lane: {lane.name}{emulation}"
+        engine = _interpreted_engine()
+        return f"lane: {lane.name}{emulation}" + (f", {engine} interpreted" if engine else "")
+
+
+def _interpreted_engine() -> str | None:
+    """Which vLLM, if the run was started by `interpreted-vllm run`."""
+    if not os.environ.get("INTERPRETED_VLLM"):
+        return None
+    from importlib.metadata import distributions
+
+    return next((f"vLLM {found.version}" for found in distributions(name="vllm")), None)

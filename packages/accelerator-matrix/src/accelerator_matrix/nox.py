@@ -22,7 +22,7 @@ from accelerator_matrix._matrix import LaneError, environments, outcomes
 from accelerator_matrix._matrix.builds import builds_of
 from accelerator_matrix._matrix.environments import Environment
 from accelerator_matrix._matrix.options import Options, parse_options
-from accelerator_matrix._matrix.recipes import recipe_for
+from accelerator_matrix._matrix.recipes import INTERPRETED, recipe_for
 from accelerator_matrix._matrix.selection import LANE_METHODS, label_of, select_lanes
 
 __all__ = ["Environment", "Matrix"]
@@ -33,7 +33,8 @@ class Matrix:
 
     `install` holds `uv pip install` arguments for the project and its test tools, which include
     accelerator-matrix and pytest-xdist. `requirements` is a folder whose `cpu.txt`, `cuda.txt`,
-    `rocm.txt` and `xpu.txt` replace the official release of vLLM. JUnit files go into `reports`.
+    `rocm.txt` and `xpu.txt` replace the official release of vLLM. With an `interpreted.txt` there,
+    emulation on a CPU runs that vLLM under interpreted-vllm. JUnit files go into `reports`.
     """
 
     def __init__(
@@ -74,18 +75,21 @@ class Matrix:
 
         atexit.register(self._print_outcomes)
 
-    def environment(self, session: nox.Session, *, accelerator: str | None = None) -> Environment:
+    def environment(
+        self, session: nox.Session, *, accelerator: str | None = None, emulate: bool = False
+    ) -> Environment:
         """The lanes' environment, for a session of your own.
 
-        The default is that of the hardware at hand. `--vllm` is obeyed, and taken out of
-        `session.posargs`.
+        The default is that of the hardware at hand; with `emulate`, that of an emulated lane.
+        `--vllm` and `--emulate` are obeyed, and taken out of `session.posargs`.
         """
         if accelerator is not None:
             require_choice("accelerator", accelerator, ACCELERATORS)
         with _reported(session):
             options = parse_options(session.posargs)
             session.posargs[:] = options.rest
-            return self._prepare(session, accelerator or detect_accelerator(), options)
+            hardware = accelerator or detect_accelerator()
+            return self._prepare(session, hardware, options, emulate or options.emulate)
 
     def _add_lane(self, lane: Lane) -> None:
         def run(session: nox.Session) -> None:
@@ -128,7 +132,7 @@ class Matrix:
 
         self._forget_reports(label, report, options)
         self._attempted[label] = report
-        environment = self._prepare(session, hardware, options)
+        environment = self._prepare(session, hardware, options, lane.emulated)
         environment.run("python", "-m", "pytest", *arguments, *options.rest)
 
     def _forget_reports(self, label: str, report: Path, options: Options) -> None:
@@ -139,22 +143,32 @@ class Matrix:
             if not (options.shard and path.stem.endswith(f"-of-{options.shard.total}")):
                 path.unlink(missing_ok=True)
 
-    def _prepare(self, session: nox.Session, accelerator: str, options: Options) -> Environment:
+    def _prepare(
+        self, session: nox.Session, accelerator: str, options: Options, emulated: bool
+    ) -> Environment:
+        may_interpret = emulated and accelerator == "cpu"
         if options.vllm == "current" or _nox_setting(session, "force_venv_backend") == "none":
             python = environments.current_python()
             install = shlex.join(["uv", "pip", "install", "--python", str(python), *self._install])
             tools_remedy = f"Nothing is installed into your environment for you; run: {install}"
         else:
-            python = self._install_environment(session, accelerator, options.vllm)
+            has_pins = self._requirements and (self._requirements / f"{INTERPRETED}.txt").exists()
+            target = INTERPRETED if may_interpret and has_pins else accelerator
+            python = self._install_environment(session, target, options.vllm)
             tools_remedy = "Add what is missing to the requirements that Matrix(install=...) names"
 
         builds = builds_of(python)
-        if mismatch := builds.mismatch(accelerator):
-            raise LaneError(f"{mismatch} in {python}. Choose a {accelerator} build with --vllm")
+        interpreted = may_interpret and builds.can_interpret
+        if not interpreted and (mismatch := builds.mismatch(accelerator)):
+            remedy = f"Choose a {accelerator} build with --vllm"
+            remedy += ", or install interpreted-vllm beside PyPI's" if may_interpret else ""
+            raise LaneError(f"{mismatch} in {python}. {remedy}")
         if builds.missing_tools:
             raise LaneError(f"{python} lacks {' and '.join(builds.missing_tools)}. {tools_remedy}")
         session.log(str(builds))
-        return Environment(session, python)
+        if interpreted:
+            session.warn(f"{builds.vllm} runs its GPU model runner on the CPU, by interpreted-vllm")
+        return Environment(session, python, _interpreted=interpreted)
 
     def _install_environment(
         self, session: nox.Session, accelerator: str, source: str | None

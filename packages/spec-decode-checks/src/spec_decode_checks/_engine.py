@@ -65,6 +65,8 @@ class EngineInfo(msgspec.Struct, frozen=True, kw_only=True):
     max_model_len: int
     draft_length: int | None = None
     lookup_range: tuple[int, int] | None = None  # shortest and longest n-gram that is looked up
+    # As in vLLM's V2 runner: the latest match counts, and the last token fills up a short draft.
+    lookup_pads: bool = False
 
 
 class TokenBudget(msgspec.Struct, frozen=True, kw_only=True):

@@ -30,7 +30,7 @@ def proposals(
     sequence = prompt + tokens
     # As characters, so that the search runs at the speed of str.find.
     text = "".join([chr(token % 0x110000) for token in sequence])
-    find = text.rfind if latest else text.find
+    find = text.rfind if latest or info.lookup_pads else text.find
     draft: Tokens = ()
     offset = matched = 0
     for end in range(len(prompt), len(sequence)):
@@ -38,8 +38,13 @@ def proposals(
             for matched in range(min(longest, end - 1), shortest - 1, -1):
                 if (start := find(text[end - matched : end], 0, end - 1)) >= 0:
                     start += matched
-                    draft, offset = sequence[start : min(start + draft_length(info), end)], 0
+                    draft = sequence[start : min(start + draft_length(info), end)]
                     break
+            else:
+                matched = 0
+            if info.lookup_pads:
+                draft += sequence[end - 1 : end] * (draft_length(info) - len(draft))
+            offset = 0
         if not draft:
             yield _NONE
             continue

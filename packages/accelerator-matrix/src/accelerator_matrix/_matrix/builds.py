@@ -29,6 +29,12 @@ class Builds:
     torch: Build | None
     vllm: Build | None
     missing_tools: list[str]
+    has_interpreter: bool = False
+
+    @property
+    def can_interpret(self) -> bool:
+        """Whether interpreted-vllm is here, with a vLLM that has no CPU kernels of its own."""
+        return self.has_interpreter and self.vllm is not None and self.vllm.accelerator != "cpu"
 
     def __str__(self) -> str:
         return f"Python {self.python}, {self.torch or 'no torch'}, {self.vllm or 'no vLLM'}"
@@ -57,7 +63,8 @@ def builds_of(python: str | Path) -> Builds:
     facts = json.loads(answer.stdout.splitlines()[-1])
     versions = facts["versions"]
     missing = [name for name in LANE_TOOLS if name not in versions]
-    return Builds(facts["python"], _torch_build(facts["torch"]), _vllm_build(versions), missing)
+    torch, vllm = _torch_build(facts["torch"]), _vllm_build(versions)
+    return Builds(facts["python"], torch, vllm, missing, "interpreted-vllm" in versions)
 
 
 def _torch_build(facts: dict[str, Any] | None) -> Build | None:

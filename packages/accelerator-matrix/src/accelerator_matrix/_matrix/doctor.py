@@ -46,6 +46,8 @@ def _devices(accelerator: str) -> list[str]:
 
 
 def _verdict(accelerator: str, missing: str | None, here: Builds) -> str:
+    if missing and here.can_interpret:
+        return f"only with --emulate, where --vllm current runs interpreted: {missing}"
     if missing:
         return f"only with --emulate: {missing}"
     if problem := here.mismatch(accelerator):

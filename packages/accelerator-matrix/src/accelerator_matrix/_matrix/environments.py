@@ -20,13 +20,16 @@ from accelerator_matrix._matrix.recipes import TORCH_FROM_CPU_INDEX, Recipe
 PYTHON_VARIABLE = "ACCELERATOR_MATRIX_PYTHON"
 # nox allows 0.3 s after Ctrl-C. pytest needs longer to end its engines and write its report.
 INTERRUPT_SECONDS = 30
+# Releases before 0.32.0 lack the command.
+DOWNLOAD_KERNELS = "lib/*/site-packages/vllm/entrypoints/cli/download_kernels.py"
 
 
 class Environment:
     """A Python with vLLM, in which a nox session runs commands."""
 
-    def __init__(self, session: nox.Session, python: Path) -> None:
+    def __init__(self, session: nox.Session, python: Path, *, _interpreted: bool = False) -> None:
         self._session = session
+        self._launcher = [str(python), "-m", "interpreted_vllm", "run", "--"] * _interpreted
         self.python = python
 
     def run(self, program: str, *arguments: str, env: Mapping[str, str] | None = None) -> None:
@@ -35,6 +38,7 @@ class Environment:
         path = os.pathsep.join([str(self.python.parent), os.environ.get("PATH", os.defpath)])
         virtual_env = str(prefix) if (prefix / "pyvenv.cfg").exists() else None
         self._session.run(
+            *self._launcher,
             self.python if program == "python" else shutil.which(program, path=path) or program,
             *arguments,
             env={"PATH": path, "VIRTUAL_ENV": virtual_env, **(env or {})},
@@ -83,6 +87,9 @@ def install(
         pip = [uv, "pip", "install", "--python", str(python), "--compile-bytecode"]
         engine = _prefer_local_torch(pip, recipe)
         session.run_install(*pip, *engine, *project, env=recipe.env, external=True, silent=True)
+        if recipe.download_kernels and any(folder.glob(DOWNLOAD_KERNELS)):
+            vllm = python.with_name("vllm")
+            session.run_install(vllm, "download-kernels", external=True, silent=True)
         stamp.write_text(json.dumps(wanted))
     return python
 

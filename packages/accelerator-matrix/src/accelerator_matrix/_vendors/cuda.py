@@ -104,6 +104,17 @@ def absence() -> str | None:
     return "the NVIDIA driver reports no GPU"
 
 
+def driver_cuda_major() -> int | None:
+    """The newest CUDA that the driver supports, or None if it does not say."""
+    version = ctypes.c_int()
+    try:
+        with _open_nvml() as nvml:
+            nvml.call("nvmlSystemGetCudaDriverVersion_v2", ctypes.byref(version))
+    except DeviceQueryError:
+        return None
+    return version.value // 1000
+
+
 def devices() -> list[Device]:
     with _open_nvml() as nvml:
         return [nvml.describe(device_id) for device_id in nvml.visible_ids()]

@@ -61,6 +61,10 @@ class InterpretedPlatform(CpuPlatform):  # type: ignore[misc]
         parallel, compilation = vllm_config.parallel_config, vllm_config.compilation_config
         if parallel.worker_cls == "auto":
             parallel.worker_cls = f"{__package__}.worker.InterpretedWorker"
+        model, scheduler = vllm_config.model_config, vllm_config.scheduler_config
+        if model is not None and model.is_mm_prefix_lm and scheduler.is_multimodal_model:
+            # As on CUDA: an image's tokens attend to each other, so they must share a step.
+            scheduler.disable_chunked_mm_input = True
         compilation.mode, compilation.cudagraph_mode = CompilationMode.NONE, CUDAGraphMode.NONE
         compilation.cudagraph_capture_sizes = []
         compilation.custom_ops = ["none"]

@@ -12,7 +12,7 @@ from vllm.v1.outputs import AsyncModelRunnerOutput
 from vllm.v1.worker.gpu.model_runner import GPUModelRunner
 from vllm.v1.worker.gpu_worker import init_worker_distributed_environment
 
-from . import attention, narrow_blocks
+from . import attention, linear, narrow_blocks
 
 _LEAST_CACHE_BYTES = 2**29
 
@@ -20,6 +20,7 @@ _LEAST_CACHE_BYTES = 2**29
 class InterpretedWorker(CPUWorker):  # type: ignore[misc]
     def init_device(self) -> None:
         attention.install()
+        linear.install()
         narrow_blocks.install()
         self.device = torch.device("cpu")
         init_worker_distributed_environment(

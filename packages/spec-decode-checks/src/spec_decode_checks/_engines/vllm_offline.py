@@ -11,7 +11,7 @@ from .._engine import Completion, EngineInfo, Refusal, Request, TokenBudget, Tok
 from .._errors import UsageError
 from .._scores import Scores
 from .huggingface import TokenizerEngine
-from .vllm_params import sampling_fields
+from .vllm_params import sampling_fields, verified_steps
 from .vllm_worker import WorkerExtension
 
 # Tight on purpose: verification tokens overflow it, and long prompts are prefilled in chunks.
@@ -58,6 +58,7 @@ class VllmEngine(TokenizerEngine):
             lookup_range=(speculation.prompt_lookup_min, speculation.prompt_lookup_max)
             if looks_up
             else None,
+            lookup_pads=bool(looks_up) and getattr(self._config, "use_v2_model_runner", True),
         )
 
     def generate(self, requests: Sequence[Request]) -> list[Completion | Refusal]:
@@ -148,12 +149,15 @@ def _with_defaults(
         _MAX_SEQUENCES, given.get("max_num_batched_tokens") or _MAX_SEQUENCES
     )
     kwargs = {"max_num_seqs": sequences, "worker_extension_cls": _EXTENSION, **given}
-    if given.get("enable_chunked_prefill") is not False:
+    known = inspect.signature(ModelConfig).parameters
+    own = ModelConfig(model, **{name: given[name] for name in given.keys() & known})
+    kwargs.setdefault("max_model_len", min(own.max_model_len, _MAX_CONTEXT))
+    # vLLM refuses a budget that is smaller than an input which it may not cut into chunks.
+    whole_images = own.is_multimodal_model and (
+        own.is_mm_prefix_lm or own.is_encoder_decoder or given.get("disable_chunked_mm_input")
+    )
+    if given.get("enable_chunked_prefill") is not False and not whole_images:
         kwargs.setdefault("max_num_batched_tokens", max(_TOKEN_BUDGET, sequences))
-    if "max_model_len" not in given:
-        known = inspect.signature(ModelConfig).parameters
-        own = ModelConfig(model, **{name: given[name] for name in given.keys() & known})
-        kwargs["max_model_len"] = min(own.max_model_len, _MAX_CONTEXT)
     if speculative_config is not None:
         kwargs["speculative_config"] = speculative_config
         if any(f.name == "per_request_spec_decode_metrics" for f in dataclasses.fields(EngineArgs)):
@@ -167,7 +171,7 @@ def _completion(request: Request, result: Any, lengths: list[int]) -> Completion
     tokens = tuple(output.token_ids)
     blocks = tuple(b - a for a, b in itertools.pairwise(lengths) if b > a)
     if (metrics := getattr(output, "spec_decode_metrics", None)) is not None:
-        drafts = tuple(zip(metrics.per_step_drafted, metrics.per_step_accepted, strict=True))
+        drafts = verified_steps(lambda name: getattr(metrics, name, None))
     else:
         drafts = ()
     return Completion(

@@ -1,5 +1,6 @@
-"""A request in vLLM's words, for the offline engine and the server alike."""
+"""A request and its drafts in vLLM's words, for the offline engine and the server alike."""
 
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -14,3 +15,9 @@ def sampling_fields(request: Request) -> dict[str, Any]:
         del fields[ours]
     lists = {name: list(value) for name, value in fields.items() if isinstance(value, tuple)}
     return {**fields, **lists, "min_p": 0.0}
+
+
+def verified_steps(metric: Callable[[str], Any]) -> tuple[tuple[int, int], ...]:
+    """From 0.35.0 on, vLLM also counts as drafted the tokens that did not fit into the step."""
+    verified = metric("per_step_verified") or metric("per_step_drafted") or ()
+    return tuple(zip(verified, metric("per_step_accepted") or (), strict=True))

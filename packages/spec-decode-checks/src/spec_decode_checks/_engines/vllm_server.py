@@ -1,23 +1,21 @@
 """A running `vllm serve`."""
 
 import math
-from collections import Counter
 from collections.abc import Callable, Sequence
 from multiprocessing.pool import ThreadPool
 from typing import Any, TypeVar
 
 import msgspec
-from prometheus_client.parser import text_string_to_metric_families
 
 from .._engine import Completion, Engine, EngineInfo, Prompt, Refusal, Request, Tokens
 from .._errors import UsageError
 from .._scores import IMPOSSIBLE, Scores
 from .http import Http
-from .vllm_params import sampling_fields
+from .vllm_counters import DraftCounters
+from .vllm_params import sampling_fields, verified_steps
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
-_COUNTER = "vllm:spec_decode_num_"
 
 
 class ServerEngine(Engine):
@@ -57,7 +55,7 @@ class ServerEngine(Engine):
         if done and not any(answer.drafts for _, answer in done):
             # Without per-request metrics, the first answer carries the whole batch's drafts.
             index, answer = done[0]
-            drafts = _drafts_from(self._draft_counters() - before, self._info.draft_length or 0)
+            drafts = self._draft_counters().steps_since(before)
             answers[index] = msgspec.structs.replace(answer, drafts=drafts)
         return answers
 
@@ -107,25 +105,25 @@ class ServerEngine(Engine):
             ]
             logprobs = Scores.from_mappings(tokens, rows, request.logprobs)
         steps = (answer.get("metrics") or {}).get("speculative_decoding") or {}
-        drafted, accepted = steps.get("per_step_drafted"), steps.get("per_step_accepted")
         return Completion(
             tokens=tokens,
             text=choice["text"],
             finish_reason=choice["finish_reason"],
             logprobs=logprobs,
-            drafts=tuple(zip(drafted or (), accepted or (), strict=True)),
+            drafts=verified_steps(steps.get),
         )
 
     def _describe(self) -> tuple[EngineInfo, str]:
         match self._http.json(self._http.send("GET", "/v1/models")):
             case {"data": [{"id": str(name), "max_model_len": int(context)} as model, *_]}:
                 version = self._http.json(self._http.send("GET", "/version"))["version"]
-                positions = sum(key.isdigit() for key in self._draft_counters())
+                counters = self._draft_counters()
                 return EngineInfo(
                     name=f"vLLM {version} at {self._http.url}",
                     model=model.get("root") or name,
                     max_model_len=context,
-                    draft_length=positions or None,
+                    draft_length=counters.draft_length or None,
+                    lookup_pads=counters.is_v2_only,
                 ), name
         raise UsageError(f"{self._http.url} lists no model as vLLM does: give a vLLM server's URL")
 
@@ -141,28 +139,5 @@ class ServerEngine(Engine):
                     "start it without --logprobs-mode"
                 )
 
-    def _draft_counters(self) -> Counter[str]:
-        """Totals by name, and accepted tokens by position."""
-        response = self._http.send("GET", "/metrics")
-        counters: Counter[str] = Counter()
-        lines = [line for line in response.text.split("\n") if line.startswith(_COUNTER)]
-        for family in text_string_to_metric_families("\n".join(lines)):
-            for sample in family.samples:
-                if sample.name.endswith("_total"):
-                    name = sample.name.removeprefix(_COUNTER)
-                    counters[sample.labels.get("position", name)] += int(sample.value)
-        return counters
-
-
-def _drafts_from(counters: Counter[str], length: int) -> tuple[tuple[int, int], ...]:
-    """Steps that give the counters' totals. They do not say which drafts were short."""
-    reached = [counters["drafts_total"], *(counters[str(i)] for i in range(length)), 0]
-    accepted = [n for n in range(length + 1) for _ in range(reached[n] - reached[n + 1])]
-    drafted = accepted.copy()
-    rejected = counters["draft_tokens_total"] - sum(accepted)
-    for _ in range(length):
-        for step, size in enumerate(drafted):
-            if rejected > 0 and size < length:
-                drafted[step] += 1
-                rejected -= 1
-    return tuple(zip(drafted, accepted, strict=True))
+    def _draft_counters(self) -> DraftCounters:
+        return DraftCounters.parse(self._http.send("GET", "/metrics").text)

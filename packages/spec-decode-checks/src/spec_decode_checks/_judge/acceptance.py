@@ -1,10 +1,13 @@
 """How many drafts were accepted, with 95% intervals."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
+from .._engine import Completion
+from .._recording import Trial
 from .._report import Acceptance, Estimate
 from .._scores import Array
 
@@ -12,6 +15,27 @@ Steps = Sequence[tuple[int, int]]
 
 _Z = 1.96
 _FEWEST_REQUESTS = 5
+
+
+def impossible_counts(trials: Sequence[Trial], draft_length: int | None) -> str | None:
+    """Why the candidate's draft counts cannot be true, or None if they can."""
+    claimed, emitted, room = Counter[str](), Counter[str](), Counter[str]()
+    for trial in trials:
+        check, request, answer = trial.case.check, trial.case.request, trial.answer
+        if not isinstance(answer, Completion):
+            continue
+        if not all(0 <= accepted <= drafted for drafted, accepted in answer.drafts):
+            return "they contradict each other"
+        claimed[check] += sum(accepted + 1 for _, accepted in answer.drafts)
+        emitted[check] += len(answer.tokens)
+        # An ending cuts off the last block, and a server runs on until it sees a stop string.
+        run_on = (request.max_tokens or 0) if request.stop else 0
+        cut_off = draft_length or max((drafted for drafted, _ in answer.drafts), default=0)
+        room[check] += max(len(answer.tokens), run_on) + cut_off
+    for check, tokens in claimed.items():
+        if tokens > room[check]:
+            return f"they account for {tokens:,} tokens in {check}, which had {emitted[check]:,}"
+    return None
 
 
 def acceptance(requests: Sequence[Steps]) -> Acceptance | None:

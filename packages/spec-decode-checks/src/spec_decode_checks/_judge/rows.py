@@ -42,8 +42,18 @@ def acceptance_row(greedy: Acceptance | None, accepted: int, floor: float | None
     return Row("acceptance", status, f"{detail}; the floor is {floor:.0%}")
 
 
+def uncounted_row(doubt: str) -> Row:
+    advice = "send a server no other traffic, and otherwise report the engine's counters"
+    return Row("acceptance", "inconclusive", f"the draft counts cannot be true: {doubt}; {advice}")
+
+
 def check_row(
-    check: str, tally: Tally, info: EngineInfo, budget: TokenBudget | None, offsets: Sequence[int]
+    check: str,
+    tally: Tally,
+    info: EngineInfo,
+    budget: TokenBudget | None,
+    offsets: Sequence[int],
+    drafts_are_counted: bool,
 ) -> Row:
     own = tally.by_check[check]
     refused = next(iter(own.refusals), None)
@@ -77,7 +87,8 @@ def check_row(
     else:
         detail = f"{own.tokens:,} tokens"
     if check not in PARAMETER_CHECKS and not own.accepted:
-        status, detail = "inconclusive", f"{detail}; no draft was accepted"
+        lack = "no draft was accepted" if drafts_are_counted else "drafts were not counted"
+        status, detail = "inconclusive", f"{detail}; {lack}"
     if own.flips:
         detail += f"; {len(own.flips)} flipped by noise (margin up to {max(own.flips):.2g})"
     if refused is not None:

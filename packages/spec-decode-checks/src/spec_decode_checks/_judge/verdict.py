@@ -12,7 +12,7 @@ from .._recording import CandidateRecording, ReferenceRecording
 from .._report import Acceptance, Coverage, Finding, NoiseFloor, Report, Row, Sampling, Verdict
 from .._scores import Array
 from . import rows
-from .acceptance import acceptance
+from .acceptance import acceptance, impossible_counts
 from .evidence import ALARM
 from .findings import crash_findings, replay_command, trial_findings
 from .noise import Noise, measure
@@ -30,6 +30,8 @@ def judge(reference: ReferenceRecording, candidate: CandidateRecording, limits: 
             "record the reference again, with --candidate"
         )
     info = (candidate.identity or reference.identity).info
+    if doubt := impossible_counts(candidate.trials, info.draft_length):
+        candidate = _without_drafts(candidate)
     noise = measure(reference.noise, limits.tolerance)
     tally = Tally(info, Standard(noise.tolerance, reference.pieces), candidate.effort.checks)
     for number, pair in enumerate(zip(candidate.trials, reference.opinions, strict=True)):
@@ -41,10 +43,12 @@ def judge(reference: ReferenceRecording, candidate: CandidateRecording, limits: 
     table = [
         rows.noise_row(noise),
         *(
-            rows.check_row(check, tally, info, candidate.budget, range(longest + 1))
+            rows.check_row(check, tally, info, candidate.budget, range(longest + 1), not doubt)
             for check in candidate.effort.checks
         ),
-        rows.acceptance_row(rates.get("greedy"), coverage.accepted, limits.min_acceptance),
+        rows.uncounted_row(doubt)
+        if doubt
+        else rows.acceptance_row(rates.get("greedy"), coverage.accepted, limits.min_acceptance),
     ]
     findings = [
         *trial_findings(candidate, reference, tally, noise),
@@ -80,6 +84,15 @@ def judge(reference: ReferenceRecording, candidate: CandidateRecording, limits: 
         sampling=_sampling(tally),
         notes=_notes(candidate),
     )
+
+
+def _without_drafts(candidate: CandidateRecording) -> CandidateRecording:
+    replace = msgspec.structs.replace
+    trials = [
+        replace(t, answer=replace(t.answer, drafts=())) if isinstance(t.answer, Completion) else t
+        for t in candidate.trials
+    ]
+    return replace(candidate, trials=trials)
 
 
 def _verdict(table: list[Row], shared_crashes: dict[str, str]) -> tuple[Verdict, str]:
@@ -159,11 +172,17 @@ def _coverage(candidate: CandidateRecording, noise: Noise, leniency: float | Non
         if isinstance(trial.answer, Completion) and trial.case.check in candidate.effort.checks
     ]
     steps = [step for answer in answers for step in answer.drafts if step[0]]
+    tokens = sum(len(answer.tokens) for answer in answers)
+    accepted = sum(accepted for _, accepted in steps)
+    rejected = sum(accepted < drafted for drafted, accepted in steps)
+    # Engines also count what an ending then cut off, and the last of a block is its bonus.
+    accepted = min(accepted, tokens)
+    rejected = min(rejected, tokens - accepted)
     return Coverage(
-        tokens=sum(len(answer.tokens) for answer in answers),
-        accepted=sum(accepted for _, accepted in steps),
-        rejected=sum(accepted < drafted for drafted, accepted in steps),
-        bonus=sum(accepted == drafted for drafted, accepted in steps),
+        tokens=tokens,
+        accepted=accepted,
+        rejected=rejected,
+        bonus=min(sum(step[0] == step[1] for step in steps), tokens - accepted - rejected),
         smallest_logprob_error=noise.tolerance,
         smallest_leniency=leniency,
     )

@@ -12,11 +12,13 @@ def coverage_sentence(coverage: Coverage) -> str:
     seen = f"a logprob error of {coverage.smallest_logprob_error:.2g}"
     if coverage.smallest_leniency is not None:
         seen += f", and acceptance that is {coverage.smallest_leniency:.0%} too lenient"
-    return (
-        f"Covered {coverage.tokens:,} tokens: {coverage.accepted:,} accepted, "
-        f"{coverage.rejected:,} rejected and {coverage.bonus:,} bonus positions. "
-        f"Smallest visible effect: {seen}."
-    )
+    covered = f"Covered {coverage.tokens:,} tokens"
+    if coverage.accepted or coverage.rejected:
+        covered += (
+            f": {coverage.accepted:,} accepted, {coverage.rejected:,} rejected and "
+            f"{coverage.bonus:,} bonus positions"
+        )
+    return f"{covered}. Smallest visible effect: {seen}."
 
 
 def finding_heading(finding: Finding) -> str:

@@ -2,27 +2,14 @@
 
 import dataclasses
 
-from . import SCHEDULER, VERIFIER, patch
+from ..planting import patch
+from . import VERIFIER
 
 
 def _verify_without(**fields):
     @patch(f"{VERIFIER}:RejectionSampler.apply_logits_processors")
     def _(original, self, logits, sampling, metadata):
         return original(self, logits, dataclasses.replace(sampling, **fields), metadata)
-
-
-def _miss_stops_inside_a_block(is_missed):
-    from vllm.v1.request import RequestStatus
-
-    @patch(f"{SCHEDULER}:Scheduler._update_request_with_output")
-    def _(original, self, request, tokens, *args, **kwargs):
-        block = list(tokens)
-        kept, stopped = original(self, request, tokens, *args, **kwargs)
-        if stopped and len(kept) < len(block) and is_missed(request, kept[-1]):
-            request.status, request.stop_reason = RequestStatus.RUNNING, None
-            rest, stopped = original(self, request, block[len(kept) :], *args, **kwargs)
-            kept = kept + rest
-        return kept, stopped
 
 
 def penalties_miss_the_block():
@@ -75,39 +62,7 @@ def grammar_misses_the_bonus():
                 logits[row] = unmasked[row]
 
 
-def stop_token_missed():
-    _miss_stops_inside_a_block(lambda request, token: request.stop_reason == token)
-
-
-def eos_missed():
-    _miss_stops_inside_a_block(lambda request, token: request.sampling_params.eos_token_id == token)
-
-
-def max_tokens_overshot():
-    _miss_stops_inside_a_block(lambda request, _: request.num_output_tokens >= request.max_tokens)
-
-
-def stop_string_missed():
-    @patch("vllm.v1.engine.detokenizer:BaseIncrementalDetokenizer.update")
-    def _(original, self, tokens, terminated):
-        stops, self.stop = self.stop, []
-        original(self, tokens[:-1], False)
-        self.stop = stops
-        return original(self, tokens[-1:], terminated)
-
-
 def min_tokens_ignored():
     @patch("vllm.v1.sample.logits_processor:MinTokensLogitsProcessor.apply_with_spec_decode")
     def _(original, self, logits, counts):
         return logits
-
-
-def context_ends_early():
-    @patch(f"{SCHEDULER}:Scheduler._update_request_with_output")
-    def _(original, self, request, tokens, *args, **kwargs):
-        limit = self.max_model_len
-        self.max_model_len -= len(tokens) > 1
-        try:
-            return original(self, request, tokens, *args, **kwargs)
-        finally:
-            self.max_model_len = limit

@@ -1,10 +1,10 @@
 """Faults in greedy verification, in the logprobs that come with it, and in the token budget."""
 
 import copy
-import importlib.util
 import threading
 
-from . import VERIFIER, patch
+from ..planting import patch
+from . import VERIFIER
 
 
 def _change_logits(change):
@@ -96,26 +96,6 @@ def processed_logprobs_raw():
 
 def logits_mode_gives_logprobs():
     _configure_verifier(is_logits_logprobs_mode=False)
-
-
-def profile_asserts_the_smaller_budget():
-    """The runner makes room for drafts, and its dummy run still asserts the scheduler's budget."""
-
-    for module in ("vllm.v1.worker.gpu_model_runner", "vllm.v1.worker.gpu.model_runner"):
-        if importlib.util.find_spec(module) is None:
-            continue
-
-        @patch(f"{module}:GPUModelRunner.__init__")
-        def _(original, self, *args, **kwargs):
-            original(self, *args, **kwargs)
-            if (speculation := self.vllm_config.speculative_config) is not None:
-                self.max_num_tokens += speculation.num_speculative_tokens * self.max_num_reqs
-
-        @patch(f"{module}:GPUModelRunner._dummy_run")
-        def _(original, self, num_tokens, *args, **kwargs):
-            budget = self.scheduler_config.max_num_batched_tokens
-            assert num_tokens <= budget, f"{num_tokens} > {budget}"
-            return original(self, num_tokens, *args, **kwargs)
 
 
 def full_batch_overflows():

@@ -1,6 +1,7 @@
-"""What makes a correct engine: repairs for vLLM's own bugs, and noise that harms nothing."""
+"""Repairs for vLLM's own bugs, which make it a correct engine."""
 
-from . import VERIFIER, patch
+from ..planting import patch
+from . import VERIFIER
 
 
 def repair_expansion():
@@ -36,14 +37,3 @@ def repair_min_tokens():
             return original(self, metadata, draft_probs, logits, sampling)
         finally:
             guard.logits_slice = whole
-
-
-def batch_dependent_noise():
-    """As on a GPU: a row's logits depend on the shape of its batch, in both engines."""
-    import torch
-
-    @patch("vllm.model_executor.layers.logits_processor:LogitsProcessor.forward")
-    def _(original, *args, **kwargs):
-        logits = original(*args, **kwargs)
-        by_shape = torch.Generator().manual_seed(len(logits))
-        return logits + 0.03 * torch.randn(logits.shape, generator=by_shape).to(logits)

@@ -2,7 +2,8 @@
 
 import dataclasses
 
-from . import VERIFIER, patch
+from ..planting import patch
+from . import VERIFIER
 
 
 def _scale_acceptance(factor):

@@ -1,0 +1,87 @@
+"""Faults outside the samplers, which are the same under both model runners, and harmless noise."""
+
+from testbed.engine import has_v1_runner
+
+from .planting import patch
+
+_SCHEDULER = "vllm.v1.core.sched.scheduler"
+
+
+def batch_dependent_noise():
+    """As on a GPU: a row's logits depend on the shape of its batch, in both engines."""
+    import torch
+
+    @patch("vllm.model_executor.layers.logits_processor:LogitsProcessor.forward")
+    def _(original, *args, **kwargs):
+        logits = original(*args, **kwargs)
+        by_shape = torch.Generator().manual_seed(len(logits))
+        return logits + 0.03 * torch.randn(logits.shape, generator=by_shape).to(logits)
+
+
+def _miss_stops_inside_a_block(is_missed):
+    from vllm.v1.request import RequestStatus
+
+    block_ends = {}
+
+    @patch(f"{_SCHEDULER}:Scheduler._update_request_with_output")
+    def _(original, self, request, tokens, *args, **kwargs):
+        block_ends[request.request_id] = request.num_output_tokens + len(tokens)
+        return original(self, request, tokens, *args, **kwargs)
+
+    @patch(f"{_SCHEDULER}:check_stop")
+    def _(original, request, *args):
+        stopped = original(request, *args)
+        inside = request.num_output_tokens < block_ends[request.request_id]
+        if stopped and inside and is_missed(request, request.output_token_ids[-1]):
+            request.status, request.stop_reason = RequestStatus.RUNNING, None
+            return False
+        return stopped
+
+
+def stop_token_missed():
+    _miss_stops_inside_a_block(lambda request, token: request.stop_reason == token)
+
+
+def eos_missed():
+    _miss_stops_inside_a_block(lambda request, token: request.sampling_params.eos_token_id == token)
+
+
+def max_tokens_overshot():
+    _miss_stops_inside_a_block(lambda request, _: request.num_output_tokens >= request.max_tokens)
+
+
+def stop_string_missed():
+    @patch("vllm.v1.engine.detokenizer:BaseIncrementalDetokenizer.update")
+    def _(original, self, tokens, terminated):
+        stops, self.stop = self.stop, []
+        original(self, tokens[:-1], False)
+        self.stop = stops
+        return original(self, tokens[-1:], terminated)
+
+
+def context_ends_early():
+    @patch(f"{_SCHEDULER}:Scheduler._update_request_with_output")
+    def _(original, self, request, tokens, *args, **kwargs):
+        limit = self.max_model_len
+        self.max_model_len -= len(tokens) > 1
+        try:
+            return original(self, request, tokens, *args, **kwargs)
+        finally:
+            self.max_model_len = limit
+
+
+def profile_asserts_the_smaller_budget():
+    """The runner makes room for drafts, and its dummy run still asserts the scheduler's budget."""
+    module = "gpu_model_runner" if has_v1_runner() else "gpu.model_runner"
+
+    @patch(f"vllm.v1.worker.{module}:GPUModelRunner.__init__")
+    def _(original, self, *args, **kwargs):
+        original(self, *args, **kwargs)
+        if (speculation := self.vllm_config.speculative_config) is not None:
+            self.max_num_tokens += speculation.num_speculative_tokens * self.max_num_reqs
+
+    @patch(f"vllm.v1.worker.{module}:GPUModelRunner._dummy_run")
+    def _(original, self, num_tokens, *args, **kwargs):
+        budget = self.scheduler_config.max_num_batched_tokens
+        assert num_tokens <= budget, f"{num_tokens} tokens exceed the scheduler's {budget}"
+        return original(self, num_tokens, *args, **kwargs)

@@ -1,0 +1,70 @@
+"""Change vLLM inside an engine's process, and leave a receipt when the changed code runs."""
+
+import functools
+import importlib
+import pkgutil
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from pathlib import Path
+
+_PLANTED, _RAN = ".planted", ".ran"
+_receipts: ContextVar[Path] = ContextVar("the folder of the fault that is being planted")
+
+
+def plant(names: Sequence[str], runner: str, receipts: str) -> None:
+    package = importlib.import_module(f"{__package__}.{runner}")
+    found = pkgutil.iter_modules(package.__path__, f"{package.__name__}.")
+    modules = [f"{__package__}.common", *(module.name for module in found)]
+    functions = {k: v for name in modules for k, v in vars(importlib.import_module(name)).items()}
+    for name in names:
+        _receipts.set(Path(receipts, name))
+        _receipts.get().mkdir(exist_ok=True)
+        functions[name]()
+
+
+def never_ran(receipts: Path, name: str) -> Iterator[str]:
+    targets = sorted((receipts / name).glob(f"*{_PLANTED}"))
+    if not targets:
+        yield name
+    for target in targets:
+        if not target.with_suffix(_RAN).exists():
+            yield f"{name} in {target.stem}"
+
+
+def patch(target: str):
+    """Replace "module:attribute" with the decorated function, which gets the original first."""
+    module, _, path = target.partition(":")
+    *owners, name = path.split(".")
+    owner = pkgutil.resolve_name(f"{module}:{'.'.join(owners)}")
+    original = getattr(owner, name)
+    is_static = isinstance(vars(owner).get(name), staticmethod)
+    note_run = _receipt(path)
+
+    def install(replacement):
+        replacement.__code__ = replacement.__code__.replace(co_name=name)  # for tracebacks
+
+        @functools.wraps(original)
+        def patched(*args, **kwargs):
+            note_run()
+            return replacement(original, *args, **kwargs)
+
+        setattr(owner, name, staticmethod(patched) if is_static else patched)
+
+    return install
+
+
+def edit_kernel(target: str, old: str, new: str) -> None:
+    """Change the source of a Triton kernel, before its first launch."""
+    kernel = pkgutil.resolve_name(target)
+    while hasattr(kernel, "values"):  # @triton.heuristics
+        kernel = kernel.fn
+    assert kernel.src.count(old) == 1, f"{target} has {old!r} {kernel.src.count(old)} times"
+    kernel._unsafe_update_src(kernel.src.replace(old, new))
+    note_run = _receipt(kernel.__name__)
+    kernel.add_pre_run_hook(lambda *args, **kwargs: note_run())
+
+
+def _receipt(target: str) -> Callable[[], None]:
+    folder = _receipts.get()
+    (folder / f"{target}{_PLANTED}").touch()
+    return functools.cache((folder / f"{target}{_RAN}").touch)

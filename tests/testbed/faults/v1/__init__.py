@@ -1,0 +1,3 @@
+"""Faults in the V1 model runner, as vLLM 0.32.0 has it on a CPU."""
+
+VERIFIER = "vllm.v1.sample.rejection_sampler"

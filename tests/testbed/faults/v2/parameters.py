@@ -1,0 +1,67 @@
+"""Faults that apply a request's parameter to a block of tokens as if it were one token."""
+
+import dataclasses
+import inspect
+
+import torch
+
+from ..planting import edit_kernel
+from . import SAMPLE, while_verifying
+
+
+def _verify_with(target, argument, change):
+    @while_verifying(f"{SAMPLE}.{target}")
+    def _(original, *args, **kwargs):
+        call = inspect.signature(original).bind(*args, **kwargs)
+        call.arguments[argument] = change(call.arguments[argument])
+        return original(*call.args, **call.kwargs)
+
+
+def _without_bonus_rows(offsets):
+    return offsets * (offsets.roll(-1) > 0)
+
+
+def penalties_miss_the_block():
+    _verify_with("penalties:apply_penalties", "expanded_local_pos", torch.zeros_like)
+
+
+def bonus_misses_the_block():
+    _verify_with("penalties:apply_penalties", "expanded_local_pos", _without_bonus_rows)
+
+
+def repetition_penalty_ignored():
+    _verify_with("penalties:apply_penalties", "repetition_penalty", torch.ones_like)
+
+
+def allowed_tokens_ignored():
+    _verify_with("logit_bias:apply_logit_bias", "num_allowed_token_ids", torch.zeros_like)
+
+
+def logit_bias_dropped():
+    _verify_with("logit_bias:apply_logit_bias", "num_logit_bias", torch.zeros_like)
+
+
+def min_tokens_ignored():
+    _verify_with("logit_bias:apply_logit_bias", "min_lens", torch.zeros_like)
+
+
+def min_tokens_misses_the_bonus():
+    """The V1 runner's real bug: the bonus position counts the output before the block."""
+
+    def rewound(ctx):
+        offsets = ctx.expanded_local_pos
+        return dataclasses.replace(ctx, pos=ctx.pos - offsets + _without_bonus_rows(offsets))
+
+    _verify_with("logit_bias:LogitBiasState.apply", "ctx", rewound)
+
+
+def bad_words_ignored():
+    _verify_with("bad_words:apply_bad_words", "num_bad_words", torch.zeros_like)
+
+
+def grammar_misses_the_bonus():
+    edit_kernel(
+        "vllm.v1.worker.gpu.structured_outputs:_apply_grammar_bitmask_kernel",
+        "< num_req_logits",
+        "< tl.maximum(num_req_logits - 1, 1)",
+    )

@@ -1,0 +1,72 @@
+"""Faults that leave greedy output alone and bend the sampled distribution."""
+
+from ..planting import edit_kernel
+from . import KERNELS, SAMPLE, while_verifying
+
+
+def _scale_acceptance(factor):
+    edit_kernel(f"{KERNELS}:_rejection_kernel", "> tl.log(u) +", f"> tl.log(u / {factor}) +")
+
+
+def _take_the_likeliest(condition):
+    marker = "    # Resample the rejected/bonus token."
+    sharpen = f"    residual_logits *= tl.where({condition}, 1e4, 1.0)"
+    edit_kernel(f"{KERNELS}:_resample_kernel", marker, sharpen)
+
+
+def _draw_by(position):
+    edit_kernel(f"{KERNELS}:_rejection_kernel", "(step_seed, pos,", f"(step_seed, {position},")
+
+
+def lenient_acceptance():
+    _scale_acceptance(1.15)
+
+
+def strict_acceptance():
+    _scale_acceptance(0.85)
+
+
+def resample_from_target():
+    edit_kernel(f"{KERNELS}:_resample_kernel", "block != rejected_draft_token", "block >= 0")
+
+
+def recover_the_likeliest():
+    _take_the_likeliest("not is_bonus")
+
+
+def greedy_bonus():
+    _take_the_likeliest("is_bonus & (resample_idx > 0)")
+
+
+def one_draw_a_block():
+    _draw_by("pos - i")
+
+
+def seeded_draws_repeat():
+    """Here every request has a seed: one without gets a random one."""
+    _draw_by("i")
+
+
+def temperature_ignored():
+    @while_verifying(f"{SAMPLE}.states:apply_temperature")
+    def _(original, logits, slots, temperatures):
+        pass
+
+
+def neighbours_temperature():
+    @while_verifying(f"{SAMPLE}.states:apply_temperature")
+    def _(original, logits, slots, temperatures):
+        requests, rows = slots.unique_consecutive(return_counts=True)
+        original(logits, requests.roll(1).repeat_interleave(rows), temperatures)
+
+
+def top_k_ignored():
+    @while_verifying(f"{SAMPLE}.states:apply_top_k_top_p")
+    def _(original, logits, k, p, **hints):
+        return original(logits, None, p)
+
+
+def top_p_ignored():
+    @while_verifying(f"{SAMPLE}.states:apply_top_k_top_p")
+    def _(original, logits, k, p, **hints):
+        return original(logits, k, None)
