@@ -1,9 +1,13 @@
 """Three ways in which engine tests break between accelerators, on real vLLM and a real model."""
 
 import importlib.metadata
+import json
 import multiprocessing
 import os
-from concurrent.futures import ProcessPoolExecutor
+import subprocess
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor, wait
 from pathlib import Path
 from unittest import mock
 
@@ -19,35 +23,40 @@ ENGINE = {
     "dtype": "float32",
     "enforce_eager": True,
     "max_model_len": 128,
-    "kv_cache_memory_bytes": 2**30,
+    "max_num_batched_tokens": 64,
+    "max_num_seqs": 16,
+    "kv_cache_memory_bytes": 2**28,
     "gpu_memory_utilization": 0.2,
 }
 PROMPT = "One fish, two fish, red fish, blue fish. One fish, two fish,"
 FORCED_TOKEN = 17  # "!"
+CHECKS = "greedy,stop-tokens,min-tokens"
 REPORTS = Path("reports/demo")
 LOG = REPORTS / "engines.log"
+SECONDS_BETWEEN_DOTS = 3
 
 
 def main():
     REPORTS.mkdir(parents=True, exist_ok=True)
     LOG.write_bytes(b"")
     os.environ.update({k: v for k, v in ENGINE_ENV.items() if not k.endswith("NUM_THREADS")})
+    os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # two engines share the cores
     # vLLM leaves its workers' shared memory for Python to remove, which says so at exit.
     os.environ.setdefault("PYTHONWARNINGS", "ignore:resource_tracker")
+    sys.stdout.reconfigure(line_buffering=True)
     print(f"{MODEL} on real vLLM. Engine logs: {LOG}")
+    started = time.monotonic()
     entry_points()
     logprobs()
     token_budget()
     whole_report()
+    print(f"\nThat took {time.monotonic() - started:.0f} s.")
 
 
 def entry_points():
     print("\n1. A logits processor that forces '!', for a spawned worker")
-    lost = in_own_process(forced_text, monkeypatch=True)
+    lost, found = in_own_processes((forced_text, "monkeypatch"), (forced_text, "fake"))
     print(f"   monkeypatched entry point: {lost!r}")
-    with FakeEntryPoints() as fakes:
-        fakes.add(GROUP, "force", FORCE_TOKEN)
-        found = in_own_process(forced_text, monkeypatch=False)
     print(f"   entrypoint-fakes:          {found!r}")
     assert set(found) == {"!"} != set(lost)
 
@@ -58,8 +67,9 @@ def logprobs():
     print(
         f"   determinism_kwargs(): {settings} here, {determinism_kwargs(platform='rocm')} on ROCm"
     )
-    reference, _ = in_own_process(greedy_outputs, **settings)
-    candidate, accepted = in_own_process(greedy_outputs, **settings, speculative_config=NGRAM)
+    (reference, _), (candidate, accepted) = in_own_processes(
+        (greedy_outputs, settings), (greedy_outputs, settings | {"speculative_config": NGRAM})
+    )
     assert_logprobs_match(reference, candidate)
     assert accepted
     print(f"   tokens, ranks and logprobs match, with {accepted} draft tokens accepted")
@@ -67,27 +77,38 @@ def logprobs():
 
 def token_budget():
     print("\n3. The token budget, with the old profile-run bug planted")
-    tight = ENGINE | {"max_num_batched_tokens": 32, "max_num_seqs": 16}
-    with planted("profile_asserts_the_smaller_budget"):
-        report = check(
-            MODEL, NGRAM, engine_kwargs=tight, only=["token-budget"], quick=True, log=LOG
-        )
+    [report] = in_own_processes((budget_report, None))
     [finding] = report.findings
     print(f"   {report.verdict}: {finding.message}")
 
 
 def whole_report():
-    print("\n4. spec-decode-checks --quick on this vLLM, with nothing planted\n")
-    report = check(MODEL, NGRAM, engine_kwargs=ENGINE, quick=True, log=LOG)
-    report.write_html(REPORTS / "report.html")
-    report.write_json(REPORTS / "report.json")
-    print(f"{report}\nAs a page: {REPORTS / 'report.html'}")
+    print(f"\n4. spec-decode-checks --quick --only {CHECKS}, with nothing planted")
+    options = {
+        "--speculative-config": json.dumps(NGRAM),
+        "--engine-kwargs": json.dumps(ENGINE),
+        "--only": CHECKS,
+        "--log": LOG,
+        "--html": REPORTS / "report.html",
+    }
+    command = [sys.executable, "-m", "spec_decode_checks", "run", MODEL, "--quick"]
+    done = subprocess.run([*command, *(f"{name}={value}" for name, value in options.items())])
+    # A verdict of broken is a result: this vLLM may have a bug.
+    if done.returncode not in (0, 1):
+        sys.exit(done.returncode)
+    print(f"As a page: {options['--html']}")
 
 
-def in_own_process(function, **arguments):
+def in_own_processes(*calls):
+    """Run each (function, argument) at once, and show that they are still at work."""
     spawn = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(1, spawn, initializer=write_to_log) as child:
-        return child.submit(function, **arguments).result()
+    with ProcessPoolExecutor(len(calls), spawn, write_to_log, max_tasks_per_child=1) as children:
+        futures = [children.submit(*call) for call in calls]
+        print("   running vLLM ", end="", flush=True)
+        while wait(futures, SECONDS_BETWEEN_DOTS).not_done:
+            print(".", end="", flush=True)
+        print()
+        return [future.result() for future in futures]
 
 
 def write_to_log():
@@ -96,18 +117,20 @@ def write_to_log():
         os.dup2(log.fileno(), 2)
 
 
-def forced_text(monkeypatch):
+def forced_text(means):
     os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = "spawn"
     from vllm import LLM, SamplingParams
 
     real = importlib.metadata.entry_points
 
     def entry_points(**query):
-        if monkeypatch and query.get("group") == GROUP:
+        if means == "monkeypatch" and query.get("group") == GROUP:
             return [importlib.metadata.EntryPoint("force", FORCE_TOKEN, GROUP)]
         return real(**query)
 
-    with mock.patch("importlib.metadata.entry_points", entry_points):
+    with FakeEntryPoints() as fakes, mock.patch("importlib.metadata.entry_points", entry_points):
+        if means == "fake":
+            fakes.add(GROUP, "force", FORCE_TOKEN)
         llm = LLM(MODEL, **ENGINE)
         try:
             force = {"force_token": FORCED_TOKEN}
@@ -117,13 +140,18 @@ def forced_text(monkeypatch):
             llm.llm_engine.engine_core.shutdown()
 
 
-def greedy_outputs(**settings):
+def greedy_outputs(settings):
     os.environ.update(IN_PROCESS_ENV)
     from vllm import LLM, SamplingParams
 
-    llm = LLM(MODEL, **ENGINE, **settings, disable_log_stats=False)
+    llm = LLM(MODEL, **ENGINE | settings, disable_log_stats=False)
     outputs = llm.generate(PROMPT, SamplingParams(temperature=0, max_tokens=24, logprobs=5))
     return outputs, sum(m.value for m in llm.get_metrics() if m.name.endswith("_accepted_tokens"))
+
+
+def budget_report(_):
+    with planted("profile_asserts_the_smaller_budget"):
+        return check(MODEL, NGRAM, engine_kwargs=ENGINE, only=["token-budget"], quick=True, log=LOG)
 
 
 if __name__ == "__main__":

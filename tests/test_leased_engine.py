@@ -1,5 +1,6 @@
 """accelerator-matrix on real vLLM: the documented lease example, in a fork lane."""
 
+import os
 import xml.etree.ElementTree as ET
 from pathlib import Path
 
@@ -51,5 +52,5 @@ def test_an_engine_stays_within_its_lease(pytester, monkeypatch, tiny_model, lan
     sizes = {element.get("name"): element.get("value") for element in found}
     assert "leaked_processes" not in sizes
     assert 2**28 < int(sizes["device_memory_peak_bytes"]) < 4 * 2**30
-    if hardware == "cpu":
+    if hardware == "cpu" and not os.environ.get("INTERPRETED_VLLM"):
         assert "test_generate: vLLM's start method became spawn" in result.stdout.str()

@@ -64,7 +64,7 @@ def test_a_pooling_model_leaves_it_out(tiny_model, device_lease, fake_entry_poin
 
 @pytest.mark.isolated
 def test_the_second_model_runners_interface(fake_entry_points):
-    """That runner needs Triton. Without it, its loader and its types can still be used."""
+    """Its loader and its types can be used even where that runner cannot."""
     import torch
     from vllm import SamplingParams
     from vllm.v1.worker.gpu.sample import logits_processor as second

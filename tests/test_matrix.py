@@ -1,11 +1,14 @@
 """Lanes from end to end on a real build of vLLM, and this repository's own CI files."""
 
+import importlib.util
 import os
 import re
 import runpy
 import shlex
 import shutil
 import subprocess
+import sys
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -14,6 +17,7 @@ from accelerator_matrix._cli import main
 from accelerator_matrix._devices import absence, detect_accelerator
 from accelerator_matrix._lanes import ACCELERATORS
 from accelerator_matrix._matrix.recipes import DEFAULT_RELEASE, recipe_for
+from testbed.engine import has_v1_runner, vllm_distribution
 from testbed.nox_runs import run_nox
 from testbed.snapshot import ROOT
 
@@ -46,12 +50,32 @@ def project(tmp_path):
 
 
 @pytest.mark.engine
+def test_the_lane_has_the_vllm_that_it_pins(lane):
+    interpreted = lane.emulated and detect_accelerator() == "cpu"
+    hardware = detect_accelerator() if lane.emulated else lane.accelerator
+    name = "interpreted" if interpreted else hardware
+    installed = vllm_distribution()
+    # Any other environment holds the user's own choice of vLLM.
+    if Path(sys.prefix).name == f"engine-{name}":
+        pins = (ROOT / "ci/requirements" / f"{name}.txt").read_text()
+        assert f"\n{installed.name}=={installed.version.partition('+')[0]}" in pins
+        assert bool(os.environ.get("INTERPRETED_VLLM")) == interpreted
+        assert has_v1_runner() == (name == "cpu")
+    imported = importlib.util.find_spec("vllm").origin
+    assert installed.read_text("direct_url.json") or imported == str(
+        installed.locate_file("vllm/__init__.py")
+    )
+
+
+@pytest.mark.engine
 def test_two_lanes_end_with_the_test_that_tells_them_apart(project, request):
     hardware = request.config.getoption("accelerator")
     if hardware is None or absence(hardware):
         hardware = detect_accelerator()
-    lanes = [f"{hardware}-fork", f"{hardware}-spawn"]
-    done = run_nox(project, "-s", *lanes, "--", "-k", "not xpu")
+    interpreted = bool(os.environ.get("INTERPRETED_VLLM"))
+    sessions = [f"{'cuda' if interpreted else hardware}-{method}" for method in ("fork", "spawn")]
+    lanes = [f"{session}-emulated" if interpreted else session for session in sessions]
+    done = run_nox(project, "-s", *sessions, "--", "--emulate", "-k", "not xpu")
     assert done.returncode == 1, done.stdout
     table = run_nox(project, "-s", "summary").stdout.splitlines()[1:-1]
     assert done.stdout.splitlines()[-len(table) :] == table
@@ -76,6 +100,10 @@ def test_an_emulated_shard_applies_the_policy_and_says_that_it_is_emulated(proje
     suite = ElementTree.parse(project / f"reports/{lane}-emulated-1-of-2.xml").find("testsuite")
     assert suite.get("name") == f"{lane}-emulated"
     assert (suite.get("tests"), suite.get("skipped")) == ("2", "0")
+    # The inner run does not inherit the interpreter: the lane finds that this vLLM needs it.
+    interpreted = bool(os.environ.get("INTERPRETED_VLLM"))
+    assert (f"vLLM {vllm_distribution().version} interpreted" in done.stdout) == interpreted
+    assert (suite.find(".//property[@name='interpreted']") is not None) == interpreted
 
 
 @pytest.mark.parametrize("name", ["buildkite.yml", "github-actions.yml"])

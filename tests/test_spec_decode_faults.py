@@ -8,11 +8,11 @@ import pytest
 from determinism_kwargs import determinism_kwargs
 from spec_decode_checks import check
 from testbed.engine import NGRAM, tiny_engine_kwargs
-from testbed.faults import planted
+from testbed.faults import RUNNER, planted
 from testbed.faults.entries import ENTRIES, NOISE, REPAIRS
+from testbed.forcing import engine
 
 pytestmark = [pytest.mark.engine, pytest.mark.device_memory(gib=2)]
-patches_the_cpu_build = pytest.mark.accelerator("cpu")
 
 
 @pytest.fixture
@@ -30,16 +30,14 @@ def with_status(report, status):
     return {row.name for row in report.checks if row.status == status}
 
 
-@patches_the_cpu_build
-def test_the_repaired_engine_is_lossless_despite_noise(check_vllm):
+def test_a_correct_engine_is_lossless_despite_noise(check_vllm):
     report = check_vllm(*REPAIRS, NOISE, quick=True)
     report.assert_lossless()
     assert max(report.noise.largest_gaps.values()) > 0.1
-    assert with_status(report, "unsupported") == {"logit-bias"}
+    assert with_status(report, "unsupported") == ({"logit-bias"} if RUNNER == "v1" else set())
     assert "in all 4 modes" in report.checks[2].detail
 
 
-@patches_the_cpu_build
 def test_each_of_several_faults_fails_its_own_check_and_no_other(check_vllm):
     faults = [
         ENTRIES[name]
@@ -51,10 +49,19 @@ def test_each_of_several_faults_fails_its_own_check_and_no_other(check_vllm):
             "context-ends-early",
         )
     ]
-    real_bug = ENTRIES["real-min-tokens-bonus"]
-    report = check_vllm(*real_bug.plugins, *(fault.plugins[-1] for fault in faults))
+    at_bonus = ENTRIES["real-min-tokens-bonus" if RUNNER == "v1" else "min-tokens-misses-the-bonus"]
+    report = check_vllm(*at_bonus.plugins, *(fault.plugins[-1] for fault in faults))
     assert report.verdict == "broken"
-    assert with_status(report, "failed") == {fault.caught_by for fault in (*faults, real_bug)}
+    assert with_status(report, "failed") == {fault.caught_by for fault in (*faults, at_bonus)}
+
+
+def test_a_planted_fault_that_never_ran_is_an_error(tiny_model, device_lease):
+    with (
+        pytest.raises(AssertionError, match="never ran: lenient_acceptance in "),
+        planted("lenient_acceptance"),
+        engine(tiny_model.target, device_lease, spawned=True) as llm,
+    ):
+        llm.generate("Without speculation, nothing is verified")
 
 
 def python_example(page):
@@ -63,7 +70,6 @@ def python_example(page):
     return example
 
 
-@patches_the_cpu_build
 def test_the_migration_guides_example(tiny_model, device_lease, monkeypatch, tmp_path):
     names = {"MODEL": tiny_model.target}
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))

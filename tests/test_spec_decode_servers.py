@@ -1,18 +1,28 @@
 """Real `vllm serve`, with an API key: by URL, and recorded one after the other."""
 
 import json
+import re
+from pathlib import Path
 
+import httpx
+import numpy as np
 import pytest
 
 from spec_decode_checks._cli import main
 from testbed.engine import NGRAM, tiny_engine_kwargs
-from testbed.faults import planted
+from testbed.faults import RUNNER, planted
 from testbed.faults.entries import REPAIRS
 from testbed.server import cli_args, serve
 
 
+def counters(url):
+    """The server's own totals of accepted tokens and of those that it tried."""
+    metrics = httpx.get(f"{url}/metrics", trust_env=False).text
+    totals = dict(re.findall(r"(?m)^vllm:spec_decode_num_(\w+)_tokens_total\S+ (.+)", metrics))
+    return np.array([totals["accepted"], totals.get("verified", totals["draft"])], float)
+
+
 @pytest.mark.engine
-@pytest.mark.accelerator("cpu")
 @pytest.mark.device_memory(gib=6)
 def test_two_servers(tiny_model, device_lease, tmp_path, monkeypatch, capsys):
     def server(**overrides):
@@ -42,6 +52,13 @@ def test_two_servers(tiny_model, device_lease, tmp_path, monkeypatch, capsys):
             monkeypatch.setenv("VLLM_API_KEY", "sesame")
             small = ("--quick", "--only", "greedy,max-tokens")
             assert command("record", "--url", candidate, *small, "-o", "cand")[0] == 0
+
+            before = counters(candidate)
+            assert command("run", *urls, "--quick", "--only=greedy", "--json=greedy.json")[0] == 0
+            accepted, drafted = counters(candidate) - before
+            greedy = json.loads(Path("greedy.json").read_text())
+            assert greedy["coverage"]["accepted"] == accepted
+            assert greedy["acceptance"]["greedy"]["rate"]["value"] == accepted / drafted
         assert command("record", "--url", reference, "--candidate", "cand", "-o", "ref")[0] == 0
     assert command("compare", "ref", "cand")[0] == 0
 
@@ -49,7 +66,7 @@ def test_two_servers(tiny_model, device_lease, tmp_path, monkeypatch, capsys):
     assert {name: status for name, status in found.items() if status != "passed"} == {
         "stop-tokens": "failed",
         "min-tokens": "failed",  # which ends its requests with stop tokens
-        "logit-bias": "unsupported",
+        **({"logit-bias": "unsupported"} if RUNNER == "v1" else {}),
         "token-budget": "unsupported",
     }
     assert "sesame" not in (tmp_path / "run.json").read_text()

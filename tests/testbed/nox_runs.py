@@ -6,7 +6,13 @@ import sys
 from pathlib import Path
 
 # What the surrounding lane set for itself.
-OUTER_RUN = ("PYTEST_", "NOX", "DETERMINISM_KWARGS_", "VLLM_WORKER_MULTIPROC_METHOD")
+OUTER_RUN = (
+    "PYTEST_",
+    "NOX",
+    "DETERMINISM_KWARGS_",
+    "VLLM_WORKER_MULTIPROC_METHOD",
+    "INTERPRETED_",
+)
 
 
 def run_nox(project: Path, *arguments: str, **env: str) -> subprocess.CompletedProcess[str]:

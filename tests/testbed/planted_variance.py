@@ -28,8 +28,8 @@ def register() -> None:
     effects = {"boots": hash("boots") % 10**6 / 10**4, "repeats": 0}
     faults: set[str] = set()
 
-    def noting_look_up(self, request):
-        result = look_up(self, request)
+    def noting_look_up(self, *args, **kwargs):
+        result = look_up(self, *args, **kwargs)
         effects["prefix_cache"] = result[1] > 0
         return result
 

@@ -70,7 +70,9 @@ def _train(target_folder: Path, folder: Path) -> None:
     weights = eagle.state_dict(prefix="layers.0.") | eagle_input.state_dict(prefix="fc.")
     _save(target_folder, folder / "eagle", weights, num_hidden_layers=1)
     weights = target.state_dict() | mtp.state_dict(prefix="model.mtp_layers.0.")
-    for name in [n for n in weights if n.endswith(("q_proj.weight", "k_proj.weight", "v_proj.weight"))]:
+    for name in [
+        n for n in weights if n.endswith(("q_proj.weight", "k_proj.weight", "v_proj.weight"))
+    ]:
         weights[name.replace("weight", "bias")] = torch.zeros(width)
     as_mimo = {"architectures": ["MiMoForCausalLM"], "model_type": "qwen2"}
     _save(target_folder, folder / "with-mtp", weights, **as_mimo, num_nextn_predict_layers=1)

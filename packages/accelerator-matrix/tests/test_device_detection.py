@@ -60,6 +60,7 @@ def test_a_machine_without_accelerators_is_cpu_and_says_why(write):
     assert detect_accelerator() == "cpu"
     assert absence("cpu") is None
     assert "no NVIDIA driver" in absence("cuda")
+    assert cuda.driver_cuda_major() is None
     assert "/dev/kfd" in absence("rocm")
     assert "no discrete Intel GPU" in absence("xpu")
     assert ids("cuda") == ids("rocm") == ids("xpu") == []
@@ -162,6 +163,7 @@ def nvml(write, monkeypatch):
     library = SimpleNamespace(
         nvmlInit_v2=function(init),
         nvmlShutdown=function(shutdown),
+        nvmlSystemGetCudaDriverVersion_v2=function(lambda out: put(out, "i", 12090), pointer),
         nvmlErrorString=lambda status: {6: b"Not Found", 9: b"Driver Not Loaded"}[status],
         nvmlDeviceGetCount_v2=function(lambda out: put(out, "I", 3), pointer),
         nvmlDeviceGetHandleByIndex_v2=function(lambda i, o: put(o, "P", base + i), uint, pointer),
@@ -177,6 +179,9 @@ def nvml(write, monkeypatch):
 
 
 class TestCuda:
+    def test_the_drivers_cuda_version(self, nvml):
+        assert cuda.driver_cuda_major() == 12
+
     def test_devices(self, nvml):
         assert detect_accelerator() == "cuda"
         assert visible_devices("cuda")[:2] == [

@@ -2,10 +2,15 @@
 
 import pytest
 
-from accelerator_matrix._matrix import LaneError
+from accelerator_matrix._matrix import LaneError, recipes
 from accelerator_matrix._matrix.builds import Builds, _torch_build, _vllm_build
 from accelerator_matrix._matrix.options import Options, Shard, parse_options
 from accelerator_matrix._matrix.recipes import recipe_for
+
+
+@pytest.fixture(autouse=True)
+def _a_driver_for_cuda_13(monkeypatch):
+    monkeypatch.setattr(recipes, "driver_cuda_major", lambda: 13)
 
 
 @pytest.mark.parametrize(
@@ -14,6 +19,11 @@ from accelerator_matrix._matrix.recipes import recipe_for
         ("cpu", "0.35.0", None, "/v0.35.0/vllm-0.35.0+cpu-cp38-abi3-manylinux_2_34_"),
         ("cuda", "0.35.0", None, "vllm==0.35.0 --torch-backend=auto"),
         ("rocm", "0.32.0", "3.12", "vllm==0.32.0+rocm723 --extra-index-url="),
+        ("rocm", "0.18.0", "3.12", "/rocm/0.18.0/rocm700"),
+        ("rocm", "0.20.0", "3.12", "/rocm/0.20.0/rocm721"),
+        ("rocm", "0.22.0", "3.12", "/rocm/0.22.0/rocm722"),
+        ("rocm", "0.34.0", "3.12", "/rocm/0.34.0/rocm100"),
+        ("interpreted", "0.34.0", None, "vllm==0.34.0 --torch-backend=cpu triton"),
         ("rocm", "0.35.0", "3.14", "/rocm/0.35.0/rocm101"),
         ("xpu", "0.32.0", "3.12", "/whl/xpu --index-strategy=unsafe-best-match"),
         ("xpu", "1.0.0rc1", "3.14", "/vllm-xpu-kernels/"),
@@ -25,13 +35,25 @@ def test_official_releases(accelerator, release, python, expected):
     assert recipe.python == python
 
 
+def test_a_cuda_12_driver_gets_the_cuda_12_build_or_the_reason_why_not(tmp_path, monkeypatch):
+    monkeypatch.setattr(recipes, "driver_cuda_major", lambda: 12)
+    assert recipe_for("cuda", "0.19.0", None).arguments[0] == "vllm==0.19.0"
+    assert recipe_for("cuda", "0.32.0", None).arguments[0] == "vllm==0.32.0+cu129"
+    (tmp_path / "cuda.txt").write_text("vllm==0.35.0\n")
+    for source in ("0.33.0", None):
+        with pytest.raises(LaneError, match=r"built for CUDA 13.* supports CUDA 12.*--vllm 0.32.0"):
+            recipe_for("cuda", source, tmp_path)
+    (tmp_path / "cuda.txt").write_text("vllm==0.32.0+cu129\n")
+    assert recipe_for("cuda", None, tmp_path).download_kernels
+
+
 def test_the_projects_pins_replace_the_official_release(tmp_path):
     pins = tmp_path / "rocm.txt"
     pins.write_text("# Our own build.\n# Take care.\n\n# An aside.\nvllm==0.35.0+rocm101\n")
     recipe = recipe_for("rocm", None, tmp_path)
     assert recipe.arguments == ["-r", str(pins)]
     assert (recipe.python, recipe.notice) == ("3.14", "Our own build.\nTake care.")
-    assert recipe_for("cuda", None, tmp_path).arguments[0] == "vllm==0.32.0"
+    assert recipe_for("cuda", None, tmp_path).arguments[0] == "vllm==0.35.0"
 
 
 def test_a_wheel_chooses_its_python(tmp_path):

@@ -19,8 +19,8 @@ Matrix(install=["-r", "tools.txt"], requirements="pins").add_sessions()
 NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
 
 
-def make_wheel(folder, name, version):
-    """A wheel of metadata alone."""
+def make_wheel(folder, name, version, contents=()):
+    """A wheel of metadata, and of these paths and texts."""
     path = folder / f"{name}-{version}-py3-none-any.whl"
     files = {
         "METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
@@ -30,6 +30,8 @@ def make_wheel(folder, name, version):
     with zipfile.ZipFile(path, "w") as wheel:
         for file, text in files.items():
             wheel.writestr(f"{name}-{version}.dist-info/{file}", text)
+        for file, text in contents:
+            wheel.writestr(file, text)
     return path
 
 
@@ -59,8 +61,8 @@ def nox(project):
     return nox
 
 
-def installed(project):
-    found = project.glob(".nox/engine-cpu/lib/*/site-packages/*.dist-info")
+def installed(project, name="cpu"):
+    found = project.glob(f".nox/engine-{name}/lib/*/site-packages/*.dist-info")
     return sorted(path.stem for path in found)
 
 
@@ -108,6 +110,34 @@ def test_a_build_for_other_hardware_is_refused(nox, project):
     output = nox("-s", "cpu-fork", "--", "--vllm", wheel.name)
     assert "vllm 0.35.0+rocm101 is a rocm build, not a cpu one" in output
     assert installed(project) == []
+
+
+def test_emulation_has_an_environment_of_its_own_where_the_project_pins_one(nox, project):
+    emulate = ("-s", "rocm-spawn", "--", "--emulate")
+    assert "engine-cpu" in nox(*emulate)
+    make_wheel(project, "vllm", "0.35.0")
+    make_wheel(project, "triton", "3.8.0")
+    (project / "pins/interpreted.txt").write_text("vllm\nengine==1.0\nmore\n")
+    (project / "pins/interpreted-overrides.txt").write_text("engine==2.0\n")
+    (project / "pins/interpreted-excludes.txt").write_text("more\n")
+    assert "or install interpreted-vllm beside PyPI's" in nox(*emulate)
+    wanted = ["engine-2.0", "tool-1.0", "triton-3.8.0", "vllm-0.35.0"]
+    assert installed(project, "interpreted") == wanted
+
+
+def test_a_cuda_environment_downloads_its_kernels_once(nox, project):
+    """The package stands in for a CUDA build, whose command would fetch a GPU's kernels."""
+    command = "vllm/entrypoints/cli/download_kernels.py"
+    script = ("vllm-1.0.data/scripts/vllm", '#!/bin/sh\necho "$@" >> calls\n')
+    make_wheel(project, "vllm", "1.0", [(command, ""), script])
+    (project / "pins/cuda.txt").write_text("vllm\n")
+    (project / "noxfile.py").write_text(
+        NOXFILE.replace("Matrix(i", "matrix = Matrix(i").replace(".add_sessions()", "")
+        + "import nox\n@nox.session(python=False)\n"
+        + "def cuda(session): matrix.environment(session, accelerator='cuda')\n"
+    )
+    assert all("torch is not installed" in nox() for _ in range(2))
+    assert (project / "calls").read_text() == "download-kernels\n"
 
 
 def test_a_lane_that_cannot_start_leaves_no_stale_report(nox, project):

@@ -1,14 +1,12 @@
 """Retries and failures of the transport, on loopback. The engine tests use real vLLM servers."""
 
 import threading
-from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from spec_decode_checks import Refusal, UsageError
 from spec_decode_checks._engines import http
-from spec_decode_checks._engines.vllm_server import _drafts_from
 from spec_decode_checks._errors import EngineCrash
 
 
@@ -75,9 +73,3 @@ def test_failures_end_after_a_bounded_number_of_tries(answering, statuses, error
 def test_silence_is_a_hang(answering):
     with pytest.raises(EngineCrash, match=r"gave no answer in 0\.2 s"):
         answering(None, 200, timeout=0.2)
-
-
-def test_steps_from_counters_keep_every_total():
-    counters = Counter({"drafts_total": 4, "draft_tokens_total": 10, "0": 3, "1": 1, "2": 1})
-    drafted, accepted = zip(*_drafts_from(counters, 3), strict=True)
-    assert (sum(drafted), accepted) == (10, (0, 1, 1, 3))

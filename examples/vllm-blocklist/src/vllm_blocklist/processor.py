@@ -1,32 +1,26 @@
 """The logits processor that vLLM finds through the entry point in pyproject.toml."""
 
-from collections.abc import Callable
+from importlib.util import find_spec
+from typing import Any
 
-import torch
 from vllm import SamplingParams
-from vllm.v1.sample.logits_processor import AdapterLogitsProcessor
 
-from vllm_blocklist import blocked_tokens
+from vllm_blocklist import requested_tokens, v2
+
+_BASES: list[type] = [v2.Blocklist]
+if find_spec("vllm.v1.sample.logits_processor"):  # before vLLM 0.35.0
+    from vllm_blocklist import v1
+
+    _BASES.append(v1.Blocklist)
 
 
-def _requested_tokens(params: SamplingParams) -> list[int]:
-    name = (params.extra_args or {}).get("blocklist")
-    return [] if name is None else blocked_tokens(name)
+class Blocklist(*_BASES):
+    """Each runner wants a subclass of its own interface, and builds it with its own arguments."""
 
+    def __new__(cls, vllm_config: Any, *runner_state: Any) -> Any:
+        for_v2 = len(runner_state) == 1
+        return (v2 if for_v2 else v1).Blocklist(vllm_config, *runner_state)
 
-class Blocklist(AdapterLogitsProcessor):
     @classmethod
     def validate_params(cls, params: SamplingParams) -> None:
-        _requested_tokens(params)
-
-    def is_argmax_invariant(self) -> bool:
-        return False
-
-    def new_req_logits_processor(self, params: SamplingParams) -> Callable | None:
-        tokens = _requested_tokens(params)
-
-        def block(output_ids: list[int], logits: torch.Tensor) -> torch.Tensor:
-            logits[tokens] = -torch.inf
-            return logits
-
-        return block if tokens else None
+        requested_tokens(params.extra_args)

@@ -210,5 +210,7 @@ def _with_axes(value: str, count: int) -> str:
 def _message(operation: Operation) -> str:
     """The operation's string as a Python literal. The IR escapes bytes as a backslash and hex."""
     escaped = operation.attribute(r'"((?:[^"\\]|\\.)*)"').encode()
-    raw = re.sub(rb"\\(\\|\w\w)", lambda m: m[1] if len(m[1]) == 1 else bytes([int(m[1], 16)]), escaped)
+    raw = re.sub(
+        rb"\\(\\|\w\w)", lambda m: m[1] if len(m[1]) == 1 else bytes([int(m[1], 16)]), escaped
+    )
     return repr(raw.decode())

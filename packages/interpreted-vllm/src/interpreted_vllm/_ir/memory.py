@@ -40,7 +40,8 @@ def pointer_at(address: Any, pointee: str) -> Any:
 
 
 def address_of(pointer: Array, pointee: str) -> Array:
-    return pointer * DTYPES[pointee].itemsize + _FIRST_ADDRESS
+    address: Array = pointer * DTYPES[pointee].itemsize + _FIRST_ADDRESS
+    return address
 
 
 def load(

@@ -154,10 +154,11 @@ class _Source:
         is_scan, reverse = operation.name == "tt.scan", "reverse = true" in operation.text
         outline, first = _outline(body), body.operations[0].name
         # NumPy would add up 16-bit floats one by one, and one-bit integers as booleans.
-        if re.fullmatch(r"\w+ (0 1|1 0); return 2", outline) and element[1:] in ("32", "64"):
-            if first in _UFUNCS and not reverse:
-                method = f"np.{_UFUNCS[first]}.{'accumulate' if is_scan else 'reduce'}"
-                return f"[{method}(whole({x[0]}, {shape}), {axis + 1}, {element})]"
+        is_wide = element[1:] in ("32", "64")
+        is_ufunc = first in _UFUNCS and re.fullmatch(r"\w+ (0 1|1 0); return 2", outline)
+        if is_ufunc and is_wide and not reverse:
+            method = f"np.{_UFUNCS[first]}.{'accumulate' if is_scan else 'reduce'}"
+            return f"[{method}(whole({x[0]}, {shape}), {axis + 1}, {element})]"
         [combine], outer = self._regions(body)
         common = f"{combine}, {shape}, {axis}"
         if is_scan:

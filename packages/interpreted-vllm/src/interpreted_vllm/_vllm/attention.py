@@ -1,4 +1,4 @@
-"""Causal attention in torch, which is faster than its kernel. All other attention uses the kernel."""
+"""Causal attention in torch, where it is faster. All other attention uses vLLM's kernel."""
 
 import functools
 import inspect

@@ -1,7 +1,7 @@
-"""vLLM's CPU platform without its compiled kernels, and with a GPU's settings where they can run."""
+"""vLLM's CPU platform without its compiled kernels, and with a GPU's settings."""
 
+import ctypes
 import os
-import sys
 from typing import Any
 
 from .._activation import prepare_triton
@@ -9,16 +9,22 @@ from .._versions import require_installed
 
 require_installed()
 
+import torch  # noqa: E402
 import triton  # noqa: E402
+from vllm import envs  # noqa: E402
 from vllm.platforms.cpu import CpuPlatform  # noqa: E402
 from vllm.platforms.interface import Platform  # noqa: E402
 
 from . import compiled_ops, refusals  # noqa: E402
 
 prepare_triton(triton)
-if "VLLM_USE_V2_MODEL_RUNNER" in vars(sys.modules["vllm.envs"])["environment_variables"]:
+if "VLLM_USE_V2_MODEL_RUNNER" in envs.environment_variables:
     # Releases that have both runners would choose the first on a CPU.
     os.environ.setdefault("VLLM_USE_V2_MODEL_RUNNER", "1")
+
+# vLLM forks its engine, and a child would wait for ever for OpenMP threads that it does not have.
+_openmp, _END_THREADS = ctypes.CDLL(torch._C.__file__), 2
+os.register_at_fork(before=lambda: _openmp.omp_pause_resource_all(_END_THREADS))
 
 
 class InterpretedPlatform(CpuPlatform):  # type: ignore[misc]

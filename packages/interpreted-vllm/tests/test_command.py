@@ -1,0 +1,118 @@
+"""The command, up to the point where it hands over. The engine tests go on from there."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from interpreted_vllm import _activation
+from interpreted_vllm._cli import main
+
+SHOW_ARGUMENTS = "import sys; print(sys.argv[1:]); sys.exit(7)"
+
+
+@pytest.fixture
+def environment():
+    return {name: value for name, value in os.environ.items() if name != _activation.VARIABLE}
+
+
+@pytest.fixture
+def run(tmp_path, environment):
+    """Run the command where the metadata names these versions. Nothing imports the packages."""
+
+    def run(*arguments, vllm="0.35.0", triton="3.8.0"):
+        for name, version in {"vllm": vllm, "triton": triton}.items():
+            (tmp_path / f"{name}-0.dist-info").mkdir(exist_ok=True)
+            (tmp_path / f"{name}-0.dist-info/METADATA").write_text(f"Version: {version}\n")
+        return subprocess.run(
+            [sys.executable, "-m", "interpreted_vllm", "run", *arguments],
+            env=environment | {"PYTHONPATH": str(tmp_path)},
+            capture_output=True,
+            text=True,
+        )
+
+    return run
+
+
+def test_arguments_and_exit_status_pass_through(run):
+    arguments = ["--", "--any-version", "a b", "$HOME", ""]
+    done = run("--", "python", "-c", SHOW_ARGUMENTS, *arguments)
+    assert (done.returncode, done.stdout) == (7, f"{arguments}\n")
+    assert done.stderr == "interpreted-vllm: vLLM 0.35.0 and Triton 3.8.0, interpreted on the CPU\n"
+
+
+@pytest.mark.parametrize("name", ["TERM", "PIPE"])
+def test_a_signal_ends_the_command_as_it_would_alone(run, name):
+    assert run("--", "sh", "-c", f"kill -{name} $$").returncode == -signal.Signals[f"SIG{name}"]
+
+
+def test_a_grandchild_is_asked_too_and_sees_no_gpu(run):
+    script = (
+        "import os, sys; print('interpreted_vllm' in sys.modules, "
+        "repr(os.environ['CUDA_VISIBLE_DEVICES']))"
+    )
+    done = run("--", "sh", "-c", 'PYTHONPATH=/elsewhere python -c "$0"', script)
+    assert done.stdout == "True ''\n"
+
+
+def test_unasked_it_is_not_even_imported(environment, monkeypatch):
+    script = "import sys; print({'interpreted_vllm', 'wrapt'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], env=environment) == b"set()\n"
+    monkeypatch.delenv(_activation.VARIABLE, raising=False)
+    assert _activation.platform_plugin() is None
+    monkeypatch.setenv(_activation.VARIABLE, "1")
+    assert _activation.platform_plugin().endswith("InterpretedPlatform")
+
+
+@pytest.mark.parametrize(
+    ("versions", "named"),
+    [
+        ({"vllm": "0.20.2"}, "vLLM 0.20.2"),
+        ({"vllm": "0.36.0rc1"}, "vLLM 0.36.0rc1"),
+        ({"triton": "3.2.0"}, "Triton 3.2.0"),
+    ],
+)
+def test_an_untested_release_is_refused_unless_it_is_asked_for(run, versions, named):
+    done = run("--", "true", **versions)
+    assert done.returncode == 2
+    assert f"interpreted-vllm does not support {named}: install a release from" in done.stderr
+    assert run("--any-version", "--", "true", **versions).returncode == 0
+
+
+def test_a_cpu_build_is_refused(run):
+    done = run("--any-version", "--", "true", vllm="0.35.0+cpu")
+    assert (done.returncode, "the CPU build of vLLM (0.35.0+cpu)" in done.stderr) == (2, True)
+
+
+def test_without_vllm_it_says_what_to_install(monkeypatch, capsys):
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    monkeypatch.setattr("importlib.metadata.Distribution.discover", _only_this_package())
+    assert main(["run", "--", "true"]) == 2
+    assert "found none: pip install 'vllm==0.35.*'" in capsys.readouterr().err
+
+
+def _only_this_package():
+    from importlib.metadata import distribution
+
+    own = distribution("interpreted-vllm")
+    return lambda name=None, **_: iter([own] if name == own.name else [])
+
+
+def test_a_program_of_another_environment_would_not_be_interpreted(run, tmp_path):
+    other = tmp_path / "other" / "bin" / "vllm"
+    other.parent.mkdir(parents=True)
+    other.write_text("#!/bin/sh\n")
+    other.chmod(0o755)
+    done = run("--", str(other))
+    assert (done.returncode, f"the environment {tmp_path / 'other'}" in done.stderr) == (2, True)
+    other.with_name("interpreted-vllm").touch()
+    assert run("--", str(other)).returncode == 0
+
+
+def test_a_command_that_cannot_run(run, tmp_path):
+    (tmp_path / "script.py").touch()
+    statuses = [run("--", *c).returncode for c in ([], ["no-such"], [str(tmp_path / "script.py")])]
+    assert statuses == [2, 127, 126]
+    assert "cannot run 'no-such' (No such file or directory)" in run("no-such").stderr

@@ -1,0 +1,62 @@
+"""Each drafter of vLLM on its own terms, and what spec-decode-checks assumes about them."""
+
+import pytest
+
+from spec_decode_checks import Request, assert_logprobs_match, check
+from spec_decode_checks._engines.vllm_offline import VllmEngine
+from spec_decode_checks._lookup import proposals
+from testbed.engine import NGRAM, tiny_engine_kwargs
+from testbed.faults.entries import ENTRIES
+from testbed.greedy import PROMPTS, greedy_outputs
+from testbed.random_models import random_image_model
+
+pytestmark = [pytest.mark.engine, pytest.mark.device_memory(gib=3)]
+
+
+def test_ngram_drafts_are_worked_out_as_this_runner_makes_them(tiny_model, device_lease):
+    kwargs = tiny_engine_kwargs(**device_lease.vllm_kwargs)
+    engine = VllmEngine(tiny_model.target, dict(NGRAM), **kwargs)
+    prompts = engine.tokenize(PROMPTS)
+    # Few tokens are allowed, so that most n-grams have several matches and drafts overlap the end.
+    fields = {
+        "max_tokens": 60,
+        "ignore_eos": True,
+        "temperature": 2,
+        "allowed_token_ids": (9, 8, 7),
+    }
+    answers = engine.generate([Request(prompt=prompt, **fields) for prompt in prompts])
+    for prompt, answer in zip(prompts, answers, strict=True):
+        offsets = [max(p.offset, 0) for p in proposals(prompt, answer.tokens, engine.info())]
+        assert offsets == [offset for size in answer.blocks for offset in range(size)]
+        assert max(offsets) > 1
+    engine.close()
+
+
+@pytest.mark.v2_runner
+def test_each_lossless_drafter_keeps_tokens_and_logprobs(tiny_model, device_lease):
+    reference, _ = greedy_outputs(tiny_model.target, device_lease)
+    for name in ("eagle", "mtp", "block-sampled-drafts"):
+        model, config = ENTRIES[name].model(), ENTRIES[name].speculative_config()
+        candidate, accepted = greedy_outputs(model, device_lease, speculative_config=config)
+        assert min(accepted) > 10, f"{name} drafts no better than chance"
+        assert_logprobs_match(reference, candidate)
+
+
+@pytest.mark.v2_runner
+@pytest.mark.parametrize("name", ["lossy-fly", "lossy-synthetic"])
+def test_vllms_lossy_methods_are_broken(name, device_lease, tmp_path):
+    entry, kwargs = ENTRIES[name], tiny_engine_kwargs(**device_lease.vllm_kwargs)
+    options = {"quick": True, "only": ["greedy"], "log": tmp_path / "engines.log"}
+    report = check(entry.model(), entry.speculative_config(), engine_kwargs=kwargs, **options)
+    assert (report.verdict, report.findings[0].kind) == ("broken", "wrong token")
+
+
+@pytest.mark.v2_runner
+def test_a_model_whose_images_cannot_be_chunked_boots(tiny_model, device_lease, tmp_path):
+    model = random_image_model(tmp_path, tiny_model.target)
+    kwargs = tiny_engine_kwargs(**device_lease.vllm_kwargs, max_model_len=512)
+    engine = VllmEngine(model, None, **kwargs)
+    [answer] = engine.generate([Request(prompt=(5, 6, 7), max_tokens=2, ignore_eos=True)])
+    assert len(answer.tokens) == 2
+    assert engine._token_budget().scheduler_tokens >= 256
+    engine.close()
