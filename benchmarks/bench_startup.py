@@ -1,4 +1,4 @@
-"""What the four packages' plugins add to a pytest run that does not use them.
+"""What the packages' plugins add to a pytest run that does not use them.
 
 One empty test runs with those plugins on, and with them turned off by `-p no:NAME`. Every other
 plugin in the environment is turned off on both sides, since their cost would flatter the ratio.
@@ -39,7 +39,7 @@ def main(folder: Path) -> None:
     ]
     ratio = statistics.median(pair["on"] / pair["off"] for pair in pairs)
     on, off = (statistics.median(pair[side] for pair in pairs) * 1000 for side in sides)
-    what = f"An empty pytest run with all four installed ({on:.0f} ms)"
+    what = f"An empty pytest run with all the packages installed ({on:.0f} ms)"
     against = f"The same with their plugins off ({off:.0f} ms)"
     print_table([(what, against, f"{ratio:.3f} times", "At most 1.05 times", ratio <= 1.05)])
     print(f"\nPlugins: {', '.join(sorted(ours))}.")

@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import functools
 import multiprocessing
 import os
 import sys
@@ -10,7 +11,7 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from spec_decode_checks._errors import EngineCrash
-from spec_decode_checks._options import Limits, make_effort
+from spec_decode_checks._options import CHECKS, Limits, make_effort
 from spec_decode_checks._record.source import offline_sources
 from spec_decode_checks._run import run
 from testbed import published_criteria
@@ -47,8 +48,9 @@ def _asking_published_criteria(source, answers):
     return dataclasses.replace(source, open=open_engine)
 
 
-def _try(name):
+def _try(name, aimed):
     entry = ENTRIES[name]
+    effort = make_effort([entry.caught_by] if aimed and entry.caught_by in CHECKS else None)
     log = REPORTS / f"{name}.log"
     log.write_bytes(b"")
     ours, theirs = [], []
@@ -58,7 +60,7 @@ def _try(name):
         candidate = _asking_published_criteria(candidate, theirs)
     with planted(*entry.plugins) if entry.plugins else nullcontext():
         report = run(
-            reference, candidate, make_effort(), Limits(), (None, ()), log, lambda *_: None
+            reference, candidate, effort, Limits(), (None, ()), log, lambda *_: None
         )
     report.write_json(REPORTS / f"{name}.json")
     report.write_html(REPORTS / f"{name}.html")
@@ -74,6 +76,7 @@ def main():
     parser = argparse.ArgumentParser(prog="nox -s faults --", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(ENTRIES))
     parser.add_argument("--jobs", type=int, default=min(os.cpu_count() or 1, 4))
+    parser.add_argument("--aimed", action="store_true", help="run only a fault's own check")
     options = parser.parse_args()
     if unknown := [name for name in options.names if name not in ENTRIES]:
         parser.error(f"no entry {unknown[0]!r}: choose from {', '.join(ENTRIES)}")
@@ -87,8 +90,9 @@ def main():
     words = {True: "fail", False: "pass", None: "not run"}
     alarms = {"fault": [], "control": []}
     surprises = []
+    attempt = functools.partial(_try, aimed=options.aimed)
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
-        for name, (report, published) in zip(names, pool.map(_try, names), strict=True):
+        for name, (report, published) in zip(names, pool.map(attempt, names), strict=True):
             wanted = ENTRIES[name].caught_by
             failed = [row.name for row in report.checks if row.status == "failed"]
             expected = wanted in failed if wanted else report.verdict == "lossless"

@@ -9,7 +9,7 @@ from ._activation import ANY_VERSION, VARIABLE
 from ._errors import UnsupportedError, unsupported
 
 VLLM = ("0.32", "0.33", "0.34", "0.35")
-TRITON = ("3.7", "3.8")
+TRITON = ("3.7", "3.8", "3.9")
 _INSTALL = f"pip install 'vllm=={VLLM[-1]}.*'"
 
 
