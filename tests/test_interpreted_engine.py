@@ -58,13 +58,16 @@ torch.randn(600, 600) @ torch.randn(600, 600)
 llm = LLM({tiny_model.target!r})
 config = llm.llm_engine.vllm_config
 assert llm.generate("The with statement is")[0].outputs[0].token_ids
+assert config.cache_config.block_size == config.cache_config.DEFAULT_BLOCK_SIZE
 [runner] = llm.collective_rpc(lambda worker: type(worker.model_runner).__module__)
-print(runner, config.scheduler_config.async_scheduling, config.cache_config.block_size)
+[threads] = llm.collective_rpc(lambda worker: torch.get_num_threads())
+print(runner, config.scheduler_config.async_scheduling, threads == torch.get_num_threads())
 """)
-    env = {k: v for k, v in os.environ.items() if k != "VLLM_WORKER_MULTIPROC_METHOD"}
-    env |= {"OMP_NUM_THREADS": "2", "VLLM_ALLOW_INSECURE_SERIALIZATION": "1"}
+    of_the_lane = ("VLLM_WORKER_MULTIPROC_METHOD", "OMP_NUM_THREADS")
+    env = {name: value for name, value in os.environ.items() if name not in of_the_lane}
+    env |= {"OMP_WAIT_POLICY": "PASSIVE", "VLLM_ALLOW_INSECURE_SERIALIZATION": "1"}
     printed = subprocess.check_output([sys.executable, script], env=env, text=True, timeout=600)
-    assert "vllm.v1.worker.gpu.model_runner True 16" in printed.splitlines()
+    assert "vllm.v1.worker.gpu.model_runner True True" in printed.splitlines()
 
 
 @pytest.mark.parametrize(
@@ -100,9 +103,19 @@ def test_what_it_cannot_run_is_refused_at_boot(tiny_model, monkeypatch, tmp_path
     refused("quantization='fp8", quantization="fp8", dtype="bfloat16")
     refused("the attention backend FLASH_ATTN", attention_backend="FLASH_ATTN")
     experts = random_model(tmp_path, tiny_model.target, "mixtral", num_local_experts=2)
-    refused("", experts)
+    refused("the mixture of experts in MixtralForCausalLM", experts)
     with monkeypatch.context() as patch:
         patch.setenv("TRITON_INTERPRET", "1")
         refused("bfloat16 with TRITON_INTERPRET=1", dtype="bfloat16")
     monkeypatch.setenv("VLLM_BATCH_INVARIANT", "1")
     refused("VLLM_BATCH_INVARIANT=1")
+
+
+@pytest.mark.isolated
+def test_a_compiled_operation_is_refused_by_name():
+    import torch
+    from vllm import _custom_ops
+
+    assert not hasattr(torch.ops._C, "rms_norm")
+    with pytest.raises(UnsupportedError, match=r"support vLLM's compiled operation _C\.rms_norm"):
+        _custom_ops.rms_norm(*[torch.ones(1)] * 3, 1e-6)

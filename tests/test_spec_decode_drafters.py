@@ -3,7 +3,7 @@
 import pytest
 
 from spec_decode_checks import Request, assert_logprobs_match, check
-from spec_decode_checks._engines.vllm_offline import VllmEngine
+from spec_decode_checks._engines.vllm_offline import VllmEngine, _with_defaults
 from spec_decode_checks._lookup import proposals
 from testbed.engine import NGRAM, tiny_engine_kwargs
 from testbed.faults.entries import ENTRIES
@@ -51,10 +51,19 @@ def test_vllms_lossy_methods_are_broken(name, device_lease, tmp_path):
     assert (report.verdict, report.findings[0].kind) == ("broken", "wrong token")
 
 
-@pytest.mark.v2_runner
+def test_an_input_that_cannot_be_chunked_leaves_the_token_budget_to_vllm(tiny_model, tmp_path):
+    from transformers import WhisperConfig
+
+    WhisperConfig(architectures=["WhisperForConditionalGeneration"]).save_pretrained(tmp_path)
+    assert "max_num_batched_tokens" not in _with_defaults(str(tmp_path), None, {})
+    assert _with_defaults(tiny_model.target, None, {})["max_num_batched_tokens"] == 128
+
+
 def test_a_model_whose_images_cannot_be_chunked_boots(tiny_model, device_lease, tmp_path):
+    if device_lease.accelerator == "cpu":
+        pytest.importorskip("torchvision", reason="the environments for a CPU have no torchvision")
     model = random_image_model(tmp_path, tiny_model.target)
-    kwargs = tiny_engine_kwargs(**device_lease.vllm_kwargs, max_model_len=512)
+    kwargs = tiny_engine_kwargs(**device_lease.vllm_kwargs, max_model_len=512, load_format="dummy")
     engine = VllmEngine(model, None, **kwargs)
     [answer] = engine.generate([Request(prompt=(5, 6, 7), max_tokens=2, ignore_eos=True)])
     assert len(answer.tokens) == 2

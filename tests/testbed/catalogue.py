@@ -59,9 +59,7 @@ def _try(name, aimed):
         reference = _asking_published_criteria(reference, ours)
         candidate = _asking_published_criteria(candidate, theirs)
     with planted(*entry.plugins) if entry.plugins else nullcontext():
-        report = run(
-            reference, candidate, effort, Limits(), (None, ()), log, lambda *_: None
-        )
+        report = run(reference, candidate, effort, Limits(), (None, ()), log, lambda *_: None)
     report.write_json(REPORTS / f"{name}.json")
     report.write_html(REPORTS / f"{name}.html")
     if entry.engine != "vllm":

@@ -29,18 +29,20 @@ def random_model(folder: Path, tokenizer: str, model_type: str, **settings) -> s
 
 
 def random_image_model(folder: Path, tokenizer: str) -> str:
-    """A Gemma 3, whose image takes 256 tokens that attend to each other."""
+    """A Gemma 3 without weights, whose image takes 256 tokens that attend to each other."""
     import transformers as hf
 
     marks = {"boi_token": "<boi>", "eoi_token": "<eoi>", "image_token": "<image>"}
     words = hf.AutoTokenizer.from_pretrained(tokenizer, extra_special_tokens=marks)
+    words.add_tokens(["\n" * count for count in range(1, 5)])  # vLLM looks these up
     vision = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1}
     config = hf.Gemma3Config(
+        architectures=["Gemma3ForConditionalGeneration"],
         text_config=SIZES | {"vocab_size": len(words), "max_position_embeddings": 512},
         vision_config=vision | {"num_attention_heads": 1, "image_size": 32, "patch_size": 2},
         **{f"{name}_index": words.convert_tokens_to_ids(mark) for name, mark in marks.items()},
     )
-    hf.Gemma3ForConditionalGeneration(config).save_pretrained(folder)
+    config.save_pretrained(folder)
     images = hf.Gemma3ImageProcessorPil(size={"height": 32, "width": 32})
     hf.Gemma3Processor(images, words).save_pretrained(folder)
     return str(folder)

@@ -37,6 +37,8 @@ def check_config(config: Any) -> None:
 def _check_model(model: Any) -> None:
     if model.quantization:
         raise unsupported(f"quantization={model.quantization!r}", "use an unquantized model")
+    if model.is_moe:
+        raise unsupported(f"the mixture of experts in {model.architecture}", "use a dense model")
     if model.is_hybrid or model.is_attention_free or model.has_inner_state:
         raise unsupported(
             f"the recurrent layers of {model.architecture}", "use a model with attention only"

@@ -9,8 +9,8 @@ import torch
 from vllm.config import set_current_vllm_config
 from vllm.utils.torch_utils import set_random_seed
 from vllm.v1.outputs import AsyncModelRunnerOutput
+from vllm.v1.worker import gpu_worker
 from vllm.v1.worker.gpu.model_runner import GPUModelRunner
-from vllm.v1.worker.gpu_worker import init_worker_distributed_environment
 
 from . import attention, linear, narrow_blocks
 
@@ -23,7 +23,9 @@ class InterpretedWorker(CPUWorker):  # type: ignore[misc]
         linear.install()
         narrow_blocks.install()
         self.device = torch.device("cpu")
-        init_worker_distributed_environment(
+        # A GPU's host keeps one thread. Here the threads are what runs the model.
+        gpu_worker.set_torch_threads_for_runtime = lambda: None
+        gpu_worker.init_worker_distributed_environment(
             self.vllm_config, self.rank, self.distributed_init_method, self.local_rank, "gloo"
         )
         set_random_seed(self.model_config.seed)
