@@ -69,12 +69,12 @@ def dist(session: nox.Session) -> None:
 @nox.session(default=False, python=False)
 def contract(session: nox.Session) -> None:
     """Check determinism-kwargs' settings against the newest official release of vLLM."""
-    engine = matrix.environment(session, accelerator="cpu")
-    # That wheel is a CUDA build. It only shadows the engine's vLLM, and only for this run.
+    engine = matrix.environment(session, accelerator="cpu", emulate=True)
+    # That wheel only shadows the pinned one, and only for this run.
     newest = str(session.cache_dir.resolve() / "newest-vllm")
     install = ["uv", "pip", "install", "--no-deps", "--upgrade", "--compile-bytecode"]
     engine.run(*install, f"--python={engine.python}", f"--target={newest}", *group("contract"))
-    overlay = {"PYTHONPATH": newest, "VLLM_TARGET_DEVICE": "cpu"}
+    overlay = {"PYTHONPATH": newest, "INTERPRETED_VLLM": "any-version"}
     engine.run("uv", "pip", "list", f"--python={engine.python}", f"--target={newest}")
     engine.run("pytest", "tests/test_determinism_contract.py", *session.posargs, env=overlay)
 
@@ -96,7 +96,7 @@ def faults(session: nox.Session) -> None:
 @nox.session(default=False, python=False)
 def bench(session: nox.Session) -> None:
     """Run every benchmark, or the topics named after --."""
-    engine = matrix.environment(session)
+    engine = matrix.environment(session, emulate=session.posargs == ["interpreter"])
     topics = sorted(
         path.stem.removeprefix("bench_") for path in Path("benchmarks").glob("bench_*.py")
     )
