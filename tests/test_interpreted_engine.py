@@ -42,7 +42,8 @@ def test_logprobs_are_those_of_transformers(tiny_model, device_lease, tmp_path):
         assert largest_gap_to_transformers(tiny_model.target, device_lease, dtype=dtype) < bound
     # Capped scores go through the kernel, in layers with a window and in layers without.
     capped = {"sliding_window": 9, "attn_logit_softcapping": 1.0, "query_pre_attn_scalar": 32}
-    for model_type, settings in {"mistral": {"sliding_window": 9}, "gemma2": capped}.items():
+    others = {"mistral": {"sliding_window": 9}, "gemma2": capped, "gpt2": {}}
+    for model_type, settings in others.items():
         model = random_model(tmp_path, tiny_model.target, model_type, **settings)
         assert largest_gap_to_transformers(model, device_lease) < 1e-4
 
