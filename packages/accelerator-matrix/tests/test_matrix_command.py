@@ -109,6 +109,6 @@ def test_doctor_explains_each_lane(capsys, monkeypatch, tmp_path):
             "  this environment: Python 3.*torch*",
             "  .nox/engine-cuda: cannot inspect *",
             "  cuda-fork   can run*",
-            "  rocm-spawn  only with --emulate: no ROCm driver",
+            "  rocm-spawn  only with --emulate*: no ROCm driver",
         ]
     )

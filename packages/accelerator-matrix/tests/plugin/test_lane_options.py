@@ -1,5 +1,6 @@
 """The options, the markers that select tests, and the start method really used."""
 
+import re
 import subprocess
 import sys
 import xml.etree.ElementTree as ET
@@ -66,7 +67,7 @@ def test_the_start_method_is_in_force_in_xdist_workers(project, start_method, fo
     other = {"VLLM_WORKER_MULTIPROC_METHOD": "spawn" if for_vllm == "fork" else "fork"}
     run = project.run(f"--start-method={start_method}", "-p", "xdist", "-n1", **other)
     assert run.status == 0
-    assert f"lane: cpu-{start_method}\n" in run.output
+    assert re.search(rf"lane: cpu-{start_method}(, vLLM \S+ interpreted)?\n", run.output)
     assert "overridden" not in run.output
 
 
