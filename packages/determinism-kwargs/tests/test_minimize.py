@@ -192,3 +192,30 @@ class TestConfidence:
         [fifth] = self.simulate(lambda names: "enforce_eager" not in names, 3, 1)
         assert first["confidence"] == pytest.approx(1 - 1 / 20)
         assert fifth["confidence"] == pytest.approx(1 - 5 / 20)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["--api-key", "s3cr3t"],
+        ["--hf-token=s3cr3t"],
+        ["HF_TOKEN=s3cr3t"],
+        ["cd tests && AWS_SECRET_ACCESS_KEY='s3cr3t too' pytest --password s3cr3t-2"],
+        ['{"loader": {"hf_token": "s3cr3t"}}'],
+        ["http://me:s3cr3t@host/v1"],
+        ["https://host/v1?api_key=s3cr3t"],
+        ["-H", "Authorization: Bearer s3cr3t"],
+        [],
+    ],
+)
+def test_secrets_reach_neither_the_file_nor_the_output(cli, python, monkeypatch, words):
+    monkeypatch.setenv("VLLM_API_KEY", "s3cr3t-inherited")
+    script = "profile(); sys.exit(str([*sys.argv, *os.environ.values()]))"
+    plain = ["--max-num-batched-tokens", "4096", "--tokenizer", "org/name"]
+    command = [*python(script), *plain, *words]
+    status, *output = cli("minimize", "--runs", 1, "--json", "out.json", "--", *command)
+    saved = Path("out.json").read_text()
+    assert (status, "***" in output[1], "s3cr3t" in "".join([saved, *output])) == (1, True, False)
+    assert (
+        json.loads(saved)["command"][: len(command) - len(words)] == command[: -len(words) or None]
+    )

@@ -6,15 +6,18 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
+from typing import NoReturn
 
 from .._errors import DeterminismWarning, ProfileError
 from . import ops, search, show
 from .arguments import UsageError
+from .secrets import Secrets
 from .signals import interruptible
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
+    secrets = Secrets(sys.argv[1:] if argv is None else argv)
+    arguments = _parser(secrets).parse_args(argv, argparse.Namespace(secrets=secrets))
     try:
         with interruptible(), warnings.catch_warnings():
             warnings.simplefilter("always", DeterminismWarning)
@@ -23,7 +26,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
         return status
     except (ProfileError, UsageError) as error:
-        _say(f"error: {error}")
+        _say(secrets.mask(f"error: {error}"))
         return 2
     except KeyboardInterrupt:
         _say("interrupted")
@@ -37,8 +40,12 @@ def _say(message: str) -> None:
     print(f"determinism-kwargs: {message}", file=sys.stderr)
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+def _parser(secrets: Secrets) -> argparse.ArgumentParser:
+    class Parser(argparse.ArgumentParser):
+        def error(self, message: str) -> NoReturn:
+            super().error(secrets.mask(message))
+
+    parser = Parser(
         prog="determinism-kwargs",
         description="Give, and measure, the settings that make two vLLM runs comparable.",
     )

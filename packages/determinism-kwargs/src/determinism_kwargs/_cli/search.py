@@ -4,7 +4,6 @@ import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Mapping
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from .._measure.candidates import candidates_for
@@ -20,6 +19,8 @@ from .checkpoint import Checkpoint
 from .terminal import progress
 
 _EXIT_STATUS = {"found": 0, "nothing-needed": 0, "nothing-suffices": 1, "failed": 3}
+# The keys of a report that may quote the command line, or what an engine or the command said.
+_USERS_WORDS = ("command", "model", "engine_kwargs", "settings", "trials", "error")
 
 
 def configure_probe(parser: ArgumentParser) -> None:
@@ -101,7 +102,7 @@ def _probe(arguments: Namespace) -> int:
             tolerance=arguments.tolerance,
             price_needless=not arguments.quick,
         )
-        return _investigate(probe, arguments.json, reports.print_probe)
+        return _investigate(probe, arguments, reports.print_probe)
 
 
 def _minimize(arguments: Namespace) -> int:
@@ -113,30 +114,36 @@ def _minimize(arguments: Namespace) -> int:
         execute=partial(run_command, arguments.command, timeout=arguments.timeout),
         runs=arguments.runs,
     )
-    status = _investigate(minimize, arguments.json, reports.print_minimize)
+    status = _investigate(minimize, arguments, reports.print_minimize)
     if minimize.status == "nothing-suffices" and minimize.last_failure:
-        print(f"The last failure ended with:\n{minimize.last_failure}", file=sys.stderr)
+        output = arguments.secrets.mask(minimize.last_failure)
+        print(f"The last failure ended with:\n{output}", file=sys.stderr)
     return status
 
 
 def _investigate(
-    investigation: Investigation, path: Path | None, show: Callable[[Mapping[str, Any]], None]
+    investigation: Investigation, arguments: Namespace, show: Callable[[Mapping[str, Any]], None]
 ) -> int:
-    checkpoint = Checkpoint(path)
+    checkpoint, mask = Checkpoint(arguments.json), arguments.secrets.mask
+
+    def masked_report() -> dict[str, Any]:
+        report = investigation.report()
+        return report | {key: mask(report[key]) for key in _USERS_WORDS if key in report}
+
     try:
         with progress() as announce:
 
             def on_progress(message: str) -> None:
-                checkpoint.save(investigation.report())
+                checkpoint.save(masked_report())
                 announce(message)
 
             investigation.on_progress = on_progress
             investigation.run()
     finally:
-        report = investigation.report()
+        report = masked_report()
         saved = checkpoint.finish(report)
         show(report)
     if investigation.error:
         sys.stdout.flush()
-        print(investigation.error, file=sys.stderr)
+        print(mask(investigation.error), file=sys.stderr)
     return _EXIT_STATUS[investigation.status if saved else "failed"]
