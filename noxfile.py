@@ -1,5 +1,6 @@
 """Every check of this repository. CONTRIBUTING.md describes the sessions."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -19,14 +20,29 @@ nox.options.reuse_venv = "yes"
 WORKSPACE = [*(f"--editable={package.requirement()}" for package in PACKAGES), *group("test")]
 WITH_TESTBED = {"PYTHONPATH": str(Path("tests").resolve())}
 ENGINE_FREE = ["pytest", "--numprocesses=auto", "--maxschedchunk=1", "-m", "not engine"]
+# The CPU lanes' engine is faster, but is bit-exact with itself in bfloat16.
+INTERPRETED_TOPICS = {"interpreter", "bfloat16"}
+UNDER_FORK_AND_V1 = [
+    "tests/test_example_plugin.py",
+    "tests/test_logits_processor_monkeypatch.py",
+    "tests/test_spec_decode_configurations.py::test_compiled_against_eager",
+    "tests/test_spec_decode_drafters.py",
+    "tests/test_spec_decode_faults.py::test_a_correct_engine_is_lossless_despite_noise",
+    "tests/test_spec_decode_faults.py::test_each_of_several_faults_fails_its_own_check_and_no_other",
+    "tests/test_token_budget.py",
+    "packages/accelerator-matrix",
+    "packages/entrypoint-fakes",
+]
 
 
 @nox.session
 def lint(session: nox.Session) -> None:
-    """Check style and formatting."""
+    """Check style, formatting and the direction of imports."""
     session.install(*group("lint"))
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
+    sources = os.pathsep.join(str(package.folder / "src") for package in PACKAGES)
+    session.run("lint-imports", "--no-cache", env={"PYTHONPATH": sources})
 
 
 @nox.session
@@ -38,6 +54,25 @@ def typecheck(session: nox.Session) -> None:
 
 matrix = Matrix(install=WORKSPACE, requirements="ci/requirements")
 matrix.add_sessions()
+
+
+@nox.session(default=False, python=False)
+def ci(session: nox.Session) -> None:
+    """Run what CI runs: each test once, and twice where fork or the V1 model runner matters."""
+    for name in ("lint", "typecheck"):
+        session.notify(name, [])
+    session.notify("cpu-fork", [*UNDER_FORK_AND_V1, *session.posargs])
+    session.notify("rocm-spawn", ["--emulate", *session.posargs])
+    session.notify("versions", [])
+
+
+@nox.session(default=False, python=False)
+def versions(session: nox.Session) -> None:
+    """Compare the newest official vLLM with the CPU lanes' release, through spec-decode-checks."""
+    newest = matrix.environment(session, accelerator="cpu", emulate=True)
+    older = matrix.environment(session, accelerator="cpu")
+    env = {"NEWEST_PYTHON": str(newest.python.absolute())}
+    older.run("pytest", "tests/versions.py", *session.posargs, env=env)
 
 
 @nox.session(default=False)
@@ -96,7 +131,10 @@ def faults(session: nox.Session) -> None:
 @nox.session(default=False, python=False)
 def bench(session: nox.Session) -> None:
     """Run every benchmark, or the topics named after --."""
-    engine = matrix.environment(session, emulate=session.posargs == ["interpreter"])
+    wants_only_the_interpreter = (
+        bool(session.posargs) and set(session.posargs) <= INTERPRETED_TOPICS
+    )
+    engine = matrix.environment(session, emulate=wants_only_the_interpreter)
     topics = sorted(
         path.stem.removeprefix("bench_") for path in Path("benchmarks").glob("bench_*.py")
     )
@@ -105,8 +143,8 @@ def bench(session: nox.Session) -> None:
     failed = []
     for topic in session.posargs or topics:
         try:
-            # Only this topic is about the interpreter; the others need the fastest engine.
-            host = matrix.environment(session, emulate=True) if topic == "interpreter" else engine
+            interpreted = topic in INTERPRETED_TOPICS
+            host = matrix.environment(session, emulate=True) if interpreted else engine
             host.run("python", f"benchmarks/bench_{topic}.py", env=WITH_TESTBED)
         except nox.command.CommandFailed:
             failed.append(topic)

@@ -5,41 +5,49 @@ distribution, so thousands of full budgets take a minute. The evidence should pa
 a share a of them. Whole runs: every check, quick, each time on another model with other noise.
 """
 
+import multiprocessing
 import sys
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
+from scipy import stats
 
-from spec_decode_checks._judge import bets, evidence
-from spec_decode_checks._judge.draws import draws_of
-from spec_decode_checks._lookup import proposals
-from spec_decode_checks._options import Limits, make_effort
-from spec_decode_checks._record.candidate import record_candidate
-from spec_decode_checks._record.source import Source
-from spec_decode_checks._run import run
+from spec_decode_checks._model.recording import exchanges
+from spec_decode_checks._oracles import bets, evidence
+from spec_decode_checks._oracles.draws import draws_of
+from spec_decode_checks._oracles.lookup import proposals
+from spec_decode_checks._oracles.tail import DEPTHS
+from spec_decode_checks._run import make_effort
+from spec_decode_checks._runner.candidate import record_candidate
 
 sys.path.append(str(Path(__file__).parents[1] / "packages/spec-decode-checks/tests"))
 
+from in_process import compared, launcher
+from noisy_engines import BFLOAT16, Spiky
 from toy_engine import ToyEngine
 
-REDRAWS, WHOLE_RUNS = 5000, 100
-NOISES = {"no noise": {}, "bfloat16 noise": {"noise": 0.04, "grid": 0.125}}
+REDRAWS = 5000
 LEVELS = (10, 100, evidence.ALARM)
-
-
-def source(model, config, **kwargs):
-    return Source(lambda: ToyEngine(model, config, **kwargs), ())
+NOISES = {"no noise": {}, "bfloat16 noise": BFLOAT16}
+# Without an alarm, 3,000 runs put the rate under 1 in 1,000 with 95% confidence.
+WHOLE_RUNS = {
+    "no noise": (500, {}),
+    "bfloat16 noise": (2000, BFLOAT16),
+    "bfloat16 noise, a spike in 2,000 positions": (500, {**BFLOAT16, "every": 2000}),
+}
+GOAL = 1e-3
 
 
 def peak_evidence(kwargs):
     """The largest log evidence that each redrawn run reaches."""
-    candidate = source("toy", {"length": 3}, **kwargs)
+    candidate = launcher(ToyEngine, {"length": 3}, **kwargs)
     recording = record_candidate(candidate, make_effort(["sampling"]), None, lambda *_: None)
     info, random = recording.identity.info, np.random.default_rng(0)
     winnings = np.zeros((REDRAWS, len(evidence._STRATA), len(bets.BETS)), np.float32)
     peaks = np.zeros(REDRAWS)
-    for trial in recording.trials:
-        request, answer = trial.case.request, trial.answer
+    for exchange in exchanges(*recording.episodes):
+        request, answer = exchange.request, exchange.completion
         if request.temperature == 0 or answer.logprobs is None:
             continue
         draws = draws_of(request, answer.tokens, answer.logprobs, error=0)
@@ -47,6 +55,8 @@ def peak_evidence(kwargs):
             list(proposals(request.prompt, answer.tokens, info, latest=x)) for x in (False, True)
         )
         positions, columns = draws.probabilities.shape
+        # The bets on the tail are left out: the logprobs do not say how often they would win.
+        draws = draws._replace(deep_chances=np.ones((positions, len(DEPTHS))))
         gains = np.array(
             [
                 bets.settle(draws._replace(drawn=np.full(positions, column)), first, latest).gains
@@ -64,11 +74,9 @@ def peak_evidence(kwargs):
 
 
 def whole_run_verdict(number, kwargs):
-    reference, candidate = (
-        source(f"toy-{number}", config, rng=number, **kwargs) for config in (None, {"length": 3})
-    )
-    effort = make_effort(quick=True, seed=number)
-    return run(reference, candidate, effort, Limits(), (None, ()), None, lambda *_: None).verdict
+    configs = (None, {"length": 3})
+    sides = (launcher(Spiky, config, f"toy-{number}", rng=number, **kwargs) for config in configs)
+    return compared(*sides, quick=True, seed=number).verdict
 
 
 def main():
@@ -81,12 +89,19 @@ def main():
                 f"| {REDRAWS:,} redrawn, {name} | Evidence reaches {level:,.0f} | {count} "
                 f"| {allowed:g} | {'yes' if count <= allowed else 'no'} |"
             )
-        broken = sum(whole_run_verdict(n, kwargs) == "broken" for n in range(WHOLE_RUNS))
-        print(
-            f"| {WHOLE_RUNS} whole runs, {name} | Called broken | {broken} | {WHOLE_RUNS / 1000:g} "
-            f"| {'no' if broken else 'yes'} |",
-            flush=True,
-        )
+    print("\n| Whole runs | Lossless | Inconclusive | Broken |\n|---|---|---|---|", flush=True)
+    total = Counter()
+    with multiprocessing.get_context("spawn").Pool() as pool:
+        for kind, (name, (count, kwargs)) in enumerate(WHOLE_RUNS.items()):
+            runs = [(10_000 * kind + n, kwargs) for n in range(count)]
+            total += (verdicts := Counter(pool.starmap(whole_run_verdict, runs, chunksize=10)))
+            cells = (verdicts[verdict] for verdict in ("lossless", "inconclusive", "broken"))
+            print(f"| {count:,}, {name} | {' | '.join(map(str, cells))} |", flush=True)
+    broken, runs = total["broken"], total.total()
+    bound = stats.beta.ppf(0.95, broken + 1, runs - broken)
+    print(
+        f"\nFalse alarms: {broken} in {runs:,}, at most {bound:.2%} (95%); the goal is {GOAL:.1%}."
+    )
 
 
 if __name__ == "__main__":

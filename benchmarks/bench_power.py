@@ -24,17 +24,20 @@ import numpy as np
 from scipy import stats
 
 from spec_decode_checks import Request
-from spec_decode_checks._judge import evidence
-from spec_decode_checks._judge.draws import draws_of
-from spec_decode_checks._options import make_effort
-from spec_decode_checks._plan import batches
-from spec_decode_checks._plan.material import Material
-from spec_decode_checks._record.candidate import tokenized_prompts
-from spec_decode_checks._record.source import offline_sources
-from spec_decode_checks._recording import Trial
+from spec_decode_checks._checks import sampling
+from spec_decode_checks._checks._material import Material
+from spec_decode_checks._checks.greedy import GREEDY
+from spec_decode_checks._model.recording import Episode, exchanges
+from spec_decode_checks._oracles import evidence
+from spec_decode_checks._oracles.draws import draws_of
+from spec_decode_checks._run import make_effort
+from spec_decode_checks._runner.identity import identify
+from spec_decode_checks._runner.prompts import tokenized_prompts
+from spec_decode_checks._secrets import Secrets
 from testbed.engine import ENGINE_ENV, NGRAM, tiny_engine_kwargs
 from testbed.faults import planted
 from testbed.faults.entries import REPAIRS, SAMPLING_FAULTS
+from testbed.launchers import generate, launchers
 from testbed.tiny_model import tiny_model
 
 ALPHA = 1 / evidence.ALARM
@@ -47,24 +50,23 @@ PLOT = Path("reports/power.svg")
 
 
 def material_of(engine):
-    info, effort = engine.info(), make_effort()
-    prompts = tokenized_prompts(engine, info.max_model_len, None, quick=False)
-    [cases] = batches.baseline_batches(info, effort, prompts)
-    answers = engine.generate([case.request for case in cases])
-    return Material(info, effort, prompts, list(map(Trial, cases, answers)))
+    prompts = tokenized_prompts(engine, engine.info().max_model_len, None, quick=False)
+    given = identify(engine, Secrets()), make_effort(), prompts, str
+    batch = next(GREEDY.baseline(Material(*given)))
+    return Material(*given, list(exchanges(Episode(GREEDY.name, batch, engine.run(batch)))))
 
 
 def long_answers(engine, material):
-    for batch in batches.sampling_batches(material):
-        requests = [case.request for case in batch]
-        for request, answer in zip(requests, engine.generate(requests), strict=True):
+    for batch in sampling.rounds(material):
+        requests = [submit.request for submit in batch]
+        for request, answer in zip(requests, generate(engine, requests), strict=True):
             if request.temperature and request.logprobs:
                 yield request, answer
 
 
 def short_counts(engine, prompts, first_seed):
     """Token counts, by output position and kind of request. Seeds differ between the engines."""
-    kinds = list(itertools.product(prompts, batches._SETTINGS))
+    kinds = list(itertools.product(prompts, sampling.SETTINGS))
     counts = defaultdict(Counter)
     for start in range(0, SHORT_REQUESTS, 120):
         requests = [
@@ -77,7 +79,7 @@ def short_counts(engine, prompts, first_seed):
             )
             for n, (prompt, fields) in zip(range(120), itertools.cycle(kinds))
         ]
-        for n, answer in enumerate(engine.generate(requests)):
+        for n, answer in enumerate(generate(engine, requests)):
             for position in range(1, SHORT_LENGTH):
                 counts[position, n % len(kinds)][answer.tokens[position]] += 1
     return counts
@@ -176,7 +178,7 @@ def measure(log):
     def sources(seed):
         # Room for a whole batch of prompts: a seeded request cannot be prefilled in chunks.
         kwargs = tiny_engine_kwargs(max_num_batched_tokens=4096, max_num_seqs=128, seed=seed)
-        return offline_sources(tiny_model().target, NGRAM, "vllm", kwargs, log, 600)
+        return launchers(tiny_model().target, NGRAM, log, engine_kwargs=kwargs)
 
     with planted(*REPAIRS), closing(sources(0)[0].open()) as reference:
         prompts = [text[-24:] for text in material_of(reference).continued[:2]]

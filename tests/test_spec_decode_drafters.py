@@ -1,22 +1,43 @@
 """Each drafter of vLLM on its own terms, and what spec-decode-checks assumes about them."""
 
+from contextlib import closing
+
 import pytest
 
 from spec_decode_checks import Request, assert_logprobs_match, check
-from spec_decode_checks._engines.vllm_offline import VllmEngine, _with_defaults
-from spec_decode_checks._lookup import proposals
+from spec_decode_checks._engines.offline.vllm import VllmEngine, _with_defaults
+from spec_decode_checks._model.scenario import (
+    Abort,
+    Aborted,
+    Chunk,
+    Preempt,
+    ReadBudget,
+    Submit,
+    Wait,
+    outcomes,
+)
+from spec_decode_checks._oracles.invariants import chunks_add_up
+from spec_decode_checks._oracles.lookup import proposals
 from testbed.engine import NGRAM, tiny_engine_kwargs
-from testbed.faults.entries import ENTRIES
+from testbed.faults import planted
+from testbed.faults.entries import ENTRIES, REPAIRS
 from testbed.greedy import PROMPTS, greedy_outputs
+from testbed.launchers import generate, launchers
 from testbed.random_models import random_image_model
 
 pytestmark = [pytest.mark.engine, pytest.mark.device_memory(gib=3)]
 
 
-def test_ngram_drafts_are_worked_out_as_this_runner_makes_them(tiny_model, device_lease):
+@pytest.fixture
+def ngram_engine(tiny_model, device_lease, tmp_path):
     kwargs = tiny_engine_kwargs(**device_lease.vllm_kwargs)
-    engine = VllmEngine(tiny_model.target, dict(NGRAM), **kwargs)
-    prompts = engine.tokenize(PROMPTS)
+    _, candidate = launchers(tiny_model.target, NGRAM, tmp_path / "log", engine_kwargs=kwargs)
+    with planted(*REPAIRS), closing(candidate.open()) as engine:
+        yield engine
+
+
+def test_ngram_drafts_are_worked_out_as_this_runner_makes_them(ngram_engine):
+    prompts, info = ngram_engine.tokenize(PROMPTS), ngram_engine.info()
     # Few tokens are allowed, so that most n-grams have several matches and drafts overlap the end.
     fields = {
         "max_tokens": 60,
@@ -24,12 +45,29 @@ def test_ngram_drafts_are_worked_out_as_this_runner_makes_them(tiny_model, devic
         "temperature": 2,
         "allowed_token_ids": (9, 8, 7),
     }
-    answers = engine.generate([Request(prompt=prompt, **fields) for prompt in prompts])
+    answers = generate(ngram_engine, [Request(prompt=prompt, **fields) for prompt in prompts])
     for prompt, answer in zip(prompts, answers, strict=True):
-        offsets = [max(p.offset, 0) for p in proposals(prompt, answer.tokens, engine.info())]
+        offsets = [max(p.offset, 0) for p in proposals(prompt, answer.tokens, info)]
         assert offsets == [offset for size in answer.blocks for offset in range(size)]
         assert max(offsets) > 1
-    engine.close()
+
+
+def test_a_scenario_with_a_stream_an_abort_a_preemption_and_a_late_arrival(ngram_engine):
+    requests = [
+        Request(prompt=prompt, max_tokens=60, ignore_eos=True)
+        for prompt in ngram_engine.tokenize(PROMPTS[:3])
+    ]
+    streamed, aborted, late = Submit(requests[0], stream=True), *map(Submit, requests[1:])
+    scenario = (streamed, aborted, Wait(0, 8), Abort(1), late, Wait(2, 4), Preempt())
+    trace = ngram_engine.run(scenario)
+    first, second, third = outcomes(scenario, trace)
+    assert second == Aborted(1)
+    undisturbed = generate(ngram_engine, requests[::2])
+    assert [first.completion.tokens, third.completion.tokens] == [a.tokens for a in undisturbed]
+    chunks = [event for event in trace if isinstance(event, Chunk)]
+    assert not list(chunks_add_up(chunks, first.completion))
+    before_the_abort = [event for event in trace[: trace.index(second)] if isinstance(event, Chunk)]
+    assert 8 <= sum(len(chunk.tokens) for chunk in before_the_abort) < 12
 
 
 @pytest.mark.v2_runner
@@ -65,7 +103,7 @@ def test_a_model_whose_images_cannot_be_chunked_boots(tiny_model, device_lease, 
     model = random_image_model(tmp_path, tiny_model.target)
     kwargs = tiny_engine_kwargs(**device_lease.vllm_kwargs, max_model_len=512, load_format="dummy")
     engine = VllmEngine(model, None, **kwargs)
-    [answer] = engine.generate([Request(prompt=(5, 6, 7), max_tokens=2, ignore_eos=True)])
+    [answer] = generate(engine, [Request(prompt=(5, 6, 7), max_tokens=2, ignore_eos=True)])
     assert len(answer.tokens) == 2
-    assert engine._token_budget().scheduler_tokens >= 256
+    assert engine.run((ReadBudget(),))[0].scheduler_tokens >= 256
     engine.close()

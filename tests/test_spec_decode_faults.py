@@ -35,6 +35,7 @@ def test_a_correct_engine_is_lossless_despite_noise(check_vllm):
     report.assert_lossless()
     assert max(report.noise.largest_gaps.values()) > 0.1
     assert with_status(report, "unsupported") == ({"logit-bias"} if RUNNER == "v1" else set())
+    assert "the reference has it too" not in report.reason
     assert "in all 4 modes" in report.checks[2].detail
 
 

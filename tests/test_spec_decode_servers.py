@@ -8,7 +8,7 @@ import httpx
 import numpy as np
 import pytest
 
-from spec_decode_checks._cli import main
+from spec_decode_checks._command.main import main
 from testbed.engine import NGRAM, tiny_engine_kwargs
 from testbed.faults import RUNNER, planted
 from testbed.faults.entries import REPAIRS
@@ -60,7 +60,11 @@ def test_two_servers(tiny_model, device_lease, tmp_path, monkeypatch, capsys):
             assert greedy["coverage"]["accepted"] == accepted
             assert greedy["acceptance"]["greedy"]["rate"]["value"] == accepted / drafted
         assert command("record", "--url", reference, "--candidate", "cand", "-o", "ref")[0] == 0
+        assert command("record", "--url", reference, *small, "-o", "plain")[0] == 0
+        assert command("record", "--url", reference, "--candidate", "plain", "-o", "again")[0] == 0
     assert command("compare", "ref", "cand")[0] == 0
+    assert command("compare", "again", "plain", "--json", "plain.json")[0] == 0
+    assert "speculation (the candidate has none)" in Path("plain.json").read_text()
 
     found = statuses(tmp_path / "run.json")
     assert {name: status for name, status in found.items() if status != "passed"} == {
@@ -69,4 +73,5 @@ def test_two_servers(tiny_model, device_lease, tmp_path, monkeypatch, capsys):
         **({"logit-bias": "unsupported"} if RUNNER == "v1" else {}),
         "token-budget": "unsupported",
     }
+    assert "the reference has it too" not in (tmp_path / "run.json").read_text()
     assert "sesame" not in (tmp_path / "run.json").read_text()

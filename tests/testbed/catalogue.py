@@ -10,14 +10,14 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
 from pathlib import Path
 
-from spec_decode_checks._errors import EngineCrash
-from spec_decode_checks._options import CHECKS, Limits, make_effort
-from spec_decode_checks._record.source import offline_sources
-from spec_decode_checks._run import run
+from spec_decode_checks._checks import REGISTRY
+from spec_decode_checks._model.errors import EngineCrash
+from spec_decode_checks._run import make_effort, run
 from testbed import published_criteria
 from testbed.engine import ENGINE_ENV, tiny_engine_kwargs
 from testbed.faults import RUNNER, planted
 from testbed.faults.entries import ENTRIES
+from testbed.launchers import launchers
 from testbed.tiny_model import tiny_model
 
 REPORTS = Path("reports/faults", RUNNER)
@@ -27,8 +27,8 @@ def sources(entry, log):
     kwargs = {"dtype": entry.dtype}
     if entry.engine == "vllm":
         kwargs = tiny_engine_kwargs(**kwargs)
-    config = entry.speculative_config()
-    return offline_sources(entry.model(), config, entry.engine, kwargs, log, entry.timeout)
+    options = {"engine": entry.engine, "engine_kwargs": kwargs, "timeout": entry.timeout}
+    return launchers(entry.model(), entry.speculative_config(), log, **options)
 
 
 def _asking_published_criteria(source, answers):
@@ -50,7 +50,7 @@ def _asking_published_criteria(source, answers):
 
 def _try(name, aimed):
     entry = ENTRIES[name]
-    effort = make_effort([entry.caught_by] if aimed and entry.caught_by in CHECKS else None)
+    effort = make_effort([entry.caught_by] if aimed and entry.caught_by in REGISTRY else None)
     log = REPORTS / f"{name}.log"
     log.write_bytes(b"")
     ours, theirs = [], []
@@ -59,7 +59,7 @@ def _try(name, aimed):
         reference = _asking_published_criteria(reference, ours)
         candidate = _asking_published_criteria(candidate, theirs)
     with planted(*entry.plugins) if entry.plugins else nullcontext():
-        report = run(reference, candidate, effort, Limits(), (None, ()), log, lambda *_: None)
+        report = run(reference, candidate, effort, log=log)
     report.write_json(REPORTS / f"{name}.json")
     report.write_html(REPORTS / f"{name}.html")
     if entry.engine != "vllm":

@@ -8,15 +8,17 @@ from typing import get_args
 import numpy as np
 
 from spec_decode_checks import Request
-from spec_decode_checks._engine import LogprobsMode
-from spec_decode_checks._record.candidate import tokenized_prompts
+from spec_decode_checks._model.requests import LogprobsMode
+from spec_decode_checks._runner.prompts import tokenized_prompts
+from testbed.launchers import generate
 
 
 def answers(engine):
     """Ask one engine all that the three criteria look at."""
     prompts = tokenized_prompts(engine, engine.info().max_model_len, None, quick=False)
     short = [
-        engine.generate(
+        generate(
+            engine,
             [
                 Request(
                     prompt=prompts[0],
@@ -26,11 +28,11 @@ def answers(engine):
                     presence_penalty=penalty,
                 )
                 for penalty in (0.0, -1.0)
-            ]
+            ],
         )
         for mode in get_args(LogprobsMode)
     ]
-    long = engine.generate([Request(prompt=p, max_tokens=32, logprobs=1) for p in prompts])
+    long = generate(engine, [Request(prompt=p, max_tokens=32, logprobs=1) for p in prompts])
     rescored = engine.score([(p, a.tokens) for p, a in zip(prompts, long, strict=True)], 1)
     return {"short": [a for pair in short for a in pair], "long": long, "rescored": rescored}
 

@@ -1,31 +1,30 @@
 import json
+import sys
 from pathlib import Path
 
 import pytest
 
-from spec_decode_checks._cli import main
-from spec_decode_checks._options import Limits, make_effort
-from spec_decode_checks._record.source import Source
-from spec_decode_checks._run import run
+from spec_decode_checks._command.main import main
+
+# The helpers beside this file are imported by name, here and in the engines' processes.
+sys.path.append(str(Path(__file__).parent))
 
 
 @pytest.fixture(autouse=True)
-def _toy_engine_is_importable(monkeypatch, tmp_path):
-    monkeypatch.syspath_prepend(Path(__file__).parent)
+def _temporary_files_stay_with_the_test(monkeypatch, tmp_path):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
 
 
 @pytest.fixture
 def toy_report():
     """A whole run on the toy engine, in this process."""
+    from in_process import compared, launcher
     from toy_engine import ToyEngine
 
     def report(fault=None, only=None, *, model="toy", limits=None, sampled=3000, **kwargs):
-        reference = Source(lambda: ToyEngine(model, None, **kwargs), ())
-        config = {"length": 3, "fault": fault}
-        candidate = Source(lambda: ToyEngine(model, config, **kwargs), (model,))
-        effort = make_effort(only, sampled_tokens=sampled)
-        return run(reference, candidate, effort, limits or Limits(), (None, ()), None, lambda *_: 0)
+        configs = (None, {"length": 3, "fault": fault})
+        sides = (launcher(ToyEngine, config, model, **kwargs) for config in configs)
+        return compared(*sides, only, limits, sampled_tokens=sampled)
 
     return report
 

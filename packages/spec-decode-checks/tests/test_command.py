@@ -51,32 +51,17 @@ def test_record_and_compare_give_what_run_gives(cli, toy_arguments):
     assert (status, "are different models" in err, Path("other").exists()) == (2, True, False)
 
 
-def test_version_1_recordings_open_without_an_engine():
-    program = (
-        "import sys; from spec_decode_checks._cli import main; status = main(sys.argv[1:]);"
-        "assert not {'torch', 'vllm', 'transformers'} & set(sys.modules); sys.exit(status)"
-    )
-    files = [STORED / f"v1-{role}.recording" for role in ("reference", "candidate")]
+@pytest.mark.parametrize("redirection", ["| true", "2>&1 | true", ">&- 2>&-"])
+@pytest.mark.parametrize(("fault", "status"), [(None, 0), ("never-drafts", 3)])
+def test_a_closed_pipe_leaves_the_exit_code_alone(
+    toy_arguments, tmp_path, redirection, fault, status
+):
+    words = [sys.executable, "-m", "spec_decode_checks", "run", *toy_arguments(fault), *SMALL]
+    line = f"{shlex.join([*words, '--log', str(tmp_path / 'log')])} {redirection}"
     done = subprocess.run(
-        [sys.executable, "-c", program, "compare", *files], capture_output=True, text=True
+        ["bash", "-o", "pipefail", "-c", line], cwd=Path(__file__).parent, capture_output=True
     )
-    assert (done.returncode, done.stderr) == (1, "")
-    assert "BROKEN: failed: min-tokens" in done.stdout
-
-
-@pytest.mark.parametrize(
-    ("damage", "message"),
-    [
-        (lambda content: content[:-9], "is truncated or damaged"),
-        (lambda content: content.replace(b"recording 1\n", b"recording 2\n"), "format version 2"),
-        (lambda content: b"", "is not a recording"),
-        (lambda _: (STORED / "v1-reference.recording").read_bytes(), "records the reference"),
-    ],
-)
-def test_a_bad_recording(cli, damage, message):
-    Path("bad").write_bytes(damage((STORED / "v1-candidate.recording").read_bytes()))
-    status, _, err = cli("compare", STORED / "v1-reference.recording", "bad")
-    assert (status, message in err) == (2, True)
+    assert (done.returncode, b"Error" in done.stderr) == (status, False)
 
 
 CONFIG = "--speculative-config '{\"length\": 3}'"

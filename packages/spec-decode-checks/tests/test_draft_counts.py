@@ -4,10 +4,10 @@ import msgspec
 import pytest
 
 from spec_decode_checks import Completion, EngineInfo
-from spec_decode_checks._engines.vllm_counters import DraftCounters
+from spec_decode_checks._engines.servers._vllm_counters import DraftCounters
 from spec_decode_checks._engines.vllm_params import verified_steps
-from spec_decode_checks._judge.acceptance import acceptance
-from spec_decode_checks._lookup import proposals
+from spec_decode_checks._oracles.acceptance import acceptance
+from spec_decode_checks._oracles.lookup import proposals
 
 CONTRADICTORY = "the draft counts cannot be true: they contradict each other"
 

@@ -6,8 +6,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from spec_decode_checks import Refusal, UsageError
-from spec_decode_checks._engines import http
-from spec_decode_checks._errors import EngineCrash
+from spec_decode_checks._engines.answers import MalformedAnswer
+from spec_decode_checks._engines.servers import _http as http
+from spec_decode_checks._model.errors import EngineCrash
+from spec_decode_checks._secrets import Secrets
 
 
 @pytest.fixture
@@ -29,9 +31,11 @@ def answering(monkeypatch):
 
     def post(*statuses, timeout=60):
         pending.extend(statuses)
-        client = http.Http(f"http://127.0.0.1:{server.server_port}/v1/", "key", timeout, 1)
+        client = http.Http(
+            f"http://127.0.0.1:{server.server_port}/v1/", "key", timeout, 1, Secrets()
+        )
         try:
-            return client.post("/path", {})
+            return client.post("/path", {}, dict)
         finally:
             client.close()
 
@@ -59,7 +63,7 @@ def test_a_bad_request_is_a_refusal(answering):
     [
         ([503] * 4, UsageError, "still answers 503 after 3 retries"),
         ([401], UsageError, "refused the API key"),
-        ([404], UsageError, "did not answer as vLLM does"),
+        ([404], MalformedAnswer, "status 404: because"),
         ([500], EngineCrash, "answered 500: because"),
         ([0] * 4, EngineCrash, "cannot reach"),
     ],

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from spec_decode_checks import UsageError, check
-from spec_decode_checks._prompts import MAX_MIB, load_prompts
+from spec_decode_checks._storage.prompts import MAX_MIB, load_prompts
 
 PROMPTS = ["Grüße,\u2028 世界 ", '  "two"']
 CHAT = [{"role": "user", "content": "hi"}]

@@ -5,8 +5,8 @@ import shlex
 from pathlib import Path
 
 import spec_decode_checks
-from spec_decode_checks._arguments import build_parser
-from spec_decode_checks._options import CHECKS
+from spec_decode_checks._checks import REGISTRY
+from spec_decode_checks._command.arguments import build_parser
 
 README = (Path(__file__).parents[1] / "README.md").read_text("utf-8")
 
@@ -22,5 +22,5 @@ def test_every_command_parses():
 
 def test_every_check_option_and_public_name_is_documented(cli):
     options = set(re.findall(r"--[a-z-]+", cli("run", "--help")[1])) - {"--help"}
-    names = [*options, *CHECKS, *spec_decode_checks.__all__]
+    names = [*options, *REGISTRY, *spec_decode_checks.__all__]
     assert [name for name in names if not re.search(rf"[` ]{name}\b", README)] == []

@@ -5,7 +5,6 @@ import msgspec
 import pytest
 
 from spec_decode_checks import Report, UsageError
-from spec_decode_checks._record.source import offline_sources
 
 STORED = Path(__file__).parent / "stored" / "v1-report.json"
 HOSTILE = "<script>x</script>[/bold]\x1b[2J"
@@ -57,12 +56,6 @@ def test_text_stays_text(report, tmp_path):
     report.write_html(tmp_path / "page.html")
     assert "<script>" not in (tmp_path / "page.html").read_text("utf-8")
     assert str(report).count("<script>x</script>[/bold]\\x1b[2J") == 6
-
-
-def test_a_hub_token_stays_out_of_the_replay_command(tmp_path):
-    kwargs = {"hf_token": "secret", "dtype": "half"}
-    _, candidate = offline_sources("m", {"a": 1}, "vllm", kwargs, tmp_path, 1)
-    assert candidate.arguments[-1] == '{"dtype":"half"}'
 
 
 def test_a_failed_write_keeps_the_old_file(report, tmp_path, monkeypatch):

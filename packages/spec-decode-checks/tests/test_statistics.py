@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from spec_decode_checks import Request, Scores
-from spec_decode_checks._judge.acceptance import acceptance
-from spec_decode_checks._judge.bets import close_request, settle
-from spec_decode_checks._judge.draws import draws_of
-from spec_decode_checks._lookup import Proposal
+from spec_decode_checks._oracles.acceptance import acceptance
+from spec_decode_checks._oracles.bets import close_request, settle
+from spec_decode_checks._oracles.draws import draws_of
+from spec_decode_checks._oracles.lookup import Proposal
 
 VOCABULARY = 30
 
@@ -33,7 +33,7 @@ def sampler_distribution(logits, request, keeps_ties):
 @settings(max_examples=400, derandomize=True, deadline=None, database=None)
 @given(
     seed=st.integers(0, 10_000),
-    spread=st.sampled_from([0.3, 1.5, 5]),
+    spread=st.sampled_from([0.3, 1.5, 5, 9]),
     grid=st.sampled_from([1e-9, 0.125, 1]),
     noise=st.sampled_from([0, 0.01, 0.2]),
     temperature=st.sampled_from([0.6, 1.0, 1.3]),
@@ -55,9 +55,12 @@ def test_no_bet_wins_on_average_against_a_correct_sampler(
     best = np.argsort(-known)[:20]
     rows = [{token: known[token]} | {t: known[t] for t in best} for token in tokens]
     scores = Scores.from_mappings(tokens, rows, 20)
-    draws = draws_of(request, tokens, scores, error=float(np.abs(true - known).max()))
+    draws = draws_of(
+        request, tokens, scores, error=float(np.abs(true - known).max()), vocabulary=VOCABULARY
+    )
     first, latest = ([Proposal(int(t), 0, 1)] * VOCABULARY for t in random.choice(best[:6], 2))
 
+    assert (p @ draws.deep <= draws.deep_chances[0] + 1e-9).all()
     gains = close_request(settle(draws, first, latest).gains)
     assert (p @ np.exp(gains)).max() <= 1 + 1e-6
     assert not draws.forbidden[p > 0].any()

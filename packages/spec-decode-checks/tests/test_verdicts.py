@@ -1,14 +1,10 @@
 """Whole runs on the toy engine: faults are caught, noise is not, and doubt is said."""
 
 import pytest
+from in_process import row
+from noisy_engines import BFLOAT16
 
-from spec_decode_checks._options import Limits
-
-BFLOAT16 = {"noise": 0.04, "grid": 0.125}
-
-
-def row(report, name):
-    return next(row for row in report.checks if row.name == name)
+from spec_decode_checks._model.options import Limits
 
 
 def test_a_correct_engine_is_lossless_and_says_what_was_covered(toy_report):
@@ -60,7 +56,11 @@ def test_a_fault_is_caught_by_its_check(toy_report, fault, check, kind):
 
 @pytest.mark.parametrize(
     ("fault", "check"),
-    [("near-miss", "greedy"), ("allowed-at-bonus", "allowed-tokens"), ("resample", "sampling")],
+    [
+        ("near-miss", "greedy"),
+        ("allowed-at-bonus", "allowed-tokens"),
+        ("resample", "sampling"),
+    ],
 )
 def test_noise_does_not_hide_a_fault(toy_report, fault, check):
     assert row(toy_report(fault, [check], **BFLOAT16), check).status == "failed"

@@ -70,6 +70,15 @@ def context_ends_early():
             self.max_model_len = limit
 
 
+def cache_hit_skips_a_token():
+    """It needs no speculation, and so is no entry of the catalogue."""
+
+    @patch("vllm.v1.core.kv_cache_manager:KVCacheManager.get_computed_blocks")
+    def _(original, self, request, *args, **kwargs):
+        blocks, cached, *rest = original(self, request, *args, **kwargs)
+        return blocks, cached + (0 < cached < request.num_tokens - 1), *rest
+
+
 def profile_asserts_the_smaller_budget():
     """The runner makes room for drafts, and its dummy run still asserts the scheduler's budget."""
     module = "gpu_model_runner" if has_v1_runner() else "gpu.model_runner"

@@ -1,38 +1,58 @@
 """A whole run: the candidate, then the reference, then the verdict."""
 
-import math
 import os
-import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
-from ._engine import Engine, Prompt
-from ._errors import EngineCrash, UsageError
-from ._judge.verdict import judge
-from ._options import Effort, Limits, make_effort
-from ._prompts import load_prompts, validate_prompts
-from ._record.candidate import record_candidate
-from ._record.identity import ensure_same_model, identify
-from ._record.reference import record_reference
-from ._record.source import Progress, Source, offline_sources
-from ._report import Report
+from ._checks import REGISTRY
+from ._engines.interface import Engine
+from ._engines.launch import Launcher
+from ._model.errors import EngineCrash, UsageError
+from ._model.options import (
+    MAX_SAMPLED_TOKENS,
+    QUICK_SAMPLED_TOKENS,
+    SAMPLED_TOKENS,
+    TIMEOUT,
+    Effort,
+    Limits,
+)
+from ._model.requests import Prompt
+from ._report.report import Report
+from ._report.verdict import judge
+from ._runner.candidate import record_candidate
+from ._runner.identity import ensure_same_model, identify
+from ._runner.progress import Progress
+from ._runner.reference import record_reference
+from ._sides import CONCURRENCY, Own, PathLike, Sides, Variables
+from ._storage.prompts import load_prompts, validate_prompts
 
-TIMEOUT = 600.0
 
-Prompts = str | os.PathLike[str] | Iterable[Any] | None
+class Prompts(NamedTuple):
+    texts: Sequence[Prompt] | None = None  # None: the built-in ones
+    file: str | None = None
 
 
 def check(
-    model: str | os.PathLike[str],
-    speculative_config: Mapping[str, Any],
+    model: PathLike | None = None,
+    speculative_config: Mapping[str, Any] | None = None,
     *,
     engine: str | type[Engine] = "vllm",
     engine_kwargs: Mapping[str, Any] | None = None,
-    prompts: Prompts = None,
+    candidate_kwargs: Mapping[str, Any] | None = None,
+    reference_kwargs: Mapping[str, Any] | None = None,
+    candidate_env: Variables | None = None,
+    reference_env: Variables | None = None,
+    candidate_python: PathLike | None = None,
+    reference_python: PathLike | None = None,
+    candidate_url: str | None = None,
+    reference_url: str | None = None,
+    api_key: str | None = None,
+    concurrency: int = CONCURRENCY,
+    prompts: PathLike | Iterable[Any] | None = None,
     quick: bool = False,
     only: Iterable[str] | None = None,
     sampled_tokens: int | None = None,
@@ -40,86 +60,107 @@ def check(
     tolerance: float | None = None,
     min_acceptance: float | None = None,
     timeout: float = TIMEOUT,
-    log: str | os.PathLike[str] | None = None,
+    log: PathLike | None = None,
 ) -> Report:
-    """Run `model` with and without speculation, one engine at a time, and compare the two.
+    """Run `model` in two configurations, one engine at a time, and compare the two.
 
     The keywords are the options of `spec-decode-checks run`. `prompts` is a file, or a list of
     what such a file holds. Bad input, or a reference that cannot run, raises `UsageError`.
     """
-    effort = make_effort(only, quick, sampled_tokens, seed)
-    limits = Limits(tolerance=tolerance, min_acceptance=min_acceptance)
-    ensure_speculation(speculative_config)
-    loaded = read_prompts(prompts)
-    log_path = start_log(log)
-    sources = offline_sources(
-        model, speculative_config, engine, engine_kwargs or {}, log_path, valid_timeout(timeout)
+    sides = Sides(
+        model=model,
+        speculative_config=speculative_config,
+        engine=engine,
+        engine_kwargs=engine_kwargs,
+        candidate=Own(candidate_url, candidate_kwargs, candidate_env, candidate_python),
+        reference=Own(reference_url, reference_kwargs, reference_env, reference_python),
+        api_key=api_key,
+        concurrency=concurrency,
+        timeout=timeout,
+        log=log,
     )
-    return run(*sources, effort, limits, loaded, log_path, lambda step, share: None)
+    try:
+        effort = make_effort(only, quick, sampled_tokens, seed)
+        limits = Limits(tolerance=tolerance, min_acceptance=min_acceptance)
+        loaded = read_prompts(prompts)
+        launchers = sides.both()
+        return run(*launchers, effort, limits, loaded, log=log_of(sides, *launchers))
+    except UsageError as error:
+        message = sides.secrets.mask(str(error))
+    # Outside the handler, so that no traceback leads to the unmasked one.
+    raise UsageError(message)
 
 
 def run(
-    reference: Source,
-    candidate: Source,
+    reference: Launcher,
+    candidate: Launcher,
     effort: Effort,
-    limits: Limits,
-    prompts: tuple[Sequence[Prompt] | None, Sequence[str]],
-    log: Path | None,
-    progress: Progress,
+    limits: Limits = Limits(),  # noqa: B008 - frozen
+    prompts: Prompts = Prompts(),  # noqa: B008 - frozen
+    *,
+    log: Path | None = None,
+    progress: Progress = lambda step, share: None,
 ) -> Report:
-    if reference.is_server:
-        _compare_servers(reference, candidate)
+    if limits.min_acceptance is not None and not (
+        candidate.side.url or candidate.side.speculative_config
+    ):
+        raise UsageError("--min-acceptance needs a candidate that speculates: drop it")
+    if reference.side.url:
+        _try_the_servers(reference, candidate)
     theirs = record_candidate(
-        candidate, effort, prompts[0], lambda step, share: progress(step, share / 2), prompts[1]
+        candidate, effort, prompts.texts, lambda s, share: progress(s, share / 2), prompts.file
     )
     ours = record_reference(reference, theirs, lambda step, share: progress(step, (1 + share) / 2))
     report = judge(ours, theirs, limits)
     notes = list(report.notes)
-    if prompts[0] is not None and not prompts[1] and report.findings:
+    if prompts.texts is not None and prompts.file is None and report.findings:
         notes.append("To replay, save your prompts as JSON and add --prompts FILE.")
     if log is not None:
         notes.append(f"Engine logs: {log}")
     return msgspec.structs.replace(report, notes=notes)
 
 
-def read_prompts(prompts: Prompts) -> tuple[Sequence[Prompt] | None, Sequence[str]]:
-    """Return the prompts, and the arguments that name them in a replay."""
+def log_of(sides: Sides, *launchers: Launcher) -> Path | None:
+    return None if all(launcher.side.url for launcher in launchers) else sides.log_path
+
+
+def read_prompts(prompts: PathLike | Iterable[Any] | None) -> Prompts:
     if prompts is None:
-        return None, ()
+        return Prompts()
     if isinstance(prompts, str | os.PathLike):
-        return load_prompts(Path(prompts)), ("--prompts", os.fspath(prompts))
-    return validate_prompts(prompts), ()
+        return Prompts(load_prompts(Path(prompts)), os.fspath(prompts))
+    return Prompts(validate_prompts(prompts))
 
 
-def ensure_speculation(config: object) -> None:
-    if not isinstance(config, Mapping) or not config:
+def make_effort(
+    only: Iterable[str] | None = None,
+    quick: bool = False,
+    sampled_tokens: int | None = None,
+    seed: int = 0,
+) -> Effort:
+    if isinstance(only, str):
+        only = [name.strip() for name in only.split(",")]
+    wanted = set(REGISTRY if only is None else only)
+    if not wanted or not wanted <= set(REGISTRY):
+        unknown = ", ".join(map(repr, sorted(wanted - set(REGISTRY)))) or "an empty list"
+        raise UsageError(f"{unknown} is no check: choose from {', '.join(REGISTRY)}")
+    if sampled_tokens is None:
+        sampled_tokens = QUICK_SAMPLED_TOKENS if quick else SAMPLED_TOKENS
+    if not 1 <= sampled_tokens <= MAX_SAMPLED_TOKENS:
         raise UsageError(
-            f"the speculative config is {config!r}: give one such as "
-            '{"method": "ngram", "num_speculative_tokens": 3}'
+            f"cannot sample {sampled_tokens} tokens: give a number from 1 to {MAX_SAMPLED_TOKENS}"
         )
+    checks = tuple(name for name in REGISTRY if name in wanted)
+    return Effort(checks=checks, quick=quick, sampled_tokens=sampled_tokens, seed=seed)
 
 
-def valid_timeout(seconds: float) -> float:
-    if not 0 < seconds < math.inf:
-        raise UsageError(f"the time-out is {seconds}: give a number of seconds above 0")
-    return seconds
-
-
-def start_log(path: str | os.PathLike[str] | None) -> Path:
-    if path is None:
-        descriptor, path = tempfile.mkstemp(prefix="spec-decode-checks-", suffix=".log")
-        os.close(descriptor)
-    try:
-        Path(path).open("ab").close()
-    except OSError as error:
-        raise UsageError(f"cannot write the log {path}: {error.strerror}") from None
-    return Path(path)
-
-
-def _compare_servers(reference: Source, candidate: Source) -> None:
-    """Both are up already, so a mismatch need not wait until the candidate's turn is over."""
-    try:
-        with closing(reference.open()) as ours, closing(candidate.open()) as theirs:
-            ensure_same_model(identify(ours, is_server=True), identify(theirs, is_server=True))
-    except EngineCrash as crash:
-        raise UsageError(f"{crash.summary}. Start the server, or mend its URL") from None
+def _try_the_servers(reference: Launcher, candidate: Launcher) -> None:
+    """They are up already, so a mistake need not wait until the candidate's turn is over."""
+    identities = []
+    for launcher in (reference, candidate) if candidate.side.url else (reference,):
+        try:
+            with closing(launcher.open()) as server:
+                identities.append(identify(server, launcher.secrets))
+        except EngineCrash as crash:
+            raise UsageError(f"{crash.summary}. Start the server, or mend its URL") from None
+    ensure_same_model(identities[0], identities[-1], has_server=True)

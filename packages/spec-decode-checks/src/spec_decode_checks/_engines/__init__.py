@@ -1,1 +1,1 @@
-"""Adapters that drive real engines. Each imports its engine only when it is built."""
+"""Whatever talks to an engine. A new one is one module in `offline` or `servers`."""

@@ -2,7 +2,6 @@
 
 import faulthandler
 import os
-import pkgutil
 import signal
 import sys
 import threading
@@ -10,8 +9,8 @@ import traceback
 from multiprocessing.connection import Connection
 from typing import Any
 
-from .._engine import Engine
-from .._errors import EngineCrash, UsageError
+from .._model.errors import EngineCrash, UsageError
+from .registry import build
 
 
 def serve(calls_fd: int, lifeline_fd: int) -> None:
@@ -27,7 +26,7 @@ def serve(calls_fd: int, lifeline_fd: int) -> None:
         reply: Any = None
         try:
             if engine is None:
-                engine = _build(*arguments)
+                engine = build(*arguments)
             else:
                 reply = getattr(engine, method)(*arguments)
         except UsageError as error:
@@ -40,20 +39,6 @@ def serve(calls_fd: int, lifeline_fd: int) -> None:
             summary = f"{type(error).__name__} in {frame.name}: {message}".removesuffix(": ")
             reply = EngineCrash(summary, traceback.format_exc())
         parent.send(reply)
-
-
-def _build(name: str, model: str, speculation: Any, kwargs: dict[str, Any]) -> Engine:
-    try:
-        cls = pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise UsageError(
-            f"cannot import the engine {name!r} ({error}): put its module on PYTHONPATH"
-        ) from error
-    if not (isinstance(cls, type) and issubclass(cls, Engine)):
-        raise UsageError(f"{name!r} is no engine: subclass spec_decode_checks.Engine")
-    factory: Any = cls
-    engine: Engine = factory(model, speculation, **kwargs)
-    return engine
 
 
 def _die_with_parent(lifeline_fd: int) -> None:

@@ -5,7 +5,6 @@ import multiprocessing
 import os
 import signal
 import subprocess
-import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,48 +12,46 @@ from typing import Any, cast
 
 import psutil
 
-from .._engine import Completion, Engine, EngineInfo, Prompt, Refusal, Request, TokenBudget, Tokens
-from .._errors import EngineCrash, UsageError
-from .._scores import Scores
+from .._model.errors import EngineCrash, UsageError
+from .._model.requests import Prompt, Refusal, Tokens
+from .._model.scenario import Scenario, Trace
+from .._model.scores import Scores
+from .._model.side import EngineInfo, Feature, Side
+from .._secrets import Secrets
+from .engine_log import EngineLog
+from .interface import Driver
+from .interpreter import python_for
 
 # A first boot may download and compile.
 _BOOT_SECONDS = 3600
 _CLOSE_SECONDS = 30
-_LOG_TAIL_BYTES = 6000
 
 
-class EngineProcess(Engine):
-    def __init__(
-        self,
-        name: str,
-        model: str,
-        speculation: dict[str, Any] | None,
-        kwargs: dict[str, Any],
-        *,
-        log: Path,
-        timeout: float,
-    ) -> None:
-        self._log = log.open("a+b", buffering=0)
+class EngineProcess(Driver):
+    def __init__(self, side: Side, *, log: Path, timeout: float, secrets: Secrets) -> None:
         self._timeout = timeout
         self._busy = False
         self._tree: set[psutil.Process] = set()
-        self._calls, theirs = multiprocessing.Pipe()
-        lifeline, self._lifeline = multiprocessing.Pipe(duplex=False)
-        fds = (theirs.fileno(), lifeline.fileno())
-        with theirs, lifeline:
+        with contextlib.ExitStack() as kept, contextlib.ExitStack() as handed_over:
+            python, env = kept.enter_context(python_for(side))
+            self._log = kept.enter_context(contextlib.closing(EngineLog(log, secrets)))
+            self._calls, theirs = multiprocessing.Pipe()
+            lifeline, held = multiprocessing.Pipe(duplex=False)
+            for ours in (self._calls, held):
+                kept.enter_context(ours)
+            fds = [handed_over.enter_context(end).fileno() for end in (theirs, lifeline)]
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-u", "-m", f"{__package__}.child", *map(str, fds)],
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(p or "." for p in sys.path)},
+                [python, "-P", "-u", "-m", f"{__package__}.child", *map(str, fds)],
+                env=env,
                 stdin=subprocess.DEVNULL,
-                stdout=self._log,
-                stderr=self._log,
+                stdout=self._log.descriptor,
+                stderr=self._log.descriptor,
                 pass_fds=fds,
                 start_new_session=True,
             )
+            self._resources = kept.pop_all()
         try:
-            self._call(
-                "boot", name, model, speculation, kwargs, timeout=max(timeout, _BOOT_SECONDS)
-            )
+            self._call("boot", side, timeout=max(timeout, _BOOT_SECONDS))
             self._note_descendants()
         except BaseException:
             self.close()
@@ -63,23 +60,23 @@ class EngineProcess(Engine):
     def info(self) -> EngineInfo:
         return cast(EngineInfo, self._call("info"))
 
+    def features(self) -> frozenset[Feature]:
+        return frozenset(self._call("features"))
+
+    def speculates(self) -> bool:
+        return bool(self._call("speculates"))
+
     def tokenize(self, prompts: Sequence[Prompt]) -> list[Tokens | Refusal]:
         return list(self._call("tokenize", prompts))
 
     def decode(self, spans: Sequence[Tokens]) -> list[str]:
         return list(self._call("decode", spans))
 
-    def generate(self, requests: Sequence[Request]) -> list[Completion | Refusal]:
-        return list(self._call("generate", requests))
+    def run(self, scenario: Scenario) -> Trace:
+        return tuple(self._call("run", scenario))
 
     def score(self, pairs: Sequence[tuple[Tokens, Tokens]], top: int) -> list[Scores | Refusal]:
         return list(self._call("score", pairs, top))
-
-    def _token_budget(self) -> TokenBudget | None:
-        return cast(TokenBudget | None, self._call("_token_budget"))
-
-    def _profile_run(self) -> None:
-        self._call("_profile_run")
 
     def close(self) -> None:
         """Return only when the whole tree is gone, so that the next engine has the device."""
@@ -100,9 +97,7 @@ class EngineProcess(Engine):
             deadline = time.monotonic() + _CLOSE_SECONDS
             while any(map(_runs, self._tree)) and time.monotonic() < deadline:
                 time.sleep(0.02)
-            self._calls.close()
-            self._lifeline.close()
-            self._log.close()
+            self._resources.close()
 
     def _note_descendants(self) -> None:
         """Once the engine has died, those outside its process group can no longer be found."""
@@ -113,7 +108,7 @@ class EngineProcess(Engine):
     def _call(self, method: str, *arguments: object, timeout: float | None = None) -> Any:
         timeout = timeout or self._timeout
         deadline = time.monotonic() + timeout
-        log_start = self._log_size()
+        self._log.forget()
         self._busy = True
         try:
             self._calls.send((method, arguments))
@@ -124,25 +119,16 @@ class EngineProcess(Engine):
                 if time.monotonic() > deadline:
                     self._process.send_signal(signal.SIGUSR1)
                     time.sleep(1)  # for the stack to reach the log
-                    raise EngineCrash(f"no answer in {timeout:g} s", self._log_since(log_start))
+                    raise EngineCrash(f"no answer in {timeout:g} s", self._log.tail())
             reply = self._calls.recv()
         except (EOFError, ConnectionError):
             code = self._process.wait()
             cause = f"signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"code {code}"
-            raise EngineCrash(
-                f"the process ended with {cause}", self._log_since(log_start)
-            ) from None
+            raise EngineCrash(f"the process ended with {cause}", self._log.tail()) from None
         if isinstance(reply, EngineCrash | UsageError):
             raise reply
         self._busy = False
         return reply
-
-    def _log_size(self) -> int:
-        return os.fstat(self._log.fileno()).st_size
-
-    def _log_since(self, start: int) -> str:
-        start = max(start, self._log_size() - _LOG_TAIL_BYTES)
-        return os.pread(self._log.fileno(), _LOG_TAIL_BYTES, start).decode(errors="replace")
 
 
 def _runs(process: psutil.Process) -> bool:

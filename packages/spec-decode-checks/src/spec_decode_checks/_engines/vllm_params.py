@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from .._engine import Request
+from .._model.requests import Request
 
 
 def sampling_fields(request: Request) -> dict[str, Any]:

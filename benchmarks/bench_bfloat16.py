@@ -1,0 +1,90 @@
+"""The smallest steady error that spec-decode-checks sees in real bfloat16 noise.
+
+One correct run of real vLLM in bfloat16 is recorded. Each error is then added to the logits behind
+the candidate's logprobs, in steps of a quarter, and the run is judged again: once by the largest
+gap alone, and once by the distribution of gaps. An argument names another model than the tiny one.
+"""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from msgspec.structs import replace
+
+from spec_decode_checks._model.options import Limits
+from spec_decode_checks._oracles.assessment import Assessment
+from spec_decode_checks._oracles.gaps import side_by_side
+from spec_decode_checks._oracles.noise import measure
+from spec_decode_checks._oracles.problems import Standard
+from spec_decode_checks._oracles.steady import SteadyErrors
+from spec_decode_checks._report.verdict import judge
+from spec_decode_checks._run import make_effort
+from spec_decode_checks._runner.candidate import record_candidate
+from spec_decode_checks._runner.reference import record_reference
+from testbed.engine import ENGINE_ENV, NGRAM, tiny_engine_kwargs
+from testbed.faults import planted
+from testbed.faults.entries import REPAIRS
+from testbed.launchers import launchers
+from testbed.tiny_model import tiny_model
+
+SIZES = 0.002 * 1.25 ** np.arange(36)
+
+
+def errors(comparisons):
+    """By name: what each adds to the listed logits, at size 1."""
+    commonest = np.bincount(
+        np.concatenate([c.own.ids[:, :5].ravel() for c in comparisons])
+    ).argmax()
+    return {
+        "All logits scaled, by a share": lambda own, _: own.values - own.values[:, :1],
+        "The likeliest token raised": lambda own, _: own.ids == own.ids[:, :1],
+        "One common token raised": lambda own, _: own.ids == commonest,
+        "Further noise, by its standard deviation": lambda own, n: np.random.default_rng(n).normal(
+            size=own.ids.shape
+        ),
+    }
+
+
+def distorted(comparison, added):
+    """Normalised again, as if the tokens beyond the list moved with the last in it."""
+    own = comparison.own
+    rest = np.maximum(1 - np.exp(own.values).sum(axis=1), 0) * np.exp(added[:, -1])
+    values = own.values + added
+    values -= np.log(np.exp(values).sum(axis=1) + rest)[:, None]
+    nearest = np.abs(own.values - own.chosen[:, None]).argmin(axis=1)[:, None]
+    chosen = own.chosen + np.take_along_axis(values - own.values, nearest, 1)[:, 0]
+    return side_by_side(replace(own, values=values, chosen=chosen), comparison.reference)
+
+
+def table(reference, candidate):
+    judge(reference, candidate, Limits()).assert_lossless()
+    noise = measure(reference.noise)
+    clean = Assessment(reference, candidate, noise).raw_comparisons
+    positions = sum(len(comparison.gaps) for comparison in clean)
+    print(f"{positions:,} positions, tolerance {noise.tolerance:.2g}\n")
+    print("| Error | Largest gap alone | Distribution of gaps | Ratio |\n|---|---|---|---|")
+    for name, direction in errors(clean).items():
+
+        def at(size, direction=direction):
+            return [distorted(c, size * direction(c.own, n)) for n, c in enumerate(clean)]
+
+        largest = next(s for s in SIZES if any(c.beyond(noise.tolerance).any() for c in at(s)))
+        steady = next(s for s in SIZES if any(SteadyErrors(at(s), Standard(noise, {})).symptoms()))
+        print(f"| {name} | {largest:.2g} | {steady:.2g} | {largest / steady:.1f} |", flush=True)
+
+
+def main():
+    os.environ.update(ENGINE_ENV)
+    model = sys.argv[1] if sys.argv[1:] else tiny_model().target
+    kwargs = tiny_engine_kwargs(dtype="bfloat16", kv_cache_memory_bytes=2**29)
+    with tempfile.TemporaryDirectory() as folder, planted(*REPAIRS):
+        ours, theirs = launchers(model, NGRAM, Path(folder, "log"), engine_kwargs=kwargs)
+        candidate = record_candidate(theirs, make_effort(), None, lambda *_: None)
+        reference = record_reference(ours, candidate, lambda *_: None)
+    table(reference, candidate)
+
+
+if __name__ == "__main__":
+    main()

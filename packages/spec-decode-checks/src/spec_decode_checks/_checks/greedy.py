@@ -1,0 +1,33 @@
+"""Plain greedy requests. They always run, since the other checks' requests are cut from them."""
+
+from .._model.recording import Exchange
+from .._model.requests import TOP, Request
+from .._model.scenario import Submit
+from ._check import Check, Plan
+from ._material import Material
+
+_BATCH = 32
+
+
+class Greedy(Check):
+    name = "greedy"
+
+    def baseline(self, material: Material) -> Plan[list[Exchange]]:
+        answered = []
+        for start in range(0, len(material.prompts), _BATCH):
+            answered += yield from self.ask(
+                Submit(material.request(prompt, material.effort.greedy_tokens, logprobs=TOP))
+                for prompt in material.prompts[start : start + _BATCH]
+            )
+        return answered
+
+    def plan(self, material: Material) -> Plan[None]:
+        """The baseline is all of it."""
+        yield from ()
+
+    def rescores(self, request: Request) -> bool:
+        return True
+
+
+GREEDY = Greedy()
+PLACE, CHECKS = 10, (GREEDY,)

@@ -1,0 +1,66 @@
+"""Logprobs in every mode, in batches that mix draft lengths with prompts in chunked prefill."""
+
+import itertools
+from typing import Any, get_args
+
+from .._model.requests import TOP, LogprobsMode, Request, Tokens
+from .._model.scenario import Submit
+from .._oracles.gaps import all_gaps
+from ._check import Check, Covered, Observed, Plan
+from ._material import Material
+
+_LONGEST_CHUNKED_PROMPT = 400
+_MODES = get_args(LogprobsMode)
+_VARIANTS: tuple[dict[str, Any], ...] = (
+    {},
+    {"presence_penalty": -0.5},
+    {"frequency_penalty": 0.1},
+    {"temperature": 0.7},
+)
+
+
+class Logprobs(Check):
+    name = "logprobs"
+    claims = frozenset({"wrong raw_logprobs", "wrong rank", "steady logprob error"})
+
+    def plan(self, material: Material) -> Plan[None]:
+        repeats, length = material.effort.repeats, material.effort.greedy_tokens // 2
+        # Continued prompts draft at once and bare ones seldom do, so a step mixes draft lengths.
+        pairs = zip(material.continued, material.prompts, strict=False)
+        short = [prompt for pair in pairs for prompt in pair][: 2 * repeats + 2]
+        tops = itertools.cycle((TOP, 5, None, 1, TOP))
+        # The long prompts come last, so that their chunks share steps with the others' drafts.
+        yield from self.ask(
+            Submit(material.request(prompt, length, logprobs=next(tops)))
+            for prompt in (*short, *_chunked_prompts(material))
+        )
+        varied = list(zip(material.continued[: 4 * (repeats // 2)], itertools.cycle(_VARIANTS)))
+        for mode in _MODES[1:] if material.capabilities.top_logprobs else ():
+            yield from self.ask(
+                Submit(material.request(prompt, length, logprobs=TOP, logprobs_mode=mode, **fields))
+                for prompt, fields in varied
+            )
+
+    def rescores(self, request: Request) -> bool:
+        return request.temperature > 0 or request.logprobs_mode == "raw_logprobs"
+
+    def coverage(self, observed: Observed) -> Covered:
+        compared = (j for j in observed.run.judgements if j.comparison is not None)
+        modes = {judgement.exchange.request.logprobs_mode for judgement in compared}
+        if not modes or not observed.run.noise.is_known:
+            side = "candidate" if observed.run.noise.is_known else "reference"
+            return Covered("unsupported", f"the {side} returns no logprobs")
+        gaps = all_gaps(observed.run.raw_comparisons)
+        named = "all 4 modes" if len(modes) == len(_MODES) else ", ".join(sorted(modes))
+        detail = f"{len(gaps):,} positions in {named}; largest gap {gaps.max(initial=0):.2g}"
+        return Covered("passed", detail)
+
+
+def _chunked_prompts(material: Material) -> list[Tokens]:
+    length = min(_LONGEST_CHUNKED_PROMPT, material.info.max_model_len - 24)
+    return [
+        material.filler(length - 7 * n, start=3 + 11 * n) for n in range(material.effort.repeats)
+    ]
+
+
+PLACE, CHECKS = 20, (Logprobs(),)

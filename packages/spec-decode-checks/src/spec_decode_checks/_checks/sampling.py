@@ -1,0 +1,108 @@
+"""Sampled requests, until their tokens are plainly wrong or the budget is spent."""
+
+import itertools
+import random
+from collections.abc import Iterator
+from typing import Any
+
+from .._model.requests import TOP, Request
+from .._model.scenario import Submit
+from .._oracles.evidence import Evidence
+from .._oracles.gaps import own_scores
+from ._check import Check, Covered, Observed, Plan
+from ._material import Material
+
+# Each of these has rounds of its own.
+SETTINGS: tuple[dict[str, Any], ...] = (
+    {"temperature": 1.0},
+    {"temperature": 0.8, "top_k": 5},
+    {"temperature": 0.6},
+    {"temperature": 1.0, "top_p": 0.8},
+    {"temperature": 1.3, "top_k": 12},
+    {"temperature": 0.7, "top_k": 10, "top_p": 0.9},
+)
+# With these the best 20 logprobs say less, so they run only in the rounds that mix settings.
+_MIXED_IN: tuple[dict[str, Any], ...] = ({"temperature": 1.2}, {"temperature": 0.7, "top_p": 0.95})
+_ROUNDS = (0, 1, "mixed", 2, 3, "silent", 4, 5)
+# Requests and tokens in a round. The first pass over the rounds is small and is never cut short.
+_FIRST_PASS, _LATER_PASSES = (9, 28), (28, 64)
+# Seeded requests are short and come first, so that one step prefills them all: on a CPU, vLLM
+# crashes on a seeded request in chunked prefill, with or without speculation.
+_MOST_SEEDED, _SEEDED_PROMPT = 9, 12
+# Of the budget. An engine that lacks seeds and top-k still gets a third.
+_LEAST_SHARE = 0.25
+
+
+class Sampling(Check):
+    name = "sampling"
+    claims = frozenset({"wrong distribution"})
+    is_seeded = True
+
+    def plan(self, material: Material) -> Plan[None]:
+        """Stop early on the candidate's own logprobs: the reference is not running yet."""
+        evidence, plain_fault, unanswered = Evidence(material.info), False, set()
+        for number, batch in enumerate(rounds(material)):
+            kind = number % len(_ROUNDS)
+            if number >= len(_ROUNDS) and (plain_fault or evidence.alarm_at):
+                return
+            if kind in unanswered:
+                continue
+            answered = yield from self.ask(batch)
+            sampled = [(e.request, e.completion) for e in answered if e.request.temperature > 0]
+            if not sampled:
+                unanswered.add(kind)
+            for request, answer in sampled:
+                if answer is not None and (own := own_scores(answer)) is not None:
+                    plain_fault |= len(evidence.add(request, answer.tokens, own)) > 0
+
+    def rescores(self, request: Request) -> bool:
+        return True
+
+    def coverage(self, observed: Observed) -> Covered:
+        if not any(judgement.exchange.request.temperature for judgement in observed.judged):
+            return Covered("uncovered", "no sampled request was judged")
+        sampled = observed.run.sampled
+        if not (sampled.reported.is_informed or sampled.unreported.is_informed):
+            return Covered("unsupported", "too few logprobs to say what should be drawn")
+        tokens, budget = (
+            sampled.reported.tokens + sampled.unreported.tokens,
+            observed.effort.sampled_tokens,
+        )
+        if tokens < _LEAST_SHARE * budget:
+            return Covered("inconclusive", f"only {tokens:,} of {budget:,} tokens could be weighed")
+        return Covered("passed", f"{tokens:,} tokens")
+
+
+def rounds(material: Material) -> Iterator[list[Submit]]:
+    """Rounds of one setting, of all settings with greedy requests, and without logprobs."""
+    chance = random.Random(material.effort.seed)
+    pairs = zip(material.continued, itertools.cycle(material.prompts))
+    prompts = [prompt for pair in pairs for prompt in pair]
+    prompts = [prompt for prompt in prompts if len(prompt) + 8 < material.info.max_model_len]
+    remaining = material.effort.sampled_tokens
+    for number, kind in enumerate(itertools.cycle(_ROUNDS)):
+        is_first_pass = number < len(_ROUNDS)
+        if remaining <= 0 and not is_first_pass:
+            return
+        size, length = _FIRST_PASS if is_first_pass else _LATER_PASSES
+        settings = [SETTINGS[kind]] if isinstance(kind, int) else [*SETTINGS, *_MIXED_IN, {}]
+        chance.shuffle(settings)
+        batch = []
+        for index, fields in zip(range(size), itertools.cycle(settings)):
+            if remaining <= 0 and not is_first_pass:
+                break
+            seeded = index < min(size // 2, _MOST_SEEDED)
+            prompt = chance.choice(prompts)
+            request = material.request(
+                prompt[-_SEEDED_PROMPT:] if seeded else prompt,
+                length - chance.randrange(4),
+                seed=chance.getrandbits(31) if seeded else None,
+                logprobs=None if kind == "silent" else TOP,
+                **fields,
+            )
+            remaining -= (request.max_tokens or 0) if fields else 0
+            batch.append(Submit(request))
+        yield batch
+
+
+PLACE, CHECKS = 50, (Sampling(),)

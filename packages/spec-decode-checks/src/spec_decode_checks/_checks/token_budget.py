@@ -1,0 +1,80 @@
+"""The largest step: the runner's profile run, and a batch with more tokens than one step holds."""
+
+from collections.abc import Iterator, Sequence
+
+from .._model.recording import Episode
+from .._model.scenario import Crashed, ProfileRun, ReadBudget, Submit, TokenBudget
+from .._oracles.lookup import draft_length
+from .._oracles.problems import Problem
+from ._check import Check, Covered, Observed, Plan
+from ._material import Material
+
+_MOST_SEQUENCES = 256
+# The scheduler leaves a step's last few tokens unused when no whole draft fits.
+_FULL = 0.8
+
+
+class FullStep(Check):
+    name = "token-budget"
+    needs = frozenset({"token-budget"})
+
+    def plan(self, material: Material) -> Plan[None]:
+        trace = yield (ReadBudget(),)
+        for budget in trace:
+            if isinstance(budget, TokenBudget):
+                yield (ProfileRun(),)
+                if (yield from self.ask(_full_batch(material, budget))):
+                    yield (ReadBudget(),)
+
+    def judge(self, episodes: Sequence[Episode]) -> Iterator[tuple[Episode, Problem]]:
+        budget = _budget(episodes)
+        if budget is not None and budget.runner_tokens < budget.scheduler_tokens:
+            message = (
+                f"the scheduler may send {budget.scheduler_tokens} tokens a step "
+                f"(max_num_batched_tokens), but the runner holds {budget.runner_tokens} "
+                "(max_num_tokens)"
+            )
+            yield episodes[0], Problem("too small", None, message)
+
+    def explain(self, crash: Crashed, episode: Episode, episodes: Sequence[Episode]) -> str:
+        if episode.scenario != (ProfileRun(),) or (budget := _budget(episodes)) is None:
+            return crash.summary
+        return (
+            f"the profile run failed at the runner's max_num_tokens of {budget.runner_tokens}, "
+            f"with the scheduler's max_num_batched_tokens at {budget.scheduler_tokens}: "
+            f"{crash.summary}"
+        )
+
+    def coverage(self, observed: Observed) -> Covered:
+        if (budget := _budget(observed.episodes)) is None:
+            return super().coverage(observed)
+        sizes = f"scheduler {budget.scheduler_tokens}, runner {budget.runner_tokens}"
+        if not observed.offsets:
+            return Covered("passed", f"{sizes}; {len(observed.judged)} requests at once")
+        detail = f"{sizes}; verification filled a step to {budget.peak_verified}"
+        if budget.peak_verified >= _FULL * budget.scheduler_tokens:
+            return Covered("passed", detail)
+        remedy = "lower max_num_batched_tokens or raise max_num_seqs to fill a step"
+        return Covered("uncovered", f"{detail}: {remedy}")
+
+
+def _budget(episodes: Sequence[Episode]) -> TokenBudget | None:
+    events = (event for episode in reversed(episodes) for event in episode.trace)
+    return next((event for event in events if isinstance(event, TokenBudget)), None)
+
+
+def _full_batch(material: Material, budget: TokenBudget) -> list[Submit]:
+    """More requests with drafts than one step's token budget has room to verify."""
+    block = draft_length(material.info) + 1 if material.capabilities.speculates else 1
+    count = min(budget.max_sequences, 2 * budget.scheduler_tokens // block, _MOST_SEQUENCES)
+    # Short and repetitive: the last prefill must be over while the first request still drafts.
+    phrases = [w.prompt[-2:] + w.expected[: w.block + 1] for w in material.windows[:4]]
+    prompts = [2 * phrase + phrase[:2] for phrase in phrases or [material.filler(6)]]
+    length = (10 if material.effort.quick else 16) * block
+    return [
+        Submit(material.request(prompts[n % len(prompts)], length, logprobs=5))
+        for n in range(max(count, 1))
+    ]
+
+
+PLACE, CHECKS = 60, (FullStep(),)

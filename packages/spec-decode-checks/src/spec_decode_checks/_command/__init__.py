@@ -1,0 +1,1 @@
+"""The `spec-decode-checks` command."""

@@ -1,0 +1,154 @@
+"""Run a command, and turn its outcome into an exit code."""
+
+import argparse
+import shlex
+import signal
+import sys
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+
+from .._model.errors import UsageError
+from .._model.options import Effort, Limits
+from .._model.recording import CandidateRecording, ReferenceRecording
+from .._model.side import Role
+from .._report.report import Report
+from .._report.verdict import judge
+from .._run import log_of, make_effort, read_prompts, run
+from .._runner.candidate import record_candidate
+from .._runner.reference import record_reference
+from .._secrets import Secrets
+from .._sides import Own, Sides
+from .._storage import recordings
+from .._storage.files import ensure_writable
+from .arguments import build_parser
+from .console import print_report, progress_display, say
+
+_EXIT_CODES = {"lossless": 0, "broken": 1, "inconclusive": 3}
+_NO_VERDICT = 2
+_INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    secrets = Secrets()
+    secrets.learn_command(words)
+    options = build_parser(secrets.mask).parse_args(words)
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        _ensure_outputs(options)
+        if options.command == "compare":
+            return _compare(options)
+        sides = _sides(options)
+        secrets = sides.secrets
+        return (_run_both if options.command == "run" else _record)(options, sides)
+    except UsageError as error:
+        say(f"spec-decode-checks: {secrets.mask(str(error))}", sys.stderr)
+        return _NO_VERDICT
+    except KeyboardInterrupt:
+        say("spec-decode-checks: interrupted", sys.stderr)
+        return _INTERRUPTED
+    except Exception:
+        # Python's own exit code, 1, would read as "broken".
+        say(secrets.mask(traceback.format_exc()), sys.stderr, end="")
+        return _NO_VERDICT
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def _run_both(options: argparse.Namespace, sides: Sides) -> int:
+    effort, limits, prompts = _effort(options), _limits(options), read_prompts(options.prompts)
+    launchers = sides.both()
+    log = log_of(sides, *launchers)
+    with progress_display(log) as progress:
+        report = run(*launchers, effort, limits, prompts, log=log, progress=progress)
+    return _deliver(report, options)
+
+
+def _record(options: argparse.Namespace, sides: Sides) -> int:
+    role: Role = "reference" if options.candidate else "candidate"
+    theirs = options.candidate and recordings.load(options.candidate, CandidateRecording)
+    effort, prompts = _effort(options), read_prompts(options.prompts)
+    if theirs and (prompts.texts or effort != make_effort() or options.speculative_config):
+        raise UsageError(
+            f"{options.candidate} decides what the reference is asked: drop the prompts, the "
+            "options that size the run, and --speculative-config, which is the candidate's"
+        )
+    launcher = sides.one(role)
+    with progress_display(log_of(sides, launcher)) as progress:
+        if theirs:
+            recordings.save(record_reference(launcher, theirs, progress), options.output)
+            files = shlex.join(map(str, (options.output, options.candidate)))
+            following = f"spec-decode-checks compare {files}"
+        else:
+            recording = record_candidate(launcher, effort, prompts.texts, progress, prompts.file)
+            recordings.save(recording, options.output)
+            following = f"record the reference, with --candidate {shlex.quote(str(options.output))}"
+    say(f"Recorded the {role} in {options.output}. Next: {following}", sys.stdout)
+    return 0
+
+
+def _compare(options: argparse.Namespace) -> int:
+    limits = _limits(options)
+    reference = recordings.load(options.reference, ReferenceRecording)
+    candidate = recordings.load(options.candidate, CandidateRecording)
+    try:
+        report = judge(reference, candidate, limits, recorded_apart=True)
+    except (LookupError, TypeError, ValueError) as error:
+        if isinstance(error, UsageError) or (reference.verified and candidate.verified):
+            raise
+        files = f"{options.reference} or {options.candidate}"
+        raise UsageError(f"{files} is damaged ({error!r}): record both again") from None
+    return _deliver(report, options)
+
+
+def _sides(options: argparse.Namespace) -> Sides:
+    def own(role: Role) -> Own:
+        url = options.url if options.command == "record" else getattr(options, f"{role}_url")
+        return Own(
+            url, *(getattr(options, f"{role}_{name}") for name in ("kwargs", "env", "python"))
+        )
+
+    return Sides(
+        model=options.model,
+        speculative_config=options.speculative_config,
+        engine=options.engine,
+        engine_kwargs=options.engine_kwargs,
+        candidate=own("candidate"),
+        reference=own("reference"),
+        api_key=options.api_key,
+        concurrency=options.concurrency,
+        timeout=options.timeout,
+        log=options.log,
+    )
+
+
+def _effort(options: argparse.Namespace) -> Effort:
+    return make_effort(options.only, options.quick, options.sampled_tokens, options.seed)
+
+
+def _limits(options: argparse.Namespace) -> Limits:
+    return Limits(tolerance=options.tolerance, min_acceptance=options.min_acceptance)
+
+
+def _ensure_outputs(options: argparse.Namespace) -> None:
+    def paths(*names: str) -> list[Path]:
+        return [path for name in names if (path := getattr(options, name, None))]
+
+    taken = {path.resolve() for path in paths("prompts", "reference", "candidate", "log")}
+    for path in paths("json", "html", "output"):
+        ensure_writable(path)
+        if path.resolve() in taken:
+            raise UsageError(f"{path} is named twice and would be overwritten: choose another name")
+        taken.add(path.resolve())
+
+
+def _deliver(report: Report, options: argparse.Namespace) -> int:
+    try:
+        if options.json:
+            report.write_json(options.json)
+        if options.html:
+            report.write_html(options.html)
+    finally:
+        print_report(report)
+    return _EXIT_CODES[report.verdict]

@@ -1,0 +1,174 @@
+"""vLLM's `LLM`, driven step by step to see which tokens each verification emitted."""
+
+import dataclasses
+import inspect
+import itertools
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from ..._model.errors import UsageError
+from ..._model.requests import Refusal, Tokens
+from ..._model.scenario import (
+    Abort,
+    Preempt,
+    ProfileRun,
+    ReadBudget,
+    Refused,
+    Scenario,
+    Submit,
+    TokenBudget,
+    Trace,
+    Wait,
+    submits,
+)
+from ..._model.scores import Scores
+from ..._model.side import EngineInfo, Feature
+from ..answers import MalformedAnswer
+from ..interface import Driver
+from ._huggingface import WithTokenizer
+from ._vllm_requests import InFlight, flat_scores
+from ._vllm_worker import WorkerExtension
+
+# Tight on purpose: verification tokens overflow it, and long prompts are prefilled in chunks.
+_TOKEN_BUDGET = 128
+_MAX_SEQUENCES = 64
+_MAX_CONTEXT = 2048
+_EXTENSION = f"{WorkerExtension.__module__}.{WorkerExtension.__qualname__}"
+
+
+class VllmEngine(WithTokenizer, Driver):
+    def __init__(self, model: str, speculative_config: dict[str, Any] | None, **kwargs: Any):
+        # This process is the engine's own already; one more would hide its tracebacks.
+        os.environ.setdefault("VLLM_ENABLE_V1_MULTIPROCESSING", "0")
+        try:
+            from vllm import LLM
+            from vllm.exceptions import VLLMValidationError
+        except ModuleNotFoundError as error:
+            raise UsageError(
+                f"cannot import vLLM ({error}): install the build for your accelerator"
+            ) from error
+        try:
+            kwargs = _with_defaults(model, speculative_config, kwargs)
+            self._llm = LLM(model, **kwargs)
+        except (ValueError, TypeError, OSError, NotImplementedError, VLLMValidationError) as error:
+            raise UsageError(f"vLLM refused its arguments: {error}") from error
+        self._config = self._llm.llm_engine.vllm_config
+        self._tokenizer = self._llm.get_tokenizer()
+        self._scenario_ids = itertools.count()
+        self._mode = "raw_logprobs"
+        self._extended = kwargs["worker_extension_cls"] == _EXTENSION
+        if self._extended:
+            self._llm.collective_rpc("sdc_watch_steps")
+
+    def info(self) -> EngineInfo:
+        import vllm
+
+        model, speculation = self._config.model_config, self._config.speculative_config
+        looks_up = speculation is not None and speculation.prompt_lookup_max
+        return EngineInfo(
+            name=f"vLLM {vllm.__version__}",
+            model=model.model,
+            max_model_len=model.max_model_len,
+            draft_length=speculation and speculation.num_speculative_tokens,
+            lookup_range=(speculation.prompt_lookup_min, speculation.prompt_lookup_max)
+            if looks_up
+            else None,
+            lookup_pads=bool(looks_up) and getattr(self._config, "use_v2_model_runner", True),
+            vocabulary_size=model.get_vocab_size(),
+        )
+
+    def features(self) -> frozenset[Feature]:
+        always: frozenset[Feature] = frozenset({"text", "steps", "preempt"})
+        return always | {"token-budget"} if self._extended else always
+
+    def speculates(self) -> bool:
+        return self._config.speculative_config is not None
+
+    def run(self, scenario: Scenario) -> Trace:
+        requests = [submit.request for submit in submits(scenario)]
+        if requests and not self._use_mode(requests[0].logprobs_mode):
+            reason = "this engine's logprobs_mode cannot be switched"
+            return tuple(Refused(number, reason) for number in range(len(requests)))
+        flight = InFlight(self._llm.llm_engine, next(self._scenario_ids))
+        for step in scenario:
+            match step:
+                case Submit():
+                    flight.submit(step)
+                case Wait(request, tokens):
+                    flight.wait(request, tokens)
+                case Abort(request):
+                    flight.abort(request)
+                case Preempt():
+                    self._llm.llm_engine.reset_prefix_cache(reset_running_requests=True)
+                case ProfileRun():
+                    self._llm.collective_rpc("sdc_profile_run")
+                case ReadBudget():
+                    flight.finish()
+                    flight.events.append(self._token_budget())
+        flight.finish()
+        return tuple(flight.events)
+
+    def score(self, pairs: Sequence[tuple[Tokens, Tokens]], top: int) -> list[Scores | Refusal]:
+        self._use_mode("raw_logprobs")
+        fields = {"max_tokens": 1, "temperature": 0, "prompt_logprobs": top, "detokenize": False}
+        flight = InFlight(self._llm.llm_engine, next(self._scenario_ids))
+        refusals = [flight.add(prompt + tokens, fields) for prompt, tokens in pairs]
+        flight.finish()
+
+        def read(number: int) -> Scores | Refusal:
+            (prompt, tokens), output = pairs[number], flight.outputs.get(number)
+            try:
+                return flat_scores(tokens, output and output.prompt_logprobs, top, len(prompt))
+            except MalformedAnswer as error:
+                return Refusal(str(error))
+
+        return [refusal or read(number) for number, refusal in enumerate(refusals)]
+
+    def close(self) -> None:
+        self._llm.llm_engine.engine_core.shutdown()
+
+    def _token_budget(self) -> TokenBudget:
+        runner_tokens, peak_verified = self._llm.collective_rpc("sdc_token_budget")[0]
+        return TokenBudget(
+            scheduler_tokens=self._config.scheduler_config.max_num_batched_tokens,
+            runner_tokens=runner_tokens,
+            max_sequences=self._config.scheduler_config.max_num_seqs,
+            peak_verified=peak_verified,
+        )
+
+    def _use_mode(self, mode: str) -> bool:
+        if mode != self._mode and self._extended:
+            switched = self._llm.collective_rpc("sdc_set_logprobs_mode", args=(mode,))
+            self._mode = mode if any(switched) else self._mode
+        return mode == self._mode
+
+
+ENGINE = VllmEngine
+
+
+def _with_defaults(
+    model: str, speculative_config: dict[str, Any] | None, given: dict[str, Any]
+) -> dict[str, Any]:
+    from vllm import EngineArgs
+    from vllm.config import ModelConfig
+
+    sequences = given.get("max_num_seqs") or min(
+        _MAX_SEQUENCES, given.get("max_num_batched_tokens") or _MAX_SEQUENCES
+    )
+    kwargs = {"max_num_seqs": sequences, "worker_extension_cls": _EXTENSION, **given}
+    known = inspect.signature(ModelConfig).parameters
+    own = ModelConfig(model, **{name: given[name] for name in given.keys() & known})
+    kwargs.setdefault("max_model_len", min(own.max_model_len, _MAX_CONTEXT))
+    # vLLM refuses a budget that is smaller than an input which it may not cut into chunks.
+    whole_images = own.is_multimodal_model and (
+        own.is_mm_prefix_lm or own.is_encoder_decoder or given.get("disable_chunked_mm_input")
+    )
+    if given.get("enable_chunked_prefill") is not False and not whole_images:
+        kwargs.setdefault("max_num_batched_tokens", max(_TOKEN_BUDGET, sequences))
+    if speculative_config is not None:
+        kwargs["speculative_config"] = speculative_config
+        if any(f.name == "per_request_spec_decode_metrics" for f in dataclasses.fields(EngineArgs)):
+            kwargs["per_request_spec_decode_metrics"] = "detailed"
+    # Each request names its own mode.
+    return {**kwargs, "logprobs_mode": "raw_logprobs"}

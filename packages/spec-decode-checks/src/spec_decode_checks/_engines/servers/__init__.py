@@ -1,0 +1,1 @@
+"""Each public module speaks to one kind of server."""

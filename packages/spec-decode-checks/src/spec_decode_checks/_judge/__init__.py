@@ -1,1 +1,0 @@
-"""From recordings to a verdict. Nothing here talks to an engine or a terminal."""

@@ -1,0 +1,1 @@
+"""Plain data. Nothing here imports from the rest of the package."""

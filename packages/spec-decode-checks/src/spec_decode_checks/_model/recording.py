@@ -1,0 +1,103 @@
+"""Everything that the two engines answered: all that a verdict is drawn from."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import msgspec
+
+from .options import Effort
+from .requests import Completion, Request, Tokens
+from .scenario import Finished, Outcome, Scenario, Submit, Trace, outcomes, submits
+from .scores import Scores
+from .side import Identity, Side
+
+# Stands in place of a check for what happens before the first.
+START = "start"
+
+
+class Episode(msgspec.Struct, frozen=True):
+    check: str
+    scenario: Scenario
+    trace: Trace
+
+
+class Exchange(NamedTuple):
+    """One request of an episode."""
+
+    episode: Episode
+    submit: Submit
+    outcome: Outcome
+
+    @property
+    def request(self) -> Request:
+        return self.submit.request
+
+    @property
+    def completion(self) -> Completion | None:
+        return self.outcome.completion if isinstance(self.outcome, Finished) else None
+
+    @property
+    def tokens(self) -> Tokens:
+        return self.completion.tokens if self.completion else ()
+
+
+def exchanges(*episodes: Episode) -> Iterator[Exchange]:
+    for episode in episodes:
+        ended = outcomes(episode.scenario, episode.trace)
+        for submit, outcome in zip(submits(episode.scenario), ended, strict=False):
+            yield Exchange(episode, submit, outcome)
+
+
+class CandidateRecording(msgspec.Struct, kw_only=True, tag="candidate"):
+    run_id: str
+    side: Side
+    effort: Effort
+    prompt_file: str | None = None
+    identity: Identity | None = None  # None: it never started
+    episodes: list[Episode] = []
+    notes: list[str] = []
+    # False: from format version 1, which had no checksum and kept too little for most invariants.
+    verified: bool = True
+
+
+class OwnAnswer(msgspec.Struct, frozen=True):
+    """An answer that the reference generated."""
+
+    request: Request
+    finished: Finished
+    readings: tuple[str, ...] = ()
+
+
+class ReferenceAnswer(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """The reference's side of one exchange."""
+
+    # What the reference's tokenizer makes of the candidate's tokens.
+    readings: tuple[str, ...] = ()
+    scores: Scores | None = None
+    rerun: OwnAnswer | None = None
+    # The largest bias for the candidate's token that left the reference with its own.
+    nudge: float | None = None
+    # Why it has neither scores nor a rerun.
+    limit: str | None = None
+
+
+class NoisePair(msgspec.Struct, frozen=True):
+    """The reference against itself."""
+
+    kind: str
+    one: Scores
+    other: Scores
+
+
+class ReferenceRecording(msgspec.Struct, kw_only=True, tag="reference"):
+    run_id: str
+    side: Side | None  # None: started as the candidate was, but for speculation
+    identity: Identity
+    answers: list[ReferenceAnswer] = []  # one for each of the candidate's exchanges
+    noise: list[NoisePair] = []
+    # They show which invariants the engine keeps at all.
+    own_answers: list[OwnAnswer] = []
+    pieces: dict[int, str] = {}
+    unknown_token: int | None = None  # emitted by the candidate, and beyond the vocabulary
+    shared_crashes: list[str] = []  # signatures of the candidate's crashes that it has too
+    verified: bool = True  # as the candidate's

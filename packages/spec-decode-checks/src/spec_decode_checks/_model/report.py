@@ -1,0 +1,105 @@
+"""The result of a run. The attributes are the keys of its JSON file.
+
+Those that may be UNSET are absent from the files of the first release.
+"""
+
+from typing import Literal
+
+import msgspec
+from msgspec import UNSET, UnsetType
+
+from .requests import Request
+from .scenario import Scenario
+
+FORMAT_VERSION = 1
+
+Verdict = Literal["lossless", "broken", "inconclusive"]
+Status = Literal["passed", "failed", "inconclusive", "unsupported", "uncovered"]
+
+
+class Row(msgspec.Struct, frozen=True):
+    name: str
+    status: Status
+    detail: str
+
+
+class Excerpt(msgspec.Struct, frozen=True, kw_only=True):
+    """The text of each token around a fault."""
+
+    prompt: list[str]
+    before: list[str]
+    token: str
+    after: list[str]
+
+
+class Finding(msgspec.Struct, frozen=True, kw_only=True):
+    check: str
+    kind: str
+    message: str
+    replay: str
+    count: int = 1
+    requests: list[Request] = []  # the smallest failing request, or the batch that crashed
+    position: int | None = None
+    excerpt: Excerpt | None = None
+    traceback: str = ""
+    scenario: Scenario | UnsetType = UNSET  # all that ran with it
+
+
+class Coverage(msgspec.Struct, frozen=True, kw_only=True):
+    tokens: int
+    accepted: int
+    rejected: int
+    bonus: int
+    smallest_logprob_error: float
+    smallest_leniency: float | None
+    smallest_scale_error: float | UnsetType | None = UNSET
+
+
+class Bounds(msgspec.Struct, frozen=True, kw_only=True):
+    """Of the answers that were judged."""
+
+    longest_prompt: int
+    longest_output: int
+    not_tested: list[str]
+
+
+class NoiseFloor(msgspec.Struct, frozen=True, kw_only=True):
+    tolerance: float
+    largest_gaps: dict[str, float]
+    # Positions, by the least n for which their gap is at most tolerance * 10**n.
+    reference_decades: dict[int, int]
+    candidate_decades: dict[int, int]
+
+
+class Estimate(msgspec.Struct, frozen=True):
+    value: float
+    low: float
+    high: float
+
+
+class Acceptance(msgspec.Struct, frozen=True, kw_only=True):
+    rate: Estimate
+    mean_length: Estimate
+    by_position: list[Estimate]
+
+
+class Sampling(msgspec.Struct, frozen=True, kw_only=True):
+    alarm: float  # log10, as is the evidence
+    evidence: dict[str, list[tuple[int, float]]]
+
+
+class Result(msgspec.Struct, frozen=True, kw_only=True):
+    format_version: int = FORMAT_VERSION
+    verdict: Verdict
+    reason: str
+    model: str
+    reference: str
+    candidate: str
+    checks: list[Row]
+    findings: list[Finding]
+    coverage: Coverage
+    noise: NoiseFloor
+    acceptance: dict[str, Acceptance]
+    sampling: Sampling
+    notes: list[str]
+    bounds: Bounds | UnsetType = UNSET

@@ -1,0 +1,114 @@
+"""What is done to an engine, and what comes of it.
+
+Requests are numbered from 0 in the order of their `Submit`. A scenario is over when all have ended.
+"""
+
+import re
+
+import msgspec
+
+from .requests import Completion, Request, Tokens
+
+
+class Submit(msgspec.Struct, frozen=True, omit_defaults=True, tag="submit"):
+    """Those that follow each other reach the engine together."""
+
+    request: Request
+    stream: bool = False
+    # What the model says without the parameter under test: it shows where the parameter bit.
+    unconstrained: Tokens = ()
+
+
+class Wait(msgspec.Struct, frozen=True, tag="wait"):
+    """Let the engine work until a request has this many tokens, or has ended."""
+
+    request: int
+    tokens: int
+
+
+class Abort(msgspec.Struct, frozen=True, tag="abort"):
+    request: int
+
+
+class Preempt(msgspec.Struct, frozen=True, tag="preempt"):
+    """Take their cache from all running requests."""
+
+
+class ProfileRun(msgspec.Struct, frozen=True, tag="profile-run"):
+    """Make the largest step that the model runner is sized for."""
+
+
+class ReadBudget(msgspec.Struct, frozen=True, tag="read-budget"):
+    """Once all earlier requests have ended, add a `TokenBudget` to the trace."""
+
+
+Step = Submit | Wait | Abort | Preempt | ProfileRun | ReadBudget
+Scenario = tuple[Step, ...]
+
+
+class Chunk(msgspec.Struct, frozen=True, tag="chunk"):
+    request: int
+    tokens: Tokens
+    text: str
+
+
+class Finished(msgspec.Struct, frozen=True, omit_defaults=True, tag="finished"):
+    request: int
+    completion: Completion
+    # By field: how one in which the answer repeats a value is missing or disagrees.
+    contradictions: dict[str, str] = {}
+
+
+class Refused(msgspec.Struct, frozen=True, tag="refused"):
+    request: int
+    reason: str
+
+
+class Aborted(msgspec.Struct, frozen=True, tag="aborted"):
+    request: int
+
+
+class Malformed(msgspec.Struct, frozen=True, tag="malformed"):
+    """The answer is missing, or cannot be read as one."""
+
+    request: int
+    reason: str
+
+
+class Crashed(msgspec.Struct, frozen=True, tag="crashed"):
+    summary: str
+    traceback: str = ""
+
+    @property
+    def signature(self) -> str:
+        """Equal for crashes that differ in an index or an address alone."""
+        return re.sub(r"-?\d+", "N", self.summary)
+
+
+class TokenBudget(msgspec.Struct, frozen=True, kw_only=True, tag="token-budget"):
+    scheduler_tokens: int
+    runner_tokens: int
+    max_sequences: int
+    peak_verified: int  # the fullest step with drafts, without its prefills
+
+
+Outcome = Finished | Refused | Aborted | Malformed
+Event = Chunk | Outcome | Crashed | TokenBudget
+Trace = tuple[Event, ...]
+
+
+def submits(scenario: Scenario) -> list[Submit]:
+    return [step for step in scenario if isinstance(step, Submit)]
+
+
+def outcomes(scenario: Scenario, trace: Trace) -> list[Outcome]:
+    """One for each request, or none after a crash."""
+    if crash_in(trace):
+        return []
+    ended = {event.request: event for event in trace if isinstance(event, Outcome)}
+    numbers = range(len(submits(scenario)))
+    return [ended.get(n) or Malformed(n, "the request never ended") for n in numbers]
+
+
+def crash_in(trace: Trace) -> Crashed | None:
+    return next((event for event in trace if isinstance(event, Crashed)), None)

@@ -1,0 +1,54 @@
+"""One of the two engines: how it is started, and what it turns out to be."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from .requests import Tokens
+from .scores import Scores
+
+Role = Literal["reference", "candidate"]
+# `text`: its answers' text is recorded. `steps`: it obeys Wait, Abort and `stream`.
+Feature = Literal["text", "steps", "preempt", "token-budget"]
+
+
+class Side(msgspec.Struct, frozen=True, kw_only=True):
+    """A server has only a `url`."""
+
+    url: str | None = None
+    model: str = ""
+    engine: str = "vllm"
+    speculative_config: dict[str, Any] | None = None
+    kwargs: dict[str, Any] = {}
+    env: dict[str, str] = {}
+    python: str | None = None
+    machine: str = ""  # a digest, which tells a port on another machine from the same engine
+
+
+class EngineInfo(msgspec.Struct, frozen=True, kw_only=True):
+    """What the checks need to know to aim their requests."""
+
+    name: str  # with its version
+    model: str
+    max_model_len: int
+    draft_length: int | None = None
+    lookup_range: tuple[int, int] | None = None  # shortest and longest n-gram that is looked up
+    # As in vLLM's V2 runner: the latest match counts, and the last token fills up a short draft.
+    lookup_pads: bool = False
+    vocabulary_size: int | None = None
+
+
+class Capabilities(msgspec.Struct, frozen=True, kw_only=True):
+    features: frozenset[Feature]
+    speculates: bool  # also where it may, for all that it shows
+    top_logprobs: int  # the most that it does not refuse
+    listed_logprobs: int  # how many of those it then returns
+
+
+class Identity(msgspec.Struct, frozen=True, kw_only=True):
+    """Enough to tell two models apart, and to ask each for no more than it can do."""
+
+    info: EngineInfo
+    capabilities: Capabilities
+    probes: tuple[Tokens, ...]
+    first_logprobs: tuple[Scores, ...]

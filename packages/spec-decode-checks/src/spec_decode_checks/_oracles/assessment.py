@@ -1,0 +1,142 @@
+"""Every answer of a run judged: each alone, then for what only many together can show."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from .._model.recording import CandidateRecording, Exchange, ReferenceRecording, exchanges
+from .._model.scenario import Malformed
+from .._model.side import EngineInfo
+from .gaps import Comparison
+from .judgement import Judge, Judgement
+from .lookup import offsets_of
+from .noise import Noise
+from .problems import Problem, Standard
+from .sampling import SampledTokens
+from .spikes import Spikes, count_spikes
+from .steady import SteadyErrors
+
+_FEWEST_TO_CONVICT = 3
+_ENOUGH_POSITIONS = 5000
+
+
+class Assessment:
+    def __init__(
+        self, reference: ReferenceRecording, candidate: CandidateRecording, noise: Noise
+    ) -> None:
+        info = (candidate.identity or reference.identity).info
+        standard = Standard(noise, reference.pieces)
+        self.noise = noise
+        self.judgements = judge_each(reference, candidate, noise)
+        self.sampled = SampledTokens(self.judgements, info, standard)
+        self.spikes = _settle_spikes(self.judgements, noise)
+        # Positions outside a verification would dilute an error of speculation.
+        verified = SteadyErrors(list(_inside_blocks(self.judgements, info)), standard)
+        steady = SteadyErrors(self.raw_comparisons, standard)
+        self.smallest_scale_error = steady.smallest_scale_error()
+        symptoms = [*steady.symptoms(), *(f"after a draft, {s}" for s in verified.symptoms())]
+        kinds = {problem.kind for judgement in self.judgements for problem in judgement.problems}
+        if symptoms and "wrong raw_logprobs" not in kinds:
+            self._blame_the_widest(symptoms[0])
+
+    @property
+    def raw_comparisons(self) -> list[Comparison]:
+        return [c for c in _comparisons(self.judgements) if c.is_raw]
+
+    def _blame_the_widest(self, symptom: str) -> None:
+        compared = [(j, j.comparison.gaps) for j in self.judgements if j.comparison is not None]
+        judgement, gaps = max(compared, key=lambda pair: float(np.median(pair[1])))
+        judgement.note(
+            Problem("steady logprob error", int(gaps.argmax()), symptom, needs_whole_run=True)
+        )
+
+
+def judge_each(
+    reference: ReferenceRecording, candidate: CandidateRecording, noise: Noise
+) -> list[Judgement]:
+    def counts(exchange: Exchange) -> bool:
+        """The greedy prompts always run. Unless they are asked for, they need only be readable."""
+        unreadable = isinstance(exchange.outcome, Malformed)
+        unreadable |= reference.unknown_token in exchange.tokens
+        return unreadable or exchange.episode.check in candidate.effort.checks
+
+    context = (candidate.identity or reference.identity).info.max_model_len
+    everything = list(exchanges(*candidate.episodes))
+    judge = Judge(everything, context, reference, Standard(noise, reference.pieces))
+    pairs = zip(everything, reference.answers, strict=True)
+    return [judge(exchange, answer) for exchange, answer in pairs if counts(exchange)]
+
+
+def needs_more_noise(judgements: Sequence[Judgement], noise: Noise) -> bool:
+    """Whether a larger sample of the reference's own noise could settle the candidate's spikes."""
+    counts = _spikes_by_check(judgements, noise)
+    whole, too_large = counts[0], _has_plain_fault(judgements, noise)
+    if not noise.by_kind or not whole.count or any(count.are_faults for count in counts):
+        return False
+    if noise.is_coarse and (too_large or whole.count < _FEWEST_TO_CONVICT):
+        return False
+    explained = whole.are_usual and not too_large
+    return not explained and whole.reference_positions < max(whole.positions, _ENOUGH_POSITIONS)
+
+
+def _has_plain_fault(judgements: Sequence[Judgement], noise: Noise) -> bool:
+    return any(comparison.beyond(noise.ceiling).any() for comparison in _comparisons(judgements))
+
+
+def _spikes_by_check(judgements: Sequence[Judgement], noise: Noise) -> list[Spikes]:
+    """Of the whole run, then of each check: a fault at a boundary is rare only in the whole."""
+    groups = defaultdict(list)
+    for judgement in judgements:
+        groups[judgement.exchange.episode.check].append(judgement)
+    return [_count(group, noise) for group in (judgements, *groups.values())]
+
+
+def _settle_spikes(judgements: Sequence[Judgement], noise: Noise) -> Spikes | None:
+    """Drop the problems that rare spikes explain, and return the least likely count of those."""
+    if noise.is_given or not noise.by_kind:
+        return None
+    counts = _spikes_by_check(judgements, noise)
+    seen = count_spikes(_comparisons(judgements), noise)
+    plain_fault = _has_plain_fault(judgements, noise)
+    # In float32 the reference must show that the model has spikes. In 16 bits any logprob may.
+    possible = seen.reference_count or (noise.is_coarse and seen.count)
+    if not possible or plain_fault or any(count.are_faults for count in counts):
+        return None
+    for judgement in judgements:
+        judgement.problems = [p for p in judgement.problems if not _is_spike(p, judgement, noise)]
+    return next((count for count in counts if count.are_suspect), counts[0])
+
+
+def _is_spike(problem: Problem, judgement: Judgement, noise: Noise) -> bool:
+    """Where the candidate gave logprobs, they must show the spike that a token is blamed on."""
+    comparison = judgement.comparison
+    if not problem.may_be_spike or comparison is None or problem.position is None:
+        return problem.may_be_spike
+    shown = problem.position < len(comparison.gaps)
+    return not shown or bool(comparison.beyond(noise.tolerance)[problem.position])
+
+
+def _count(judgements: Sequence[Judgement], noise: Noise) -> Spikes:
+    unseen = [
+        problem
+        for judgement in judgements
+        for problem in judgement.problems
+        if problem.may_be_spike
+        and (judgement.comparison is None or problem.position == len(judgement.comparison.gaps))
+    ]
+    positions = sum(len(j.exchange.tokens) for j in judgements if j.comparison is None)
+    return count_spikes(_comparisons(judgements), noise, len(unseen), positions + len(unseen))
+
+
+def _comparisons(judgements: Sequence[Judgement]) -> list[Comparison]:
+    return [j.comparison for j in judgements if j.comparison is not None]
+
+
+def _inside_blocks(judgements: Sequence[Judgement], info: EngineInfo) -> Iterator[Comparison]:
+    for judgement in judgements:
+        comparison, answer = judgement.comparison, judgement.exchange.completion
+        if comparison is not None and comparison.is_raw and answer is not None:
+            offsets = offsets_of(judgement.exchange.request.prompt, answer, info)
+            if len(inside := np.flatnonzero(offsets[: len(comparison.gaps)])):
+                yield comparison.at(inside)

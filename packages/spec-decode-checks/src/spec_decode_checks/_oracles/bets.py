@@ -1,0 +1,143 @@
+"""The ways in which a sampler may be wrong, each as a rival to the right distribution.
+
+A bet's gain on a token is the log-likelihood ratio of its rival. For a correct sampler the
+expected value of exp(gain) is at most 1, whatever came before.
+"""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from .._model.scores import Array
+from . import tail
+from .draws import Draws
+from .lookup import Proposal
+
+EVENTS = (
+    "the n-gram draft",
+    "the token that last followed the same n-gram",
+    "the likeliest token",
+    "the least likely of the allowed tokens",
+)
+LOOKUP, LIKELIEST = 0, 2
+
+LENIENCIES = np.array([1.04, 1.08, 1.15, 1.35, 2.0])
+_STRICTNESSES = np.array([0.95, 0.85, 0.6, 0.1])
+_ODDS = np.array([1.25, 2.5, 0.8])
+_BLIND_ACCEPTANCES = np.array([0.01, 0.08, 0.5])
+_PER_EVENT = len(LENIENCIES) + len(_STRICTNESSES) + len(_ODDS) + len(_BLIND_ACCEPTANCES)
+_POWERS = np.array([0.5, 0.8, 0.93, 1.07, 1.25, 2.0])
+_RESIDUAL_POWERS = np.array([0.5, 1.5, 4.0])
+
+
+class Bet(NamedTuple):
+    event: int | None
+    symptom: str = ""
+
+
+def _shape(power: float) -> str:
+    return "too sharp" if power > 1 else "too flat"
+
+
+BETS = (
+    *(Bet(event) for event in range(len(EVENTS)) for _ in range(_PER_EVENT)),
+    *(Bet(None, f"the distribution is {_shape(power)}") for power in _POWERS),
+    *(
+        Bet(None, f"the distribution of tokens other than {EVENTS[event]} is {_shape(power)}")
+        for event in (LOOKUP, LIKELIEST)
+        for power in _RESIDUAL_POWERS
+    ),
+    *(
+        Bet(None, "tokens from beyond the listed logprobs are too frequent")
+        for _ in range(len(tail.DEPTHS) * len(tail.SHARES))
+    ),
+    *(
+        Bet(None, f"{event} is too frequent in some requests and too rare in others")
+        for event in EVENTS
+    ),
+)
+
+
+class Outcome(NamedTuple):
+    gains: Array  # (positions, bets), without those that `close_request` adds
+    chances: Array  # (positions, events); 0 where the position says nothing about the event
+    hits: Array  # as `chances`
+
+
+def lenient(chance: Array, factor: Array) -> Array:
+    """Capped below 1, so that one rejection does not ruin the bet."""
+    rival: Array = np.minimum(chance * factor, 1 - (1 - chance) / 20)
+    return rival
+
+
+def settle(draws: Draws, first: Iterable[Proposal], latest: Iterable[Proposal]) -> Outcome:
+    p = draws.probabilities
+    columns = np.arange(p.shape[1])
+    events = np.stack(
+        [
+            draws.ids == np.array([proposal.token for proposal in first])[:, None],
+            draws.ids == np.array([proposal.token for proposal in latest])[:, None],
+            np.broadcast_to(columns == 0, p.shape),
+            columns == (columns * (p > 0)).max(axis=1, keepdims=True),
+        ],
+        axis=1,
+    )
+    drawn = columns == draws.drawn[:, None]
+    informative = (p * drawn).sum(axis=1) > 0
+    chances = (events * p[:, None, :]).sum(axis=2)
+    hits = (events & drawn[:, None, :]).any(axis=2)
+    open_question = informative[:, None] & (chances > 1e-9) & (chances < 1 - 1e-9)
+
+    chance = np.where(open_question, chances, 0.5)[:, :, None]
+    rival = np.concatenate(
+        [
+            lenient(chance, LENIENCIES),
+            chance * _STRICTNESSES,
+            chance * _ODDS / (1 + chance * (_ODDS - 1)),
+            chance + (1 - chance) * _BLIND_ACCEPTANCES,
+        ],
+        axis=2,
+    )
+    ratios = np.where(hits[:, :, None], rival / chance, (1 - rival) / (1 - chance))
+    event_gains = _gain(ratios, 2 * np.abs(rival - chance), draws) * open_question[:, :, None]
+
+    shapes = [_reshaped(p, p > 0, _POWERS)]
+    shapes += [_reshaped(p, ~events[:, e], _RESIDUAL_POWERS) for e in (LOOKUP, LIKELIEST)]
+    rivals = np.concatenate(shapes, axis=1)
+    ratios = (rivals * drawn[:, None, :]).sum(axis=2) / np.maximum((p * drawn).sum(axis=1), 1e-300)[
+        :, None
+    ]
+    shape_gains = _gain(ratios, np.abs(rivals - p[:, None, :]).sum(axis=2), draws)
+
+    tail_gains = tail.gains(draws.deep_chances, draws.deep)
+    gains = np.hstack(
+        [event_gains.reshape(len(p), -1), shape_gains * informative[:, None], tail_gains]
+    )
+    return Outcome(gains, chances * open_question, hits & open_question)
+
+
+def close_request(gains: Array) -> Array:
+    """Take the sums of `settle`'s gains over one request, and add the gains of the last bets.
+
+    Each of those spreads its stake over one event's rivals anew for every request. It wins where
+    requests err in different directions, as when each repeats its own random draws.
+    """
+    by_event = gains[..., : len(EVENTS) * _PER_EVENT].reshape(*gains.shape[:-1], -1, _PER_EVENT)
+    spread = np.logaddexp.reduce(by_event, axis=-1) - math.log(_PER_EVENT)
+    return np.concatenate([gains, spread], axis=-1)
+
+
+def _reshaped(p: Array, among: Array, powers: Array) -> Array:
+    """Raise the probabilities `among` to each power, and keep their total."""
+    part = (p * among)[:, None, :]
+    raised = part ** powers[:, None]
+    scale = part.sum(axis=2, keepdims=True) / np.maximum(raised.sum(axis=2, keepdims=True), 1e-300)
+    return np.where(among[:, None, :], raised * scale, p[:, None, :])
+
+
+def _gain(ratios: Array, distance: Array, draws: Draws) -> Array:
+    """Pay in advance for the most that an error in the probabilities could earn."""
+    gain: Array = np.log(np.maximum(ratios, 1e-30)) - np.log1p(draws.distortion * distance)
+    return gain

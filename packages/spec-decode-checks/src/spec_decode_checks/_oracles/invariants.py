@@ -1,0 +1,145 @@
+"""What holds for every answer, whatever the model would have said."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._model.requests import Completion, Request, token_limit
+from .._model.scenario import Chunk, Finished
+from .._model.scores import ROUNDING, Scores, common_prefix, listed
+from .gaps import own_scores
+from .problems import Problem, Standard
+from .text import is_decoded
+
+_SHOWN_CHARACTERS = 60
+# Logprobs that were rounded to 16 bits add up to a little more than 1.
+_MOST_PROBABILITY = 1.02
+
+
+@dataclass(frozen=True)
+class Invariants:
+    standard: Standard
+    context: int
+    listed_logprobs: int  # how many the reference returns
+
+    def faults(self, request: Request, answer: Completion) -> Iterator[Problem]:
+        """These are wrong in any engine."""
+        count, limit = len(answer.tokens), token_limit(request, self.context)
+        if answer.logprobs is not None and len(answer.logprobs) != count:
+            message = f"{count} tokens came with {len(answer.logprobs)} positions of logprobs"
+            yield Problem("wrong number of logprobs", None, message)
+        elif (own := own_scores(answer)) is not None:
+            yield from self._wrong_rank(answer, own)
+        # Engines differ by a token in where their context ends.
+        if count != limit and not _may_stop(request) and len(request.prompt) + limit < self.context:
+            yield Problem("wrong ending", None, f"asked for {limit} tokens, and got {count}")
+
+    def breaches(
+        self, request: Request, finished: Finished, readings: Sequence[str]
+    ) -> Iterator[Problem]:
+        """These are wrong unless the reference shows that its engine has other conventions."""
+        answer = finished.completion
+        yield from self._ending(request, answer)
+        yield from self._logprobs(request, answer)
+        if request.allowed_token_ids:
+            outside = ~np.isin(answer.tokens, request.allowed_token_ids)
+            for position in np.flatnonzero(outside)[:1].tolist():
+                token = self.standard.name(answer.tokens[position])
+                yield Problem("wrong token", position, f"{token} is not in allowed_token_ids")
+        if readings and not is_decoded(request, answer, readings, self.standard.pieces):
+            start = max(common_prefix([*map(ord, answer.text)], [*map(ord, readings[0])]) - 10, 0)
+            given, decoded = (t[start:][:_SHOWN_CHARACTERS] for t in (answer.text, readings[0]))
+            message = f"the text has {given!r} where the tokens say {decoded!r}"
+            yield Problem("wrong text", None, message)
+        for field, message in finished.contradictions.items():
+            yield Problem(f"wrong {field}", None, message)
+
+    def _ending(self, request: Request, answer: Completion) -> Iterator[Problem]:
+        count, limit = len(answer.tokens), token_limit(request, self.context)
+        reason = answer.finish_reason
+        if reason not in ("stop", "length") or (reason == "stop" and not _may_stop(request)):
+            message = f"the finish reason is {reason!r} after {count} of {limit} tokens"
+            yield Problem("wrong finish reason", None, message)
+        stops = [n for n, token in enumerate(answer.tokens) if token in request.stop_token_ids]
+        other_stops = not request.ignore_eos or request.stop or request.regex
+        if stops and stops[-1] >= request.min_tokens and stops != [count - 1]:
+            token = self.standard.name(answer.tokens[stops[0]])
+            yield Problem("wrong ending", stops[0], f"the request ran on past its stop {token}")
+        elif count > limit or (reason == "length" and count < limit):
+            message = f"the limit is {limit} tokens, and it ended after {count} ({reason})"
+            yield Problem("wrong ending", None, message)
+        elif count < min(request.min_tokens, limit):
+            message = f"min_tokens is {request.min_tokens}, and it ended after {count}"
+            yield Problem("wrong ending", None, message)
+        elif reason == "stop" and not stops and _may_stop(request) and not other_stops:
+            yield Problem("wrong ending", None, "the request stopped without a stop token")
+
+    def _logprobs(self, request: Request, answer: Completion) -> Iterator[Problem]:
+        scores = answer.logprobs
+        if scores is None:
+            if request.logprobs:
+                message = f"asked for {request.logprobs} logprobs a token, and got none"
+                yield Problem("missing logprobs", None, message)
+            return
+        if not request.logprobs or not 0 < len(scores) == len(answer.tokens):
+            return
+        wanted = min(request.logprobs, self.listed_logprobs or request.logprobs)
+        if listed(scores) < wanted:
+            counts = (scores.ids >= 0).sum(axis=1)
+            message = f"asked for {request.logprobs} logprobs a token, and got {counts.min()}"
+            yield Problem("missing logprobs", int(counts.argmin()), message)
+            return
+        for message, where in _misshapen(request, answer, scores):
+            for position in np.flatnonzero(where)[:1].tolist():
+                yield Problem("malformed logprobs", position, message)
+
+    def _wrong_rank(self, answer: Completion, own: Scores) -> Iterator[Problem]:
+        """A rank must fit the engine's own values, which takes no tolerance."""
+        least = 1 + (own.values > own.chosen[:, None]).sum(axis=1)
+        not_below = own.values >= own.chosen[:, None]
+        most = np.where(not_below[:, -1], np.inf, not_below.sum(axis=1))
+        wrong = (own.ranks != 0) & ((own.ranks < least) | (own.ranks > most))
+        for position in np.flatnonzero(wrong & ~np.isnan(own.chosen))[:1].tolist():
+            yield Problem(
+                "wrong rank",
+                position,
+                f"{self.standard.name(answer.tokens[position])} has rank {own.ranks[position]}, "
+                f"but its logprob puts it at {least[position]}",
+            )
+
+
+def chunks_add_up(chunks: Sequence[Chunk], answer: Completion) -> Iterator[Problem]:
+    tokens = tuple(token for chunk in chunks for token in chunk.tokens)
+    text = "".join(chunk.text for chunk in chunks)
+    if (tokens, text) != (answer.tokens, answer.text):
+        message = (
+            f"the chunks give {len(tokens)} tokens and {text[-_SHOWN_CHARACTERS:]!r}, and the "
+            f"whole {len(answer.tokens)} and {answer.text[-_SHOWN_CHARACTERS:]!r}"
+        )
+        yield Problem("wrong chunks", None, message)
+
+
+def _may_stop(request: Request) -> bool:
+    return bool(not request.ignore_eos or request.stop_token_ids or request.stop or request.regex)
+
+
+def _misshapen(request: Request, answer: Completion, scores: Scores) -> Iterator[tuple[str, Any]]:
+    real = scores.ids >= 0
+    yield "the emitted token has no logprob", np.isnan(scores.chosen)
+    yield "a logprob is NaN or infinitely large", ~(scores.values < np.inf).all(axis=1)
+    with np.errstate(invalid="ignore", over="ignore"):
+        yield "the list is not in order", (np.diff(scores.values, axis=1) > 0).any(axis=1)
+        ordered = np.sort(scores.ids, axis=1)
+        twice = (ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] >= 0)
+        yield "a token is listed twice", twice.any(axis=1)
+        own_entry = scores.ids == np.array(answer.tokens)[:, None]
+        differs = np.abs(scores.values - scores.chosen[:, None]) > ROUNDING
+        yield "the emitted token has two logprobs", (own_entry & differs).any(axis=1)
+        last = np.where(real, scores.values, np.inf).min(axis=1)
+        left_out = ~own_entry.any(axis=1) & (scores.chosen > last + ROUNDING)
+        yield "the emitted token beats a listed one and is not listed", left_out
+        if request.logprobs_mode.endswith("logprobs"):
+            total = (np.exp(scores.values) * real).sum(axis=1)
+            yield "the probabilities add up to more than 1", total > _MOST_PROBABILITY

@@ -1,0 +1,127 @@
+"""One request's answer, put before each oracle that has something to go on."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from .._model.recording import Exchange, OwnAnswer, ReferenceAnswer, ReferenceRecording
+from .._model.requests import Completion, Request
+from .._model.scenario import Chunk, Finished, Malformed, Refused
+from . import rerun, rescoring
+from .gaps import Comparison, compare
+from .invariants import Invariants, chunks_add_up
+from .problems import Flip, Problem, Remark, Standard, Undecided
+from .refusals import Served
+from .values import wrong_values
+
+
+@dataclass
+class Judgement:
+    exchange: Exchange
+    reference: ReferenceAnswer
+    comparison: Comparison | None = None
+    problems: list[Problem] = field(default_factory=list)
+    flips: list[float] = field(default_factory=list)
+    undecided: int = 0
+    # Breaches of an invariant that the reference does not keep either.
+    excused: set[str] = field(default_factory=set)
+
+    @property
+    def is_judged(self) -> bool:
+        compared = self.reference.scores is not None or self.reference.rerun is not None
+        return bool(self.problems) or (compared and self.exchange.completion is not None)
+
+    def note(self, remark: Remark) -> None:
+        if isinstance(remark, Flip):
+            self.flips.append(remark.margin)
+        elif isinstance(remark, Undecided):
+            self.undecided += 1
+        elif not any(p.kind == remark.kind and not p.may_be_spike for p in self.problems):
+            self.problems.append(remark)
+
+
+class Judge:
+    def __init__(
+        self,
+        exchanges: Sequence[Exchange],
+        context: int,
+        reference: ReferenceRecording,
+        standard: Standard,
+    ) -> None:
+        self._standard = standard
+        self._unknown_token = reference.unknown_token
+        self._served = Served(exchanges)
+        self._shows_conventions = reference.verified
+        listed = reference.identity.capabilities.listed_logprobs
+        self._invariants = Invariants(standard, context, listed)
+        self._own_invariants = Invariants(standard, reference.identity.info.max_model_len, listed)
+        self._habits = self._breaches_in(reference.own_answers)
+        self._reruns = [answer.rerun for answer in reference.answers if answer.rerun is not None]
+
+    def __call__(self, exchange: Exchange, reference: ReferenceAnswer) -> Judgement:
+        judgement, outcome = Judgement(exchange, reference), exchange.outcome
+        if isinstance(outcome, Malformed):
+            judgement.note(Problem("malformed answer", None, outcome.reason))
+        elif isinstance(outcome, Refused):
+            if reference.rerun is not None and self._served.is_erratic(exchange):
+                message = f"it serves others like it, and the reference this one: {outcome.reason}"
+                judgement.note(Problem("erratic refusal", None, message))
+        elif isinstance(outcome, Finished):
+            judgement.comparison = compare(exchange.request, outcome.completion, reference)
+            for remark in self._remarks(judgement, outcome):
+                judgement.note(remark)
+        return judgement
+
+    def _remarks(self, judgement: Judgement, finished: Finished) -> Iterator[Remark]:
+        exchange, reference, standard = judgement.exchange, judgement.reference, self._standard
+        request, answer = exchange.request, finished.completion
+        if self._unknown_token in answer.tokens:
+            position = answer.tokens.index(self._unknown_token)
+            message = f"the model has no token {self._unknown_token}"
+            yield Problem("unreadable tokens", position, message)
+        if reference.rerun is not None:
+            theirs = reference.rerun.finished.completion
+            yield from rerun.judge_tokens(request, answer, theirs, reference.nudge, standard)
+        elif reference.scores is not None and request.temperature == 0:
+            yield from rescoring.judge_tokens(answer, reference.scores, standard)
+        yield from self._invariants.faults(request, answer)
+        if judgement.comparison is not None:
+            yield from wrong_values(request, answer.tokens, judgement.comparison, standard)
+        if exchange.submit.stream:
+            chunks = [e for e in exchange.episode.trace if isinstance(e, Chunk)]
+            yield from chunks_add_up([c for c in chunks if c.request == finished.request], answer)
+        breaches = self._invariants.breaches(request, finished, reference.readings)
+        for breach in breaches if self._shows_conventions else ():
+            if self._is_convention(breach.kind, request, answer, reference):
+                judgement.excused.add(breach.kind)
+            else:
+                yield breach
+
+    def _is_convention(
+        self, kind: str, request: Request, answer: Completion, reference: ReferenceAnswer
+    ) -> bool:
+        """By the most similar answers that the reference gave."""
+        if (own := reference.rerun) is not None:
+            if kind in self._own_breaches(own):
+                return True
+            same_request = own.request.logprobs or not request.logprobs
+            if same_request and own.finished.completion.tokens == answer.tokens:
+                return False
+        habit = _manner(request), kind
+        return habit in self._habits or (reference.scores is None and habit in self._rerun_habits)
+
+    @functools.cached_property
+    def _rerun_habits(self) -> set[tuple[bool, str]]:
+        return self._breaches_in(self._reruns)
+
+    def _breaches_in(self, answers: Sequence[OwnAnswer]) -> set[tuple[bool, str]]:
+        return {(_manner(a.request), kind) for a in answers for kind in self._own_breaches(a)}
+
+    def _own_breaches(self, answer: OwnAnswer) -> set[str]:
+        breaches = self._own_invariants.breaches(answer.request, answer.finished, answer.readings)
+        return {breach.kind for breach in breaches}
+
+
+def _manner(request: Request) -> bool:
+    """An engine may treat sampled requests otherwise than greedy ones."""
+    return request.temperature > 0

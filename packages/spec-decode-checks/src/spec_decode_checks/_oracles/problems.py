@@ -1,0 +1,44 @@
+"""What the oracles are given beside the answers, and what they say."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from .noise import Noise
+
+
+class Problem(NamedTuple):
+    kind: str
+    position: int | None
+    message: str
+    # A rare spike of noise could explain it. Whether one does depends on how many there are.
+    may_be_spike: bool = False
+    needs_whole_run: bool = False  # one check's requests may be too few to show it
+
+
+class Flip(NamedTuple):
+    """A greedy choice that differs by less than the noise."""
+
+    margin: float
+
+
+class Undecided(NamedTuple):
+    """A greedy choice that differs, where the reference cannot show by how much."""
+
+    position: int
+
+
+Remark = Problem | Flip | Undecided
+
+
+@dataclass(frozen=True)
+class Standard:
+    noise: Noise
+    pieces: dict[int, str]
+
+    @property
+    def flip_margin(self) -> float:
+        """Two tokens can each be off by the tolerance, in opposite directions."""
+        return 2 * self.noise.tolerance
+
+    def name(self, token: int) -> str:
+        return f"{self.pieces[token]!r} ({token})" if token in self.pieces else f"token {token}"

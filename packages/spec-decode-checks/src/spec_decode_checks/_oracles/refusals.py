@@ -1,0 +1,52 @@
+"""Telling a kind of request that an engine does not support from one that it fails now and then."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+
+import msgspec
+import numpy as np
+
+from .._model.recording import Exchange
+from .._model.requests import Request
+from .._model.scenario import Finished, Refused
+
+
+class Served:
+    """The kinds of request that the candidate answered, and the sizes within each."""
+
+    def __init__(self, exchanges: Sequence[Exchange]) -> None:
+        sizes = defaultdict(list)
+        for exchange in exchanges:
+            if isinstance(exchange.outcome, Finished):
+                sizes[_kind(exchange.request)].append(_sizes(exchange.request))
+        self._ranges = {kind: (np.min(s, axis=0), np.max(s, axis=0)) for kind, s in sizes.items()}
+
+    def is_erratic(self, exchange: Exchange) -> bool:
+        """Refused, although no limit on a parameter or a length sets it apart from those served."""
+        if not isinstance(exchange.outcome, Refused) or not self.has_kind(exchange.request):
+            return False
+        smallest, largest = self._ranges[_kind(exchange.request)]
+        sizes = _sizes(exchange.request)
+        return bool(((smallest <= sizes) & (sizes <= largest)).all())
+
+    def has_kind(self, request: Request) -> bool:
+        return _kind(request) in self._ranges
+
+
+def _kind(request: Request) -> Hashable:
+    """Every setting, but for those that hold lengths or name tokens."""
+    fields = msgspec.structs.asdict(request) | {
+        "max_tokens": request.max_tokens is None,
+        "min_tokens": request.min_tokens > 0,
+        "seed": request.seed is None,
+        "regex": request.regex is None,
+    }
+    return tuple(bool(v) if isinstance(v, tuple | dict) else v for v in fields.values())
+
+
+def _sizes(request: Request) -> list[int]:
+    output = request.max_tokens or 0
+    lists = (request.prompt, request.allowed_token_ids, request.logit_bias, request.regex)
+    words = ("".join(request.stop), "".join(request.bad_words))
+    lengths = [len(value or ()) for value in (*lists, *words)]
+    return [output, len(request.prompt) + output, request.min_tokens, *lengths]

@@ -1,0 +1,133 @@
+"""Judge an answer up to its first difference, by what the reference made of the same request."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from .._model.requests import Completion, Request, Tokens
+from .._model.scores import ROUNDING, common_prefix, value_of
+from .gaps import own_scores
+from .noise import FLOAT32_FLOOR
+from .problems import Flip, Problem, Remark, Standard, Undecided
+
+
+class _Margin(NamedTuple):
+    """The noise that it would take to flip a choice; infinite if none could."""
+
+    least: float
+    is_exact: bool = True
+
+
+def divergence(answer: Completion, rerun: Completion) -> int | None:
+    position = common_prefix(answer.tokens, rerun.tokens)
+    return position if position < min(len(answer.tokens), len(rerun.tokens)) else None
+
+
+def needs_nudge(request: Request, answer: Completion, rerun: Completion) -> bool:
+    """Whether the logprobs at hand leave the margin of a divergence unknown."""
+    position = divergence(answer, rerun)
+    return position is not None and not _margin(request, answer, rerun, position).is_exact
+
+
+def judge_tokens(
+    request: Request, answer: Completion, rerun: Completion, nudge: float | None, standard: Standard
+) -> Iterator[Remark]:
+    if (position := divergence(answer, rerun)) is None:
+        yield from _other_ending(answer, rerun)
+        return
+    margin = _margin(request, answer, rerun, position) if nudge is None else _Margin(nudge)
+    if margin.least > _largest_flip(request, answer, rerun, position, standard):
+        yield Problem(
+            "wrong token",
+            position,
+            f"the candidate chose {standard.name(answer.tokens[position])} and the reference "
+            f"{standard.name(rerun.tokens[position])}, which noise cannot explain",
+            margin.least <= standard.noise.ceiling and _is_own_best(request, answer, position),
+        )
+    elif margin.is_exact and standard.noise.is_known:
+        yield Flip(margin.least)
+    else:
+        yield Undecided(position)
+
+
+def _largest_flip(
+    request: Request, answer: Completion, rerun: Completion, position: int, standard: Standard
+) -> float:
+    """Where both sides list both tokens, the noise at this very position is known."""
+    sides = [own_scores(answer), own_scores(rerun)]
+    values = [
+        [scores and value_of(scores, position, token) for scores in sides]
+        for token in (answer.tokens[position], rerun.tokens[position])
+    ]
+    moved = [abs(a - b) for a, b in values if isinstance(a, float) and isinstance(b, float)]
+    if request.repetition_penalty == 1 or len(moved) < 2 or standard.noise.is_given:
+        return standard.flip_margin
+    # The penalty scales that noise, the bias that measured the margin, and the logits' offset.
+    factor = max(request.repetition_penalty, 1 / request.repetition_penalty)
+    seen = factor * (factor * sum(moved) + (factor - 1) * standard.noise.tolerance)
+    return min(seen + FLOAT32_FLOOR, standard.flip_margin)
+
+
+def _other_ending(answer: Completion, rerun: Completion) -> Iterator[Problem]:
+    position = min(len(answer.tokens), len(rerun.tokens))
+    if len(answer.tokens) != len(rerun.tokens) or answer.finish_reason != rerun.finish_reason:
+        yield Problem(
+            "wrong ending",
+            min(position, len(answer.tokens) - 1),
+            f"the candidate ended after {len(answer.tokens)} tokens ({answer.finish_reason}) and "
+            f"the reference after {len(rerun.tokens)} ({rerun.finish_reason})",
+        )
+    elif answer.text != rerun.text:
+        yield Problem(
+            "wrong text",
+            position - 1,
+            f"the same tokens gave {answer.text!r} in the candidate and {rerun.text!r} in the "
+            "reference",
+        )
+
+
+def _margin(request: Request, answer: Completion, rerun: Completion, position: int) -> _Margin:
+    reference, own = own_scores(rerun), own_scores(answer)
+    # A repetition penalty scales logits, whose offset logprobs do not show.
+    if reference is None or request.repetition_penalty != 1:
+        return _Margin(0, is_exact=False)
+    theirs, ours = answer.tokens[position], rerun.tokens[position]
+    earlier = rerun.tokens[:position]
+    shift = _added(request, earlier, ours) - _added(request, earlier, theirs)
+    best = float(reference.chosen[position])
+    if own is not None:
+        passed_over = value_of(own, position, ours)
+        if passed_over is not None and passed_over + shift - own.chosen[position] > ROUNDING:
+            return _Margin(math.inf)
+    if (rival := value_of(reference, position, theirs)) is not None:
+        margin = best + shift - rival
+        # If the reference rates the candidate's token higher, a parameter forbids it.
+        return _Margin(max(margin, 0) if margin >= -ROUNDING else math.inf)
+    if own is not None and not math.isnan(margin := best + shift - float(own.chosen[position])):
+        return _Margin(abs(margin))
+    return _Margin(max(best + shift - float(reference.values[position, -1]), 0), is_exact=False)
+
+
+def _is_own_best(request: Request, answer: Completion, position: int) -> bool:
+    """A spike can explain a choice only if the candidate's own logprobs, if any, lead to it."""
+    own = own_scores(answer)
+    if own is None:
+        return True
+    earlier = answer.tokens[:position]
+    allowed = request.allowed_token_ids
+    rivals = [
+        value + _added(request, earlier, token)
+        for token, value in zip(own.ids[position].tolist(), own.values[position], strict=True)
+        if not allowed or token in allowed
+    ]
+    chosen = own.chosen[position] + _added(request, earlier, answer.tokens[position])
+    return all(rival <= chosen + ROUNDING for rival in rivals)
+
+
+def _added(request: Request, earlier: Tokens, token: int) -> float:
+    """What the request's parameters add to a token's reported value."""
+    if request.logprobs_mode.startswith("processed"):
+        return 0.0
+    count = earlier.count(token)
+    penalty = request.presence_penalty * (count > 0) + request.frequency_penalty * count
+    return (request.logit_bias or {}).get(token, 0.0) - penalty

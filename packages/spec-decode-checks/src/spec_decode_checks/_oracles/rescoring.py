@@ -1,0 +1,37 @@
+"""Judge every greedy token, also after a divergence, by the reference's view of the same prefix."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from .._model.requests import Completion
+from .._model.scores import ROUNDING, Scores
+from .gaps import own_scores
+from .problems import Flip, Problem, Remark, Standard, Undecided
+
+
+def judge_tokens(answer: Completion, reference: Scores, standard: Standard) -> Iterator[Remark]:
+    is_listed = ~np.isnan(reference.chosen)
+    margins = reference.values[:, 0] - np.where(
+        is_listed, reference.chosen, reference.values[:, -1]
+    )
+    own = own_scores(answer)
+    for position in np.flatnonzero(reference.ids[:, 0] != answer.tokens).tolist():
+        margin = float(margins[position])
+        # Noise changes which token is best. It never makes an engine pass over its own best.
+        passed_over = own is not None and own.values[position, 0] - own.chosen[position] > ROUNDING
+        if margin > standard.flip_margin or passed_over:
+            may_be_spike = not passed_over and margin <= standard.noise.ceiling
+            yield Problem(
+                "wrong token",
+                position,
+                f"the candidate chose {standard.name(answer.tokens[position])}, but the reference "
+                f"puts {standard.name(int(reference.ids[position, 0]))} {margin:.3g} ahead",
+                may_be_spike,
+            )
+            if not may_be_spike:
+                return
+        elif standard.noise.is_known and (is_listed[position] or own is not None):
+            yield Flip(margin)
+        else:
+            yield Undecided(position)

@@ -1,0 +1,77 @@
+"""Whether gaps beyond the tolerance are more frequent than the reference's own.
+
+If both sides have spikes at one rate, each falls into the candidate's sample with that sample's
+share of all positions. That makes an exact binomial test.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from .gaps import Comparison
+from .noise import Noise
+
+# Each check is tested, and all together.
+_GUILTY, _SUSPECT = 4e-6, 1e-3
+# Verification may flip a router somewhat more often than decoding does.
+_LEAST_RATIO = 3
+
+
+@dataclass(frozen=True)
+class Spikes:
+    count: int
+    positions: int
+    reference_count: int
+    reference_positions: int
+
+    @property
+    def are_faults(self) -> bool:
+        return self._chance() < _GUILTY
+
+    @property
+    def are_suspect(self) -> bool:
+        return self._chance() < _SUSPECT
+
+    @property
+    def are_usual(self) -> bool:
+        """The reference has enough of its own to say so."""
+        return self.reference_count >= _LEAST_RATIO and self._chance() == 1
+
+    def __str__(self) -> str:
+        return (
+            f"{self.count} of {self.positions:,} positions are beyond the tolerance, against "
+            f"{self.reference_count} of {self.reference_positions:,} in the reference"
+        )
+
+    def _chance(self) -> float:
+        ours, theirs = self.reference_count, self.count
+        if theirs * self.reference_positions <= _LEAST_RATIO * ours * self.positions:
+            return 1.0
+        log_total = math.log(self.positions + self.reference_positions)
+        log_in = math.log(self.positions) - log_total
+        log_out = math.log(self.reference_positions) - log_total
+        both = ours + theirs
+        return sum(
+            math.exp(math.log(math.comb(both, n)) + n * log_out + (both - n) * log_in)
+            for n in range(ours + 1)
+        )
+
+
+def count_spikes(
+    comparisons: Sequence[Comparison], noise: Noise, unseen: int = 0, unseen_among: int = 0
+) -> Spikes:
+    """`unseen` are those that would explain tokens which came without logprobs."""
+    return Spikes(
+        _distinct(comparisons, noise.tolerance) + unseen,
+        sum(len(comparison.gaps) for comparison in comparisons) + unseen_among,
+        # At half the height: where the tail is smooth, the candidate's may be twice as wide.
+        _distinct(noise.comparisons, noise.tolerance / 2),
+        sum(len(comparison.gaps) for comparison in noise.comparisons),
+    )
+
+
+def _distinct(comparisons: Sequence[Comparison], tolerance: float) -> int:
+    found = [c.contexts[beyond] for c in comparisons if (beyond := c.beyond(tolerance)).any()]
+    return len(np.unique(np.concatenate(found))) if found else 0

@@ -1,0 +1,64 @@
+"""Whether an answer's text is its tokens, decoded.
+
+Engines agree on that but for the edges: special tokens, the token or string that stopped the
+request, a leading space, and a character whose bytes are spread over several tokens.
+"""
+
+import itertools
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+from .._model.requests import Completion, Request, Tokens
+
+_BROKEN = "\ufffd"
+_TAG = re.compile(r"<.+>|\[.+\]")
+_MOST_HELD_BACK = 8
+
+
+def spans_to_decode(answer: Completion, pieces: Mapping[int, str]) -> list[Tokens]:
+    """The answer's tokens, then each start of them that an engine may give the text of."""
+    tokens, ends = answer.tokens, {len(answer.tokens)}
+    if answer.finish_reason == "stop":
+        ends.add(len(tokens) - 1)
+    for end in sorted(ends):
+        backwards = reversed(tokens[:end])
+        held = len(list(itertools.takewhile(lambda t: _BROKEN in pieces.get(t, ""), backwards)))
+        ends |= {end - held, *range(end - min(held, _MOST_HELD_BACK), end)}
+    return [tokens[:end] for end in sorted(ends, reverse=True) if end >= 0]
+
+
+def is_decoded(
+    request: Request, answer: Completion, readings: Sequence[str], pieces: Mapping[int, str]
+) -> bool:
+    """`readings` is the text of each of `spans_to_decode`."""
+    expected = list(_with_cuts(readings, request.stop))
+    if answer.text in expected:
+        return True
+    tags = {piece for token in answer.tokens if _TAG.fullmatch(piece := pieces.get(token, ""))}
+    # The prompt may end inside a character, which the answer then finishes.
+    opening = ".{0,16}" if _BROKEN in pieces.get(request.prompt[-1], "") else " ?"
+    return any(
+        re.fullmatch(opening + _pattern(text, tags), answer.text, re.DOTALL) for text in expected
+    )
+
+
+def _with_cuts(readings: Sequence[str], stops: Sequence[str]) -> Iterator[str]:
+    yield from readings
+    whole = " " + readings[0]
+    for stop in stops:
+        for found in re.finditer(f"(?={re.escape(stop)})", whole):
+            yield whole[1 : found.start()]
+            yield whole[1 : found.start() + len(stop)]
+
+
+def _pattern(text: str, tags: set[str]) -> str:
+    tag = "|".join(map(re.escape, sorted(tags, key=len, reverse=True))) or "(?!)"
+    pattern = ""
+    for number, part in enumerate(re.split(f"((?:{tag}|{_BROKEN})+)", text)):
+        if number % 2 == 0:
+            pattern += re.escape(part)
+        elif _BROKEN in part:
+            pattern += f".{{0,{len(part)}}}"
+        else:
+            pattern += f"(?:{tag}){{0,{len(part)}}}"
+    return pattern

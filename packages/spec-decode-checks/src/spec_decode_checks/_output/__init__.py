@@ -1,1 +1,0 @@
-"""A report for people: in a terminal and in a browser."""

@@ -1,1 +1,0 @@
-"""Which requests to send. Nothing here talks to an engine."""

@@ -1,0 +1,100 @@
+"""The figures of a report."""
+
+import math
+
+import numpy as np
+
+from .._model.recording import CandidateRecording, exchanges
+from .._model.report import Acceptance, Coverage, NoiseFloor, Sampling
+from .._model.scores import Array
+from .._model.side import EngineInfo
+from .._oracles.acceptance import acceptance
+from .._oracles.assessment import Assessment
+from .._oracles.evidence import ALARM
+from .._oracles.gaps import all_gaps
+
+_CURVE_POINTS = 200
+_SMALLEST_DECADE = -4
+
+
+def acceptance_rates(candidate: CandidateRecording) -> dict[str, Acceptance]:
+    """Over the prompts as given: the other checks' requests are chosen for their acceptance."""
+    rates = {}
+    for check in ("greedy", "sampling"):
+        asked = exchanges(*(episode for episode in candidate.episodes if episode.check == check))
+        if rate := acceptance([e.completion.drafts for e in asked if e.completion is not None]):
+            rates[check] = rate
+    return rates
+
+
+def coverage(
+    run: Assessment, info: EngineInfo, rates: dict[str, Acceptance], with_drafts: bool
+) -> Coverage:
+    judged = (judgement.exchange.completion for judgement in run.judgements if judgement.is_judged)
+    answers = [answer for answer in judged if answer is not None]
+    steps = [step for answer in answers for step in answer.drafts if step[0] and with_drafts]
+    tokens = sum(len(answer.tokens) for answer in answers)
+    accepted = sum(accepted for _, accepted in steps)
+    rejected = sum(accepted < drafted for drafted, accepted in steps)
+    # Engines also count what an ending then cut off, and the last of a block is its bonus.
+    accepted = min(accepted, tokens)
+    rejected = min(rejected, tokens - accepted)
+    return Coverage(
+        tokens=tokens,
+        accepted=accepted,
+        rejected=rejected,
+        bonus=min(sum(step[0] == step[1] for step in steps), tokens - accepted - rejected),
+        smallest_logprob_error=run.noise.tolerance,
+        smallest_leniency=_smallest_leniency(run, info, rates) if steps else None,
+        smallest_scale_error=run.smallest_scale_error if run.noise.is_coarse else None,
+    )
+
+
+def noise_floor(run: Assessment) -> NoiseFloor:
+    noise = run.noise
+    return NoiseFloor(
+        tolerance=noise.tolerance,
+        largest_gaps={kind: float(all_gaps(pairs).max()) for kind, pairs in noise.by_kind.items()},
+        reference_decades=_decades(all_gaps(noise.comparisons), noise.tolerance),
+        candidate_decades=_decades(all_gaps(run.raw_comparisons), noise.tolerance),
+    )
+
+
+def sampling(run: Assessment) -> Sampling:
+    curves = {
+        "with logprobs": run.sampled.reported.history,
+        "without logprobs": run.sampled.unreported.history,
+    }
+    return Sampling(
+        alarm=math.log10(ALARM),
+        evidence={
+            name: [*curve[: -1 : max(len(curve) // _CURVE_POINTS, 1)], curve[-1]]
+            for name, curve in curves.items()
+            if curve
+        },
+    )
+
+
+def _decades(gaps: Array, tolerance: float) -> dict[int, int]:
+    """Counted from the tolerance, so that no decade holds both noise and faults."""
+    relative = gaps.astype(float) / max(tolerance, 1e-9)
+    decades = np.ceil(np.log10(np.maximum(relative, 0.9 * 10.0**_SMALLEST_DECADE)))
+    values, counts = np.unique(decades.astype(int), return_counts=True)
+    return dict(zip(values.tolist(), counts.tolist(), strict=True))
+
+
+def _smallest_leniency(
+    run: Assessment, info: EngineInfo, rates: dict[str, Acceptance]
+) -> float | None:
+    # Against a noisy reference, tokens without logprobs show far less than their number suggests.
+    weighed = (
+        run.sampled.reported
+        if run.sampled.reported.tokens or run.noise.tolerance > 1e-3
+        else run.sampled.unreported
+    )
+    smallest = weighed.smallest_leniency()
+    if smallest is None or info.lookup_range:
+        return smallest
+    # Other drafts are unknown. The effect shows only where the draft was the likeliest token.
+    agreement = rates["greedy"].by_position[0].value if "greedy" in rates else 0
+    return smallest / agreement if agreement else None

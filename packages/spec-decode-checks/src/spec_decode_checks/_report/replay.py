@@ -1,0 +1,102 @@
+"""The command that meets a finding again. A check's requests depend on the arguments alone."""
+
+import json
+import shlex
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import msgspec
+
+from .._checks import REGISTRY
+from .._checks.greedy import GREEDY
+from .._model.options import Limits
+from .._model.recording import CandidateRecording, ReferenceRecording
+from .._model.side import Role, Side
+
+_PROGRAM = "spec-decode-checks"
+
+
+def replay_command(
+    candidate: CandidateRecording, reference: ReferenceRecording, limits: Limits, check: str
+) -> str:
+    theirs = candidate.side
+    ours = reference.side or msgspec.structs.replace(theirs, speculative_config=None)
+    requests = ["--prompts", candidate.prompt_file] if candidate.prompt_file else []
+    selection, verdict = list(_selection(candidate, check)), list(_limits(limits, check))
+    starts = {(side.model, side.engine, side.machine) for side in (theirs, ours) if not side.url}
+    if len(starts) < 2:
+        urls = ["--reference-url", ours.url] if ours.url else []
+        words = [*_sides({"candidate": theirs, "reference": ours}), *requests, *urls]
+        return shlex.join([_PROGRAM, "run", *words, *selection, *verdict])
+    # One run starts both sides from one model, with one engine, on one machine.
+    files = ("reference.recording", "candidate.recording")
+    steps = (
+        ["record", *_sides({"candidate": theirs}), *requests, *selection, "-o", files[1]],
+        ["record", *_sides({"reference": ours}), "--candidate", files[1], "-o", files[0]],
+        ["compare", *files, *verdict],
+    )
+    return " && ".join(shlex.join([_PROGRAM, *step]) for step in steps)
+
+
+def _sides(sides: Mapping[Role, Side]) -> Iterator[str]:
+    offline = {role: side for role, side in sides.items() if not side.url}
+    theirs = sides.get("candidate")
+    if offline:
+        one, *others = offline.values()
+        yield one.model
+        if theirs is not None and theirs.speculative_config:
+            yield from ("--speculative-config", _compact(theirs.speculative_config))
+        if one.engine != "vllm":
+            yield from ("--engine", one.engine)
+        shared = {
+            k: v for k, v in one.kwargs.items() if all((k, v) in o.kwargs.items() for o in others)
+        }
+        if shared:
+            yield from ("--engine-kwargs", _compact(shared))
+        names_python = len(sides) == 1 or any(other.python != one.python for other in others)
+        for role, side in offline.items():
+            yield from _own_arguments(role, side, shared, names_python)
+    if theirs is not None and theirs.url:
+        yield from ("--candidate-url", theirs.url)
+
+
+def _own_arguments(
+    role: Role, side: Side, shared: Mapping[str, Any], names_python: bool
+) -> Iterator[str]:
+    own = {name: value for name, value in side.kwargs.items() if name not in shared}
+    if role == "reference" and side.speculative_config:
+        own["speculative_config"] = side.speculative_config
+    if own:
+        yield from (f"--{role}-kwargs", _compact(own))
+    for name, value in side.env.items():
+        yield from (f"--{role}-env", f"{name}={value}")
+    if side.python and (names_python or side.python != sys.executable):
+        yield from (f"--{role}-python", side.python)
+
+
+def _selection(candidate: CandidateRecording, name: str) -> Iterator[str]:
+    effort = candidate.effort
+    if name in (*effort.checks, GREEDY.name):
+        names: tuple[str, ...] = (name,)
+    elif name:
+        names = (GREEDY.name,) if name == "acceptance" else effort.checks[:1]
+    else:
+        names = effort.checks
+    if len(names) < len(REGISTRY):
+        yield from ("--only", ",".join(names))
+    if effort.quick:
+        yield "--quick"
+    if any(REGISTRY[name].is_seeded for name in names):
+        yield from ("--sampled-tokens", str(effort.sampled_tokens), "--seed", str(effort.seed))
+
+
+def _limits(limits: Limits, check: str) -> Iterator[str]:
+    if check == "acceptance":
+        yield from ("--min-acceptance", str(limits.min_acceptance))
+    if limits.tolerance is not None:
+        yield from ("--tolerance", str(limits.tolerance))
+
+
+def _compact(settings: Mapping[str, Any]) -> str:
+    return json.dumps(dict(settings), separators=(",", ":"))

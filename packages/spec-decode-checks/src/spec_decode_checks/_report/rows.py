@@ -1,0 +1,137 @@
+"""What each check covered, in one line. A finding later turns a row to failed."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from .._checks._check import Check, Observed
+from .._model.report import Acceptance, Row, Status
+from .._model.scenario import Refused
+from .._model.side import Feature
+from .._oracles.assessment import Assessment
+from .._oracles.gaps import all_gaps
+from .._oracles.judgement import Judgement
+from .._oracles.noise import LARGEST_USEFUL_TOLERANCE
+from .._oracles.refusals import Served
+
+
+class CheckRow(NamedTuple):
+    row: Row
+    is_partial: bool = False  # some of its requests were refused, or could not be judged
+
+
+def noise_row(run: Assessment) -> Row:
+    noise = run.noise
+    if not noise.by_kind:
+        given = f"; tolerance {noise.tolerance:.2g}" if noise.is_given else ""
+        return Row("noise-floor", "unsupported", f"the reference returns no logprobs{given}")
+    detail = f"the reference differs from itself by {all_gaps(noise.comparisons).max():.2g}"
+    if noise.grid:
+        detail += f" and its logits are {noise.grid:g} apart"
+    detail += f"; tolerance {noise.tolerance:.2g}"
+    if noise.tolerance > LARGEST_USEFUL_TOLERANCE:
+        advice = "too large to judge: use float32, or settings that make runs repeatable"
+        return Row("noise-floor", "inconclusive", f"{detail}, {advice}")
+    if run.spikes is None or not run.spikes.count:
+        return Row("noise-floor", "passed", detail)
+    if run.spikes.are_suspect:
+        advice = "too many for chance and too few for proof: raise --sampled-tokens, or use float32"
+        return Row("noise-floor", "inconclusive", f"{detail}; {run.spikes}, {advice}")
+    return Row("noise-floor", "passed", f"{detail}; {run.spikes}, which rare spikes explain")
+
+
+def acceptance_row(
+    greedy: Acceptance | None, judgements: Sequence[Judgement], floor: float | None
+) -> Row:
+    if not _accepted(judgements):
+        advice = "check that speculation is on, or give prompts that repeat themselves"
+        return Row("acceptance", "inconclusive", f"no draft was accepted: {advice}")
+    if greedy is None:
+        status: Status = "passed" if floor is None else "inconclusive"
+        return Row("acceptance", status, "the greedy prompts got no drafts")
+    rate, length = greedy.rate, greedy.mean_length
+    detail = (
+        f"{rate.value:.0%} of greedy drafts ({rate.low:.0%} to {rate.high:.0%}); "
+        f"{length.value:.2f} tokens a verification ({length.low:.2f} to {length.high:.2f})"
+    )
+    if floor is None or rate.value >= floor:
+        return Row("acceptance", "passed", detail)
+    status = "failed" if rate.high < floor else "inconclusive"
+    return Row("acceptance", status, f"{detail}; the floor is {floor:.0%}")
+
+
+def uncounted_row(doubt: str) -> Row:
+    advice = "send a server no other traffic, and otherwise report the engine's counters"
+    return Row("acceptance", "inconclusive", f"the draft counts cannot be true: {doubt}; {advice}")
+
+
+def plain_row(floor: float | None) -> Row:
+    status: Status = "unsupported" if floor is None else "inconclusive"
+    return Row("acceptance", status, "the candidate does not speculate")
+
+
+def check_row(
+    check: Check,
+    judgements: Sequence[Judgement],
+    observed: Observed,
+    features: frozenset[Feature],
+    drafts_are_counted: bool,
+) -> CheckRow:
+    if lacking := sorted(check.needs - features):
+        what = lacking[0].replace("-", " ")
+        return CheckRow(Row(check.name, "unsupported", f"this engine does not show its {what}"))
+    declined = {_key(j): reason for j in judgements if (reason := _why_declined(j))}
+    reason = next(iter(declined.values()), None)
+    if not observed.judged:
+        covered = check.without_requests(observed.info)
+        return CheckRow(Row(check.name, *(("unsupported", reason) if reason else covered)))
+    status, detail = check.coverage(observed)
+    if status == "uncovered" and reason is not None:
+        return CheckRow(Row(check.name, "unsupported", reason))
+    if status == "unsupported":
+        return CheckRow(Row(check.name, status, detail))
+    if observed.offsets and check.needs_accepted_draft and not _accepted(judgements):
+        lack = "no draft was accepted" if drafts_are_counted else "drafts were not counted"
+        status, detail = "inconclusive", f"{detail}; {lack}"
+    if flips := [margin for judgement in judgements for margin in judgement.flips]:
+        detail += f"; {len(flips)} flipped by noise (margin up to {max(flips):.2g})"
+    if reason is not None:
+        detail += f"; {len(declined)} unsupported ({reason})"
+    if doubt := _doubt(judgements, observed.judged):
+        status, detail = "inconclusive", f"{detail}; {doubt}"
+    return CheckRow(Row(check.name, status, detail), is_partial=reason is not None)
+
+
+def _doubt(judgements: Sequence[Judgement], judged: Sequence[Judgement]) -> str | None:
+    if undecided := sum(judgement.undecided for judgement in judgements):
+        return (
+            f"{undecided} tokens differ, and the reference cannot show by how much: "
+            "allow it logprobs and logit_bias, or give --tolerance"
+        )
+    # A whole kind of request that one side lacks is unsupported, and does not count here.
+    kinds = Served([judgement.exchange for judgement in judged])
+    asked = {_key(j) for j in judgements if j.is_judged or kinds.has_kind(j.exchange.request)}
+    done = {_key(judgement) for judgement in judged}
+    if 2 * len(done) < len(asked):
+        return f"only {len(done)} of {len(asked)} requests could be judged"
+    return None
+
+
+def _key(judgement: Judgement) -> bytes:
+    """A refused request is asked again, and counts once."""
+    return msgspec.msgpack.encode(
+        msgspec.structs.replace(judgement.exchange.request, logprobs=None)
+    )
+
+
+def _why_declined(judgement: Judgement) -> str | None:
+    if isinstance(outcome := judgement.exchange.outcome, Refused):
+        return outcome.reason or "refused without a reason"
+    limit = judgement.reference.limit
+    return None if limit is None else f"the reference says: {limit}"
+
+
+def _accepted(judgements: Sequence[Judgement]) -> bool:
+    answers = (judgement.exchange.completion for judgement in judgements)
+    return any(accepted for answer in answers if answer for _, accepted in answer.drafts)

@@ -1,0 +1,66 @@
+"""The report as text."""
+
+import io
+import re
+from collections.abc import Iterator
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from .._model.report import Finding, Result
+from . import wording
+
+WIDTH = 100
+_TRACEBACK_LINES = 8
+_STYLES = {
+    "lossless": "bold green",
+    "broken": "bold red",
+    "passed": "green",
+    "failed": "bold red",
+    "inconclusive": "bold yellow",
+    "unsupported": "dim",
+    "uncovered": "yellow",
+}
+
+
+def plain_text(report: Result) -> str:
+    output = io.StringIO()
+    render(report, Console(file=output, width=WIDTH, color_system=None, force_jupyter=False))
+    return "\n".join(line.rstrip() for line in output.getvalue().splitlines())
+
+
+def render(report: Result, console: Console) -> None:
+    def text(content: str, style: str = "") -> Text:
+        """Engines' and users' words are never markup, and never steer the terminal."""
+        content = re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda m: repr(m[0])[1:-1], content)
+        return Text(
+            content.encode(console.encoding, "backslashreplace").decode(console.encoding), style
+        )
+
+    table = Table("check", "result", "detail", box=None, pad_edge=False)
+    for row in report.checks:
+        table.add_row(text(row.name), text(row.status, _STYLES[row.status]), text(row.detail))
+    console.print(text(f"{report.model} on {report.candidate}\n"), soft_wrap=True)
+    console.print(table)
+    for finding in report.findings:
+        console.print(text("\n" + wording.finding_heading(finding), _STYLES["failed"]))
+        for line in _finding_lines(finding):
+            console.print(text(f"  {line}"), soft_wrap=True)
+    console.print(text("\n" + wording.coverage_sentence(report.coverage)))
+    for note in filter(None, (wording.bounds_sentence(report), *report.notes)):
+        console.print(text(note), soft_wrap=True)
+    verdict = f"\n{report.verdict.upper()}: {report.reason}"
+    console.print(text(verdict, _STYLES[report.verdict]), soft_wrap=True)
+
+
+def _finding_lines(finding: Finding) -> Iterator[str]:
+    yield finding.message
+    if (excerpt := finding.excerpt) is not None:
+        before = "".join([*excerpt.prompt, *excerpt.before][-12:])
+        yield f"text:    {before!r} >>{excerpt.token!r}<<"
+    if request := wording.finding_request(finding):
+        yield f"request: {request}"
+    for line in finding.traceback.splitlines()[-_TRACEBACK_LINES:]:
+        yield f"| {line}"
+    yield f"replay:  {finding.replay}"

@@ -1,0 +1,101 @@
+"""Setting the reference against itself: decoded and rescored, and alone and in a batch."""
+
+import random
+from collections.abc import Iterator, Sequence
+
+import msgspec
+
+from .._checks._material import fitted
+from .._model.recording import (
+    CandidateRecording,
+    Exchange,
+    NoisePair,
+    OwnAnswer,
+    ReferenceRecording,
+)
+from .._model.requests import TOP, Tokens
+from .._model.scores import Scores, best, common_prefix, first
+from .._oracles.assessment import judge_each, needs_more_noise
+from .._oracles.gaps import own_scores
+from .._oracles.noise import measure
+from .progress import Progress
+from .reference_engine import ReferenceEngine
+
+_ROOM = 16
+_BATCH = 64
+
+
+def measure_noise(
+    engine: ReferenceEngine, recording: ReferenceRecording, prompts: Sequence[Tokens], length: int
+) -> None:
+    # Both a greedy request and a sampled one, however few prompts there are.
+    prompts = prompts if len(prompts) > 1 else engine.identity.probes
+    recording.own_answers, recording.noise = _decode_twice(engine, prompts, length)
+    recording.noise += _alone_and_batched(engine, recording.own_answers)
+
+
+def settle_spikes(
+    engine: ReferenceEngine,
+    recording: ReferenceRecording,
+    candidate: CandidateRecording,
+    asked: Sequence[Exchange],
+    progress: Progress,
+) -> None:
+    """A spike says little until the reference has had as many chances to show one."""
+    chance, length = random.Random(candidate.effort.seed), candidate.effort.greedy_tokens
+    answered = [exchange for exchange in asked if exchange.completion is not None]
+
+    def some_prompt() -> Tokens:
+        exchange = chance.choice(answered)
+        return exchange.request.prompt + exchange.tokens[: chance.randint(0, len(exchange.tokens))]
+
+    measured = 0
+    while answered and len(recording.noise) > measured:
+        noise, measured = measure(recording.noise), len(recording.noise)
+        if not needs_more_noise(judge_each(recording, candidate, noise), noise):
+            return
+        progress("reference: more noise, to judge rare spikes", 1)
+        for _ in range(measured // _BATCH + 1):
+            prompts = [some_prompt() for _ in range(_BATCH)]
+            recording.noise += _decode_twice(engine, prompts, length)[1]
+
+
+def _decode_twice(
+    engine: ReferenceEngine, prompts: Sequence[Tokens], length: int
+) -> tuple[list[OwnAnswer], list[NoisePair]]:
+    info = engine.identity.info
+    # Sampled text reaches flatter distributions than greedy text does.
+    requests = [
+        fitted(info, prompt[: info.max_model_len - _ROOM], length, logprobs=TOP, temperature=n % 2)
+        for n, prompt in enumerate(prompts)
+    ]
+    served = [answer for answer in engine.generate(requests) if isinstance(answer, OwnAnswer)]
+    answers = [a for a in served if len(a.finished.completion.tokens) == a.request.max_tokens]
+    rescored = engine.rescore([(a.request.prompt, a.finished.completion.tokens) for a in answers])
+    pairs = []
+    for answer, scores in zip(answers, rescored, strict=True):
+        if isinstance(scores, Scores):
+            decoded = _logprobs(engine, answer)
+            if decoded is None and answer.request.temperature == 0:
+                # All that shows is that each token was the best when it was decoded.
+                decoded = msgspec.structs.replace(scores, chosen=scores.values[:, 0])
+            if decoded is not None:
+                pairs.append(NoisePair("decoded and rescored", decoded, scores))
+    return served, pairs
+
+
+def _alone_and_batched(
+    engine: ReferenceEngine, batched: Sequence[OwnAnswer]
+) -> Iterator[NoisePair]:
+    for answer in [a for a in batched if a.request.temperature == 0][:4]:
+        [alone] = engine.generate([answer.request])
+        if isinstance(alone, OwnAnswer):
+            one, other = _logprobs(engine, alone), _logprobs(engine, answer)
+            tokens = (a.finished.completion.tokens for a in (alone, answer))
+            if one and other and (shared := common_prefix(*tokens)):
+                yield NoisePair("alone and batched", first(one, shared), first(other, shared))
+
+
+def _logprobs(engine: ReferenceEngine, answer: OwnAnswer) -> Scores | None:
+    scores = own_scores(answer.finished.completion)
+    return scores and best(scores, engine.identity.capabilities.listed_logprobs or TOP)

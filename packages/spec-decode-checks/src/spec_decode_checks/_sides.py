@@ -1,0 +1,176 @@
+"""From the options of a run to the two sides that they describe."""
+
+import math
+import os
+import tempfile
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ._engines.interface import Engine
+from ._engines.interpreter import ensure_usable, find_python
+from ._engines.launch import Launcher, offline_launcher, server_launcher
+from ._engines.registry import importable_name
+from ._model.errors import UsageError
+from ._model.options import TIMEOUT
+from ._model.side import Role, Side
+from ._secrets import Secrets
+
+CONCURRENCY = 32
+
+PathLike = str | os.PathLike[str]
+Variables = Mapping[str, str] | Iterable[str]
+
+_EXAMPLE = '{"method": "ngram", "num_speculative_tokens": 3}'
+
+
+@dataclass(frozen=True)
+class Own:
+    """What is given for one side alone."""
+
+    url: str | None = None
+    kwargs: Mapping[str, Any] | None = None
+    env: Variables | None = None
+    python: PathLike | None = None
+
+    @property
+    def starts_an_engine(self) -> bool:
+        return bool(self.kwargs or self.env or self.python)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sides:
+    model: PathLike | None = None
+    speculative_config: Mapping[str, Any] | None = None
+    engine: str | type[Engine] = "vllm"
+    engine_kwargs: Mapping[str, Any] | None = None
+    candidate: Own = Own()
+    reference: Own = Own()
+    api_key: str | None = None
+    concurrency: int = CONCURRENCY
+    timeout: float = TIMEOUT
+    log: PathLike | None = None
+
+    @cached_property
+    def secrets(self) -> Secrets:
+        secrets = Secrets()
+        secrets.add(self.api_key)
+        secrets.learn([self.model, self.speculative_config, self.engine_kwargs])
+        for own in (self.candidate, self.reference):
+            secrets.learn([own.url, own.kwargs, own.env])
+        return secrets
+
+    @cached_property
+    def log_path(self) -> Path:
+        path = self.log
+        if path is None:
+            descriptor, path = tempfile.mkstemp(prefix="spec-decode-checks-", suffix=".log")
+            os.close(descriptor)
+        try:
+            Path(path).open("ab").close()
+        except OSError as error:
+            raise UsageError(f"cannot write the log {path}: {error.strerror}") from None
+        return Path(path)
+
+    def both(self) -> tuple[Launcher, Launcher]:
+        """The reference and the candidate."""
+        urls = [own.url for own in (self.reference, self.candidate) if own.url]
+        if len(urls) == 1 and self.model is None:
+            raise UsageError("one URL is missing: give --reference-url and --candidate-url")
+        if len(urls) == 2:
+            self._ensure_no_engine_options()
+        if not urls and self._side("reference") == self._side("candidate"):
+            raise UsageError(
+                "--speculative-config is missing, or the same for both sides, and nothing else "
+                f"tells them apart: give one such as {_EXAMPLE}, or --candidate-kwargs"
+            )
+        reference, candidate = self._launcher("reference"), self._launcher("candidate")
+        if reference.side.url and reference.side.url == candidate.side.url:
+            raise UsageError(
+                f"both URLs are {reference.side.url}: start a second server, or use `record`"
+            )
+        return reference, candidate
+
+    def one(self, role: Role) -> Launcher:
+        """The other side's options are ignored, so that one line can serve both recordings."""
+        if getattr(self, role).url:
+            self._ensure_no_engine_options()
+        elif role == "candidate" and self.model and self.speculative_config is None:
+            either = self.candidate.starts_an_engine or self.reference.starts_an_engine
+            if not (either or self.engine_kwargs):
+                raise UsageError(
+                    "--speculative-config is missing: give the candidate's as JSON, or what else "
+                    "sets it apart as --candidate-kwargs, --candidate-env or --candidate-python"
+                )
+        return self._launcher(role)
+
+    def _ensure_no_engine_options(self) -> None:
+        if self.model or self.speculative_config or self.engine_kwargs:
+            raise _server_keeps_its_settings(
+                "a MODEL with --speculative-config and --engine-kwargs"
+            )
+
+    def _launcher(self, role: Role) -> Launcher:
+        if not 0 < self.timeout < math.inf:
+            raise UsageError(f"the time-out is {self.timeout}: give a number of seconds above 0")
+        own: Own = getattr(self, role)
+        if not own.url:
+            ensure_usable(side := self._side(role))
+            return offline_launcher(side, self.log_path, self.timeout, self.secrets)
+        if own.starts_an_engine or (role == "candidate" and self.speculative_config):
+            raise _server_keeps_its_settings(f"the {role}'s own arguments")
+        if self.concurrency < 1:
+            raise UsageError(f"--concurrency is {self.concurrency}: give 1 or more")
+        key = self.api_key or os.environ.get("VLLM_API_KEY")
+        return server_launcher(own.url, key, self.timeout, self.concurrency, self.secrets)
+
+    def _side(self, role: Role) -> Side:
+        if self.model is None:
+            raise UsageError("nothing to check: give a MODEL, or the URL of each server")
+        own: Own = getattr(self, role)
+        kwargs = _settings("engine", self.engine_kwargs) | _settings(role, own.kwargs)
+        config = kwargs.pop("speculative_config", None)
+        if role == "candidate" and self.speculative_config is not None:
+            if "speculative_config" in (own.kwargs or {}):
+                raise UsageError("the candidate has two speculative configs: give one")
+            config = self.speculative_config
+        if config is not None and not (isinstance(config, Mapping) and config):
+            raise UsageError(f"the speculative config is {config!r}: give one such as {_EXAMPLE}")
+        return Side(
+            model=os.fspath(self.model),
+            engine=importable_name(self.engine),
+            speculative_config=None if config is None else dict(config),
+            kwargs=kwargs,
+            env=_variables(role, own.env),
+            python=None if own.python is None else find_python(own.python),
+        )
+
+
+def _server_keeps_its_settings(other: str) -> UsageError:
+    return UsageError(
+        f"a server keeps the settings that it started with: give a URL, or {other}, not both"
+    )
+
+
+def _settings(whose: str, given: object) -> dict[str, Any]:
+    if given is not None and not isinstance(given, Mapping):
+        raise UsageError(f"the {whose} arguments are {given!r}: give a mapping of names to values")
+    if "model" in (given or {}):
+        raise UsageError(f"the {whose} arguments hold 'model': give it on its own instead")
+    return dict(given or {})
+
+
+def _variables(role: Role, given: Variables | None) -> dict[str, str]:
+    if isinstance(given, Mapping):
+        given = [f"{name}={value}" for name, value in given.items()]
+    variables = {}
+    for number, item in enumerate([given] if isinstance(given, str) else given or (), 1):
+        name, equals, value = str(item).partition("=")
+        if not (equals and name.isidentifier()) or "\0" in value:
+            # Without a name, nothing says whether it is a secret.
+            shown = repr(name) if equals or name.isupper() else f"number {number}"
+            raise UsageError(f"the {role}'s variable {shown} is not NAME=VALUE: write it so")
+        variables[name] = value
+    return variables

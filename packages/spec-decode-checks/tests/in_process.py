@@ -1,0 +1,48 @@
+"""Whole runs without child processes, which is many times faster on a toy engine."""
+
+from toy_engine import ToyEngine
+
+from spec_decode_checks import Completion
+from spec_decode_checks._engines.blocking import BlockingDriver
+from spec_decode_checks._engines.launch import Launcher
+from spec_decode_checks._model.options import Limits
+from spec_decode_checks._model.side import Side
+from spec_decode_checks._run import make_effort, run
+from spec_decode_checks._secrets import Secrets
+
+
+def launcher(cls, config=None, model="toy", **kwargs):
+    side = Side(model=model, speculative_config=config, kwargs=kwargs)
+    return Launcher(
+        side, lambda: BlockingDriver(cls(model, config, **kwargs), bool(config)), Secrets()
+    )
+
+
+def compared(reference, candidate, only=None, limits=None, **effort):
+    return run(reference, candidate, make_effort(only, **effort), limits or Limits())
+
+
+def rewriting(change):
+    """A toy engine whose answers go through `change(request, answer)`."""
+
+    class Rewriting(ToyEngine):
+        def _complete(self, request, batch):
+            answer = super()._complete(request, batch)
+            return change(request, answer) if isinstance(answer, Completion) else answer
+
+    return Rewriting
+
+
+def speculating(candidate=ToyEngine, reference=ToyEngine, only=None, fault=None, **kwargs):
+    """A quick run of one toy engine with drafts against another without."""
+    config = {"length": 3, "fault": fault}
+    sides = launcher(reference, **kwargs), launcher(candidate, config, **kwargs)
+    return compared(*sides, only, quick=True, sampled_tokens=2000)
+
+
+def row(report, name):
+    return next(row for row in report.checks if row.name == name)
+
+
+def kinds(report):
+    return {finding.kind for finding in report.findings}

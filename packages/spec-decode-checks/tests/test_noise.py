@@ -1,0 +1,119 @@
+"""In 16 bits, a small steady error is a fault and a rare large gap is not."""
+
+import numpy as np
+import pytest
+from in_process import compared, kinds, launcher, row
+from msgspec.structs import replace
+from noisy_engines import BFLOAT16, Distorted, Spiky
+from toy_engine import ToyEngine
+
+from spec_decode_checks._model.options import Limits
+
+VALUES = ["greedy", "logprobs", "sampling"]
+
+
+def run(cls, config, only=VALUES, limits=None, **kwargs):
+    sides = (launcher(cls, c, **kwargs) for c in (None, {"length": 3, **config}))
+    return compared(*sides, only, limits, quick=True)
+
+
+def extra_noise(logits, state, shape):
+    return logits + np.random.default_rng([1, state, shape]).normal(0, 0.25, len(logits))
+
+
+@pytest.mark.parametrize(
+    ("distort", "symptom"),
+    [
+        (lambda logits, *_: logits * 1.02, "logits are scaled by +1."),
+        (lambda logits, *_: logits * 0.98, "logits are scaled by -1."),
+        (lambda logits, *_: logits + 0.25 * (np.arange(len(logits)) == 5), "'e' (5) is off by +0."),
+        (lambda logits, *_: logits + 0.12 * (logits == logits.max()), "lead is off by +0."),
+        (extra_noise, "the mean gap is"),
+    ],
+)
+def test_a_steady_error_far_below_the_tolerance(distort, symptom):
+    report = run(Distorted, {"distort": distort}, **BFLOAT16)
+    assert report.noise.tolerance > 0.7
+    assert [(f.check, f.kind) for f in report.findings] == [("logprobs", "steady logprob error")]
+    assert symptom in report.findings[0].message
+    assert "--only greedy,logprobs,sampling" in report.findings[0].replay
+
+
+def test_logprobs_that_are_all_a_little_low():
+    class Shifted(ToyEngine):
+        def _complete(self, request, batch):
+            answer = super()._complete(request, batch)
+            if not self.length or (own := getattr(answer, "logprobs", None)) is None:
+                return answer
+            lower = replace(own, values=own.values - 0.06, chosen=own.chosen - 0.06)
+            return replace(answer, logprobs=lower)
+
+    [finding] = run(Shifted, {}, ["greedy", "logprobs"], **BFLOAT16).findings
+    assert "logprobs are off by -0.0" in finding.message
+
+
+def test_a_clean_run_says_how_small_an_error_it_would_have_seen():
+    report = run(ToyEngine, {}, **BFLOAT16)
+    report.assert_lossless()
+    assert 0.005 < report.coverage.smallest_scale_error < 0.015
+    assert "logits that are steadily" in str(report)
+
+
+def test_a_rare_spike_in_the_candidate_alone_is_no_alarm():
+    report = run(Spiky, {"every": 3000}, **BFLOAT16)
+    report.assert_lossless()
+    assert "which rare spikes explain" in row(report, "noise-floor").detail
+
+
+@pytest.mark.parametrize("every", [100, 1000])
+@pytest.mark.parametrize("noise", [BFLOAT16, {}], ids=["bfloat16", "float32"])
+def test_spikes_on_both_sides_neither_alarm_nor_widen_the_tolerance(every, noise):
+    report = run(Spiky, {}, None, every=every, **noise)
+    report.assert_lossless()
+    assert report.noise.tolerance < (1.5 if noise else 1e-3)
+    assert max(report.noise.largest_gaps.values()) > 1
+
+
+@pytest.mark.parametrize(
+    ("config", "kwargs"),
+    [
+        ({"every": 150}, BFLOAT16),
+        ({"every": 30}, {"every": 1000, **BFLOAT16}),
+        ({"every": 3000, "size": 5}, BFLOAT16),
+        ({"every": 3000}, {}),
+    ],
+    ids=["too many", "more than the reference", "too large", "float32"],
+)
+def test_spikes_that_are_faults(config, kwargs):
+    assert "wrong raw_logprobs" in kinds(run(Spiky, config, **kwargs))
+
+
+def test_spikes_that_gather_at_one_boundary_are_a_fault():
+    class AtTheEnd(Spiky):
+        def _complete(self, request, batch):
+            self.every = 3 * (request.max_tokens is None and self.length > 0)
+            return super()._complete(request, batch)
+
+    assert "wrong raw_logprobs" in kinds(run(AtTheEnd, {}, None, **BFLOAT16))
+
+
+def test_spikes_excuse_no_fault_at_a_boundary():
+    report = run(Spiky, {"fault": "min-tokens-at-bonus"}, None, every=200, **BFLOAT16)
+    assert [(f.check, f.kind) for f in report.findings] == [("min-tokens", "wrong token")]
+
+
+def test_the_users_tolerance_allows_no_spike():
+    report = run(Spiky, {"every": 3000}, limits=Limits(tolerance=1), **BFLOAT16)
+    assert "wrong raw_logprobs" in kinds(report)
+
+
+def test_a_default_run_sees_one_percent_where_it_acts():
+    configs = (None, {"length": 3, "fault": "one-percent"})
+    [finding] = compared(*(launcher(ToyEngine, c, **BFLOAT16) for c in configs)).findings
+    assert finding.message.startswith("after a draft, the candidate's logits are scaled by +0.")
+
+
+def test_a_flip_under_a_repetition_penalty_must_fit_the_noise_at_its_own_position():
+    configs = (None, {"length": 3, "fault": "repetition"})
+    sides = (launcher(ToyEngine, config, "toy-2", **BFLOAT16) for config in configs)
+    assert kinds(compared(*sides, ["penalties"])) == {"wrong token"}

@@ -1,0 +1,27 @@
+"""Two releases of vLLM against each other. `nox -s versions` gives each its own Python.
+
+The community CPU build is also a port: it has attention kernels and a sampler of its own.
+"""
+
+import os
+import sys
+
+from spec_decode_checks import check
+from testbed.engine import NGRAM, tiny_engine_kwargs, vllm_distribution
+
+
+def test_the_newest_release_with_drafts_against_the_cpu_lanes_without(tiny_model, tmp_path):
+    report = check(
+        tiny_model.target,
+        NGRAM,
+        engine_kwargs=tiny_engine_kwargs(),
+        candidate_python=os.environ["NEWEST_PYTHON"],
+        candidate_env={"INTERPRETED_VLLM": "1", "CUDA_VISIBLE_DEVICES": ""},
+        reference_python=sys.executable,
+        quick=True,
+        log=tmp_path / "engines.log",
+    )
+    print(report)
+    report.assert_lossless()
+    assert report.reference == f"vLLM {vllm_distribution().version}" != report.candidate
+    assert report.noise.tolerance < 1e-3
