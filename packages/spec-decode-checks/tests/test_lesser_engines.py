@@ -143,10 +143,8 @@ def test_a_run_that_judged_too_little_is_inconclusive():
         )
 
     report = speculating(refusing(has_parameters))
-    assert (report.verdict, report.reason) == (
-        "inconclusive",
-        "only 3 of 15 checks could be carried out",
-    )
+    assert report.verdict == "inconclusive"
+    assert report.reason.startswith("only 3 of 15 checks could be carried out")
 
 
 def test_a_shorter_context_in_the_reference_convicts_nobody():

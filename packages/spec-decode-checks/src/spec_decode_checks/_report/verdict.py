@@ -170,7 +170,7 @@ def _verdict(
     share = f"{passed} of {len(checks)} checks"
     if 2 * passed < len(checks):
         few = f"only {share}" if passed else "no check"
-        return "inconclusive", f"{few} could be carried out"
+        return "inconclusive", f"{few} could be carried out: the other rows say what they lack"
     return "lossless", f"no difference beyond noise in {share}, with {bounds_phrase(reach)}"
 
 
