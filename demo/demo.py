@@ -8,7 +8,9 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor, wait
+from dataclasses import asdict
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 from determinism_kwargs import determinism_kwargs
@@ -48,8 +50,11 @@ def main():
     started = time.monotonic()
     entry_points()
     logprobs()
-    token_budget()
-    whole_report()
+    with own_processes(1) as child:
+        # Each of the last two steps keeps about one core busy.
+        budget = child.submit(budget_report)
+        whole_report()
+        token_budget(budget)
     print(f"\nThat took {time.monotonic() - started:.0f} s.")
 
 
@@ -75,15 +80,15 @@ def logprobs():
     print(f"   tokens, ranks and logprobs match, with {accepted} draft tokens accepted")
 
 
-def token_budget():
-    print("\n3. The token budget, with the old profile-run bug planted")
-    [report] = in_own_processes((budget_report, None))
+def token_budget(future):
+    print("\n4. The token budget, with the old profile-run bug planted")
+    [report] = results(future)
     [finding] = report.findings
     print(f"   {report.verdict}: {finding.message}")
 
 
 def whole_report():
-    print(f"\n4. spec-decode-checks --quick --only {CHECKS}, with nothing planted")
+    print(f"\n3. spec-decode-checks --quick --only {CHECKS}, with nothing planted")
     options = {
         "--speculative-config": json.dumps(NGRAM),
         "--engine-kwargs": json.dumps(ENGINE),
@@ -100,15 +105,22 @@ def whole_report():
 
 
 def in_own_processes(*calls):
-    """Run each (function, argument) at once, and show that they are still at work."""
+    """Run each (function, argument) at once."""
+    with own_processes(len(calls)) as children:
+        return results(*(children.submit(*call) for call in calls))
+
+
+def own_processes(count):
     spawn = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(len(calls), spawn, write_to_log, max_tasks_per_child=1) as children:
-        futures = [children.submit(*call) for call in calls]
-        print("   running vLLM ", end="", flush=True)
-        while wait(futures, SECONDS_BETWEEN_DOTS).not_done:
-            print(".", end="", flush=True)
-        print()
-        return [future.result() for future in futures]
+    return ProcessPoolExecutor(count, spawn, write_to_log, max_tasks_per_child=1)
+
+
+def results(*futures):
+    print("   running vLLM ", end="", flush=True)
+    while wait(futures, SECONDS_BETWEEN_DOTS).not_done:
+        print(".", end="", flush=True)
+    print()
+    return [future.result() for future in futures]
 
 
 def write_to_log():
@@ -146,10 +158,21 @@ def greedy_outputs(settings):
 
     llm = LLM(MODEL, **ENGINE | settings, disable_log_stats=False)
     outputs = llm.generate(PROMPT, SamplingParams(temperature=0, max_tokens=24, logprobs=5))
-    return outputs, sum(m.value for m in llm.get_metrics() if m.name.endswith("_accepted_tokens"))
+    accepted = sum(m.value for m in llm.get_metrics() if m.name.endswith("_accepted_tokens"))
+    return [without_vllm(output) for output in outputs], accepted
 
 
-def budget_report(_):
+def without_vllm(output):
+    """Unpickling vLLM's own classes would make the main process import it."""
+    [text] = output.outputs
+    rows = [
+        {t: SimpleNamespace(**asdict(entry)) for t, entry in row.items()} for row in text.logprobs
+    ]
+    plain = SimpleNamespace(token_ids=list(text.token_ids), logprobs=rows)
+    return SimpleNamespace(prompt_token_ids=output.prompt_token_ids, outputs=[plain])
+
+
+def budget_report():
     with planted("profile_asserts_the_smaller_budget"):
         return check(MODEL, NGRAM, engine_kwargs=ENGINE, only=["token-budget"], quick=True, log=LOG)
 

@@ -80,7 +80,8 @@ class _ReferenceRun:
         # Some of the user's prompts, and the longest of all, where rounding grows most.
         longest = sorted((exchange.request.prompt for exchange, _ in readable), key=len)[-1:]
         prompts = list(dict.fromkeys(self._given))[: 4 * effort.repeats] + longest
-        measure_noise(engine, recording, prompts, effort.greedy_tokens)
+        # With no answer to judge, it is enough to see that the reference runs.
+        measure_noise(engine, recording, prompts, effort.greedy_tokens if asked else 2)
         self._ensure_meant_to_speculate(recording.own_answers)
         served = Served([exchange for exchange, _ in self._everything])
         for done, batch in enumerate(batches := list(_batches(asked))):
