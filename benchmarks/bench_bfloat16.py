@@ -1,12 +1,11 @@
 """The smallest steady error that spec-decode-checks sees in real bfloat16 noise.
 
-One correct run of real vLLM in bfloat16 is recorded. Each error is then added to the logits behind
+One quick run of SmolLM2 on real vLLM is recorded. Each error is then added to the logits behind
 the candidate's logprobs, in steps of a quarter, and the run is judged again: once by the largest
-gap alone, and once by the distribution of gaps. An argument names another model than the tiny one.
+gap alone, and once by the distribution of gaps.
 """
 
 import os
-import sys
 import tempfile
 from pathlib import Path
 
@@ -24,11 +23,10 @@ from spec_decode_checks._run import make_effort
 from spec_decode_checks._runner.candidate import record_candidate
 from spec_decode_checks._runner.reference import record_reference
 from testbed.engine import ENGINE_ENV, NGRAM, tiny_engine_kwargs
-from testbed.faults import planted
-from testbed.faults.entries import REPAIRS
 from testbed.launchers import launchers
-from testbed.tiny_model import tiny_model
 
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+EFFORT = make_effort(["greedy", "logprobs", "penalties"], quick=True)
 SIZES = 0.002 * 1.25 ** np.arange(36)
 
 
@@ -77,11 +75,10 @@ def table(reference, candidate):
 
 def main():
     os.environ.update(ENGINE_ENV)
-    model = sys.argv[1] if sys.argv[1:] else tiny_model().target
     kwargs = tiny_engine_kwargs(dtype="bfloat16", kv_cache_memory_bytes=2**29)
-    with tempfile.TemporaryDirectory() as folder, planted(*REPAIRS):
-        ours, theirs = launchers(model, NGRAM, Path(folder, "log"), engine_kwargs=kwargs)
-        candidate = record_candidate(theirs, make_effort(), None, lambda *_: None)
+    with tempfile.TemporaryDirectory() as folder:
+        ours, theirs = launchers(MODEL, NGRAM, Path(folder, "log"), engine_kwargs=kwargs)
+        candidate = record_candidate(theirs, EFFORT, None, lambda *_: None)
         reference = record_reference(ours, candidate, lambda *_: None)
     table(reference, candidate)
 

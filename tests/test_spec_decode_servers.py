@@ -63,6 +63,9 @@ def test_two_servers(tiny_model, device_lease, tmp_path, monkeypatch, capsys):
         assert command("record", "--url", reference, *small, "-o", "plain")[0] == 0
         assert command("record", "--url", reference, "--candidate", "plain", "-o", "again")[0] == 0
     assert command("compare", "ref", "cand")[0] == 0
+    offline = ("--engine-kwargs", json.dumps(tiny_engine_kwargs(**device_lease.vllm_kwargs)))
+    assert command("record", tiny_model.target, *offline, "--candidate=cand", "-o", "llm")[0] == 0
+    assert command("compare", "llm", "cand")[0] == 0
     assert command("compare", "again", "plain", "--json", "plain.json")[0] == 0
     assert "speculation (the candidate has none)" in Path("plain.json").read_text()
 

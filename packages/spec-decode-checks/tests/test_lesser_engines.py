@@ -181,3 +181,15 @@ def test_sampling_does_not_pass_on_logprobs_that_say_nothing():
     assert "sampling (unsupported)" in report.bounds.not_tested
     noisy = speculating(limited(0), only=["sampling"], **BFLOAT16)
     assert "a sampling bias within the noise" in noisy.reason
+
+
+@pytest.mark.parametrize("noise", [{}, BFLOAT16], ids=["float32", "bfloat16"])
+def test_a_limit_on_logprobs_that_both_sides_keep_without_a_word(noise):
+    class Five(ToyEngine):
+        def _view(self, *where):
+            logits, logprobs, best = super()._view(*where)
+            return logits, logprobs, dict(list(best.items())[:5])
+
+    speculating(Five, Five, **noise).assert_lossless()
+    speculating(ToyEngine, Five, **noise).assert_lossless()
+    assert "missing logprobs" in kinds(speculating(Five, only=["greedy"], **noise))

@@ -127,6 +127,7 @@ def test_what_only_sounds_secret_stays_so_that_a_replay_works():
         "tokenizer": "org/name",
         "hf_overrides": {"eos_token": "</s>", "bos_token_id": 1},
         "hf_token": True,
+        "SCALE_PER_TOKEN": "1",
         "TOKENIZERS_PARALLELISM": "false",
         "model": "/srv/models/llama@main",
         "url": "http://host:8000/v1",

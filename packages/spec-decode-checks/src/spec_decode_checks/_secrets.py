@@ -15,7 +15,7 @@ _Value = TypeVar("_Value")
 MASK = "***"
 
 _SECRET_NAME = re.compile(
-    r"(secret|passw(or)?d|passphrase|credentials?|authorization|api.?keys?|access.?key(.id)?"
+    r"((secret|password).*|passwd|passphrase|credentials?|authorization|api.?keys?|access.?key(.id)?"
     r"|(^|[^a-z])(token|key|auth|cookie|pass|pat|sig|signature)|(access|auth|api|hf)token)$",
     re.IGNORECASE,
 )
@@ -49,7 +49,7 @@ class Secrets:
                 self.learn({name: value})
 
     def add(self, value: str | None) -> None:
-        if value and len(value := value.strip()) >= _SHORTEST:
+        if value and _could_be_secret(value := value.strip()):
             spellings = {value, quote(value, safe=""), unquote(value)}
             self._values |= spellings | {json.dumps(value)[1:-1], repr(value)[1:-1]}
 
@@ -94,12 +94,18 @@ class Secrets:
             return {
                 str(name): self.public(value)
                 for name, value in settings.items()
-                if not (is_secret_name(str(name)) and isinstance(value, str | list | tuple))
+                if not (is_secret_name(str(name)) and _could_be_secret(value))
             }
         if isinstance(settings, list | tuple):
             return [self.public(value) for value in settings]
         plain = settings is None or isinstance(settings, int | float)
         return settings if plain else self.mask(str(settings))
+
+
+def _could_be_secret(value: object) -> bool:
+    """A switch such as SCALE_PER_TOKEN=1 cannot."""
+    text = isinstance(value, str) and len(value) >= _SHORTEST
+    return isinstance(value, list | tuple) or (text and str(value).lower() not in ("true", "false"))
 
 
 def _recognised(text: str) -> Iterator[str]:

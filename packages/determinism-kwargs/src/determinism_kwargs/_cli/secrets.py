@@ -8,7 +8,8 @@ from typing import Any
 
 _NAME = re.compile(
     r"(?<!bos_)(?<!eos_)(?<!pad_)(?<![a-z])(token|key|auth|cookie|pass|pat|sig)$"
-    r"|(secret|passw(or)?d|passphrase|credentials?|authorization|api.?keys?|(access|auth|hf)token)$",
+    r"|secret|password"
+    r"|(passwd|passphrase|credentials?|authorization|api.?keys?|(access|auth|hf)token)$",
     re.IGNORECASE,
 )
 # NAME=value, "name": "value" and --name value, also within a word that a shell will split.

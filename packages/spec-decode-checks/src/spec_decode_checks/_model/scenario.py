@@ -52,6 +52,10 @@ class Chunk(msgspec.Struct, frozen=True, tag="chunk"):
     text: str
 
 
+# Ends the name of a field that an answer lacks. A server that lacks one may still not lie in it.
+MISSING = " (missing)"
+
+
 class Finished(msgspec.Struct, frozen=True, omit_defaults=True, tag="finished"):
     request: int
     completion: Completion

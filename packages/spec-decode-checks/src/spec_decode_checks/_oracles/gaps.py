@@ -7,7 +7,7 @@ import numpy as np
 
 from .._model.recording import ReferenceAnswer
 from .._model.requests import Completion, Request
-from .._model.scores import Array, Scores, at, common_prefix, first, gaps, without_padding
+from .._model.scores import Array, Scores, at, best, common_prefix, first, gaps, without_padding
 
 _CONTEXT_PRIMES = np.array([1, 1_000_003, 1_000_003**2], np.int64)
 
@@ -58,6 +58,7 @@ def compare(request: Request, answer: Completion, reference: ReferenceAnswer) ->
         shared, theirs = common_prefix(answer.tokens, rerun.tokens), own_scores(rerun)
         if not shared or theirs is None:
             return None
+        own = best(own, theirs.ids.shape[1])
         return side_by_side(first(own, shared), first(theirs, shared), allowance)
     if (theirs := reference.scores) is None:
         return None

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from .._model.recording import Exchange, OwnAnswer, ReferenceAnswer, ReferenceRecording
 from .._model.requests import Completion, Request
-from .._model.scenario import Chunk, Finished, Malformed, Refused
+from .._model.scenario import MISSING, Chunk, Finished, Malformed, Refused
 from . import rerun, rescoring
 from .gaps import Comparison, compare
 from .invariants import Invariants, chunks_add_up
@@ -50,6 +50,7 @@ class Judge:
     ) -> None:
         self._standard = standard
         self._unknown_token = reference.unknown_token
+        self._is_server = reference.side is not None and reference.side.url is not None
         self._served = Served(exchanges)
         self._shows_conventions = reference.verified
         listed = reference.identity.capabilities.listed_logprobs
@@ -101,6 +102,8 @@ class Judge:
         self, kind: str, request: Request, answer: Completion, reference: ReferenceAnswer
     ) -> bool:
         """By the most similar answers that the reference gave."""
+        if kind.endswith(MISSING) and not self._is_server:
+            return True
         if (own := reference.rerun) is not None:
             if kind in self._own_breaches(own):
                 return True

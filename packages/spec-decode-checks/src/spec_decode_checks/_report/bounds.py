@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from .._checks import REGISTRY
 from .._model.report import Bounds
 from .._model.requests import TOP
+from .._model.scenario import MISSING
 from .._model.side import Capabilities
 from .._oracles.assessment import Assessment
 from .rows import CheckRow
@@ -38,7 +39,7 @@ def _not_tested(
         yield "a sampling bias within the noise (the candidate gives too few logprobs)"
     excused = {kind for judgement in run.judgements for kind in judgement.excused}
     # A field that neither side has leaves nothing to test.
-    for kind in sorted(kind for kind in excused if not kind.endswith("(missing)")):
+    for kind in sorted(kind for kind in excused if not kind.endswith(MISSING)):
         yield f"{kind} (the reference has it too)"
     if not candidate.speculates:
         yield "speculation (the candidate has none)"

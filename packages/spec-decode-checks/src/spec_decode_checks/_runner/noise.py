@@ -14,7 +14,7 @@ from .._model.recording import (
     ReferenceRecording,
 )
 from .._model.requests import TOP, Tokens
-from .._model.scores import Scores, best, common_prefix, first
+from .._model.scores import Scores, common_prefix, first
 from .._oracles.assessment import judge_each, needs_more_noise
 from .._oracles.gaps import own_scores
 from .._oracles.noise import measure
@@ -75,7 +75,7 @@ def _decode_twice(
     pairs = []
     for answer, scores in zip(answers, rescored, strict=True):
         if isinstance(scores, Scores):
-            decoded = _logprobs(engine, answer)
+            decoded = _logprobs(answer)
             if decoded is None and answer.request.temperature == 0:
                 # All that shows is that each token was the best when it was decoded.
                 decoded = msgspec.structs.replace(scores, chosen=scores.values[:, 0])
@@ -90,12 +90,11 @@ def _alone_and_batched(
     for answer in [a for a in batched if a.request.temperature == 0][:4]:
         [alone] = engine.generate([answer.request])
         if isinstance(alone, OwnAnswer):
-            one, other = _logprobs(engine, alone), _logprobs(engine, answer)
+            one, other = _logprobs(alone), _logprobs(answer)
             tokens = (a.finished.completion.tokens for a in (alone, answer))
             if one and other and (shared := common_prefix(*tokens)):
                 yield NoisePair("alone and batched", first(one, shared), first(other, shared))
 
 
-def _logprobs(engine: ReferenceEngine, answer: OwnAnswer) -> Scores | None:
-    scores = own_scores(answer.finished.completion)
-    return scores and best(scores, engine.identity.capabilities.listed_logprobs or TOP)
+def _logprobs(answer: OwnAnswer) -> Scores | None:
+    return own_scores(answer.finished.completion)

@@ -34,7 +34,8 @@ class ReferenceEngine:
             raise
 
     def generate(self, requests: Sequence[Request]) -> list[OwnAnswer | Refusal]:
-        top = self.identity.capabilities.top_logprobs
+        # Asked for more than it lists, its last entry could be the emitted token, at any rank.
+        top = self.identity.capabilities.listed_logprobs or self.identity.capabilities.top_logprobs
         batch = tuple(Submit(with_at_most(request, top)) for request in requests)
         results: list[OwnAnswer | Refusal] = []
         trace = self._driver.run(batch) if batch else ()

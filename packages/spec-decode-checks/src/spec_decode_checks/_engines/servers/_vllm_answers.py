@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import msgspec
 
 from ..._model.requests import Completion, Request, Tokens
-from ..._model.scenario import Finished, Outcome
+from ..._model.scenario import MISSING, Finished, Outcome
 from ..._model.scores import ROUNDING, Scores
 from ..answers import MalformedAnswer, outcome_of
 from ..vllm_params import verified_steps
@@ -120,8 +120,7 @@ class Completed(msgspec.Struct):
             repeated |= _repeated_logprobs(tokens, logprobs)
         for field, (given, wanted) in repeated.items():
             if given is None and wanted is not None:
-                # Apart from a wrong value: a server that lacks a field may still not lie in it.
-                yield f"{field} (missing)", f"the answer has no {field}"
+                yield field + MISSING, f"the answer has no {field}"
             elif given != wanted:
                 yield field, _difference(field, given, wanted)
 
