@@ -193,3 +193,9 @@ def test_a_limit_on_logprobs_that_both_sides_keep_without_a_word(noise):
     speculating(Five, Five, **noise).assert_lossless()
     speculating(ToyEngine, Five, **noise).assert_lossless()
     assert "missing logprobs" in kinds(speculating(Five, only=["greedy"], **noise))
+
+
+def test_a_small_part_of_the_sampling_budget_is_inconclusive():
+    report = speculating(refusing(lambda r: r.temperature not in (0, 0.6)), only=["sampling"])
+    assert report.verdict == "inconclusive"
+    assert "of 2,000 tokens could be weighed" in report.reason

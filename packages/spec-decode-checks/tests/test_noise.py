@@ -117,3 +117,16 @@ def test_a_flip_under_a_repetition_penalty_must_fit_the_noise_at_its_own_positio
     configs = (None, {"length": 3, "fault": "repetition"})
     sides = (launcher(ToyEngine, config, "toy-2", **BFLOAT16) for config in configs)
     assert kinds(compared(*sides, ["penalties"])) == {"wrong token"}
+
+
+def test_an_error_at_half_the_positions_shows_in_the_widest_gaps():
+    def in_even_states(logits, state, shape):
+        return logits if state % 2 else extra_noise(logits, state, shape)
+
+    [finding] = run(Distorted, {"distort": in_even_states}, **BFLOAT16).findings
+    assert "of the gaps are over" in finding.message
+
+
+def test_spikes_between_chance_and_proof_are_inconclusive():
+    report = run(Spiky, {"every": 350}, **BFLOAT16)
+    assert (report.verdict, "too many for chance" in report.reason) == ("inconclusive", True)

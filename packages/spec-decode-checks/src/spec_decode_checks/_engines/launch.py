@@ -31,7 +31,6 @@ def server_launcher(
     from .servers.vllm import VllmServer
 
     secrets.add(api_key)
-    secrets.learn(url)
     return Launcher(
         Side(url=public_url(url)),
         lambda: VllmServer(Http(url, api_key, timeout, concurrency, secrets)),
