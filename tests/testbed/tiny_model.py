@@ -1,11 +1,13 @@
 """A two-layer Llama, trained on first use and cached.
 
 Random weights accept almost no drafts, so they would leave speculation untested. The draft model
-is an early checkpoint of the same run: it agrees with the target often, but not always.
+is an early checkpoint of the same run: it agrees with the target often, but not always. Both read
+Python's documentation and some conversations.
 """
 
 import hashlib
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -14,10 +16,11 @@ from typing import NamedTuple
 
 from filelock import FileLock
 
+from testbed.tiny_chats import CHAT_TEMPLATE, END, MARKS, ROLES, conversations
+
 CACHE = Path(__file__).resolve().parents[2] / ".cache" / "tiny-model"
 CONTEXT = 256
-END = "<|end|>"
-CHAT_TEMPLATE = "{% for message in messages %}{{ message['content'] }}\n{% endfor %}"
+VOCABULARY = 512
 DRAFT_STEPS, TARGET_STEPS = 250, 600
 
 
@@ -28,7 +31,7 @@ class TinyModel(NamedTuple):
 
 def tiny_model() -> TinyModel:
     """Return the two checkpoints' folders. Training runs in a child, so the caller stays clean."""
-    recipe = Path(__file__).read_bytes() + repr(sys.version_info[:2]).encode()
+    recipe = Path(__file__).read_bytes() + repr((sys.version_info[:2], conversations())).encode()
     folder = trained_once(CACHE / hashlib.sha256(recipe).hexdigest()[:12], __name__)
     return TinyModel(str(folder / "target"), str(folder / "draft"))
 
@@ -64,7 +67,10 @@ def _train_tokenizer(texts: list[str]):
     from transformers import PreTrainedTokenizerFast
 
     bpe = ByteLevelBPETokenizer()
-    bpe.train_from_iterator(texts, vocab_size=512, special_tokens=[END], show_progress=False)
+    texts = [part for text in texts for part in re.split(r"<[\w/|]+>", text)]
+    size, special = VOCABULARY - len(MARKS), [END, *ROLES]
+    bpe.train_from_iterator(texts, vocab_size=size, special_tokens=special, show_progress=False)
+    bpe.add_tokens(MARKS)
     return PreTrainedTokenizerFast(
         tokenizer_object=Tokenizer.from_str(bpe.to_str()),
         eos_token=END,
@@ -78,8 +84,9 @@ def _train(folder: Path) -> None:
     from transformers.utils import logging
 
     logging.disable_progress_bar()
-    tokenizer = _train_tokenizer(paragraphs())
+    tokenizer = _train_tokenizer(paragraphs() + 8 * conversations())
     corpus = torch.tensor(tokenizer(END.join(paragraphs())).input_ids)
+    chats = [torch.tensor(ids) for ids in tokenizer(conversations()).input_ids]
 
     torch.manual_seed(0)
     model = LlamaForCausalLM(
@@ -98,8 +105,11 @@ def _train(folder: Path) -> None:
     windows = corpus.unfold(0, CONTEXT, 1)
     checkpoints = {DRAFT_STEPS: "draft", TARGET_STEPS: "target"}
     for step in range(1, TARGET_STEPS + 1):
-        batch = windows[torch.randint(len(windows), (8,))]
-        model(input_ids=batch, labels=batch).loss.backward()
+        prose = windows[torch.randint(len(windows), (6,))]
+        some = [chats[n] for n in torch.randint(len(chats), (4,))]
+        talk = torch.nn.utils.rnn.pad_sequence(some, batch_first=True, padding_value=-100)
+        for batch in (prose, talk):
+            model(input_ids=batch.clamp(min=0), labels=batch).loss.backward()
         optimizer.step()
         optimizer.zero_grad()
         if step in checkpoints:

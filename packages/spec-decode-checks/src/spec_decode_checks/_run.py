@@ -13,6 +13,7 @@ from ._engines.interface import Engine
 from ._engines.launch import Launcher
 from ._model.errors import EngineCrash, UsageError
 from ._model.options import (
+    LEAST_LENGTH,
     MAX_SAMPLED_TOKENS,
     QUICK_SAMPLED_TOKENS,
     SAMPLED_TOKENS,
@@ -57,6 +58,8 @@ def check(
     only: Iterable[str] | None = None,
     sampled_tokens: int | None = None,
     seed: int = 0,
+    max_length: int | None = None,
+    lora: PathLike | None = None,
     tolerance: float | None = None,
     min_acceptance: float | None = None,
     timeout: float = TIMEOUT,
@@ -78,9 +81,10 @@ def check(
         concurrency=concurrency,
         timeout=timeout,
         log=log,
+        lora=lora,
     )
     try:
-        effort = make_effort(only, quick, sampled_tokens, seed)
+        effort = make_effort(only, quick, sampled_tokens, seed, max_length, lora)
         limits = Limits(tolerance=tolerance, min_acceptance=min_acceptance)
         loaded = read_prompts(prompts)
         launchers = sides.both()
@@ -137,6 +141,8 @@ def make_effort(
     quick: bool = False,
     sampled_tokens: int | None = None,
     seed: int = 0,
+    max_length: int | None = None,
+    lora: PathLike | None = None,
 ) -> Effort:
     if isinstance(only, str):
         only = [name.strip() for name in only.split(",")]
@@ -150,8 +156,17 @@ def make_effort(
         raise UsageError(
             f"cannot sample {sampled_tokens} tokens: give a number from 1 to {MAX_SAMPLED_TOKENS}"
         )
+    if max_length is not None and max_length < LEAST_LENGTH:
+        raise UsageError(f"--max-length is {max_length}: the checks need {LEAST_LENGTH} or more")
     checks = tuple(name for name in REGISTRY if name in wanted)
-    return Effort(checks=checks, quick=quick, sampled_tokens=sampled_tokens, seed=seed)
+    return Effort(
+        checks=checks,
+        quick=quick,
+        sampled_tokens=sampled_tokens,
+        seed=seed,
+        max_length=max_length,
+        lora=None if lora is None else os.fspath(lora),
+    )
 
 
 def _try_the_servers(reference: Launcher, candidate: Launcher) -> None:

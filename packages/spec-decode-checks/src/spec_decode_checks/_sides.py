@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from ._engines.adapter import adapter_kwargs
 from ._engines.interface import Engine
 from ._engines.interpreter import ensure_usable, find_python
 from ._engines.launch import Launcher, offline_launcher, server_launcher
@@ -52,6 +53,7 @@ class Sides:
     concurrency: int = CONCURRENCY
     timeout: float = TIMEOUT
     log: PathLike | None = None
+    lora: PathLike | None = None
 
     @cached_property
     def secrets(self) -> Secrets:
@@ -131,6 +133,8 @@ class Sides:
             raise UsageError("nothing to check: give a MODEL, or the URL of each server")
         own: Own = getattr(self, role)
         kwargs = _settings("engine", self.engine_kwargs) | _settings(role, own.kwargs)
+        if self.lora is not None and self.engine == "vllm":
+            kwargs = adapter_kwargs(Path(self.lora)) | kwargs
         config = kwargs.pop("speculative_config", None)
         if role == "candidate" and self.speculative_config is not None:
             if "speculative_config" in (own.kwargs or {}):

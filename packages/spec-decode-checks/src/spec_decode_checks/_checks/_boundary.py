@@ -2,19 +2,28 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from .._model.requests import Completion, Tokens
+from msgspec.structs import replace
+
+from .._model.requests import COLD, TOP, Completion, Tokens, fields_set
 from .._model.scenario import Submit
 from .._model.scores import common_prefix
 from .._oracles.judgement import Judgement
 from .._oracles.lookup import offsets_of
+from .._oracles.shaping import MODELLED, UNMODELLED
 from ._check import Check, Covered, Observed, Plan
-from ._material import Material, Window
-
-Fields = dict[str, Any]
+from ._material import Fields, Material, Window
 
 BOUNDARY_TOP = 10
+# Engines take other paths for a batch that samples, and for one without logprobs. These sample in
+# a way that leaves the reference one right answer, whatever the parameter.
+OTHER_PATHS: tuple[Fields, ...] = (
+    {"temperature": 1.0, "top_k": 1},
+    {"temperature": COLD, "logprobs": None},
+    {"logprobs": None},
+)
+_SAMPLED_LENGTH = 20
 
 
 class Spot(NamedTuple):
@@ -26,6 +35,7 @@ class Spot(NamedTuple):
     text: str
     pair_text: str  # of the token before it and itself
     prompt: Tokens
+    previous_text: str
 
     @property
     def is_new(self) -> bool:
@@ -51,15 +61,7 @@ class BoundaryCheck(Check):
 
     def coverage(self, observed: Observed) -> Covered:
         hit = {offset for j in observed.judged for offset in self._offsets(j, observed)}
-        requests = f"{len(observed.judged)} requests"
-        if not hit:
-            return Covered("uncovered", f"{requests}; the boundary was never reached")
-        if not observed.offsets:
-            return Covered("passed", f"{requests}; the boundary was reached")
-        missed = [offset for offset in observed.offsets if offset not in hit]
-        where = f"offsets {_listed(sorted(hit))}, not {_listed(missed)}"
-        where = where if missed else f"every offset, 0 to {observed.offsets[-1]}"
-        return Covered("passed" if hit - {0} else "uncovered", f"{requests}; hit at {where}")
+        return hit_at(hit, observed, "give prompts that repeat themselves")
 
     def _offsets(self, judgement: Judgement, observed: Observed) -> list[int]:
         exchange, rerun = judgement.exchange, judgement.reference.rerun
@@ -76,30 +78,69 @@ class AimedCheck(BoundaryCheck):
 
     has_neighbours = True
 
-    def __init__(self, name: str, aim: Callable[[Spot], list[Fields]]) -> None:
+    def __init__(self, name: str, aim: Callable[[Spot], list[Fields]], *parameters: str) -> None:
         self.name = name
+        self.parameters = frozenset(parameters)
         self._aim = aim
 
     def plan(self, material: Material) -> Plan[None]:
-        batch = self.unaimed(material)
-        for offset in range(material.longest_block):
-            aimed = (
-                (window, variants)
-                for window, spot in _spots(material, offset)
-                if (variants := self._aim(spot))
-            )
-            for window, variants in itertools.islice(aimed, material.effort.repeats):
-                length = material.lead + window.block + 2
-                batch += [_submit(material, window, {"max_tokens": length} | v) for v in variants]
+        groups = [self.unaimed(material), *aimed(material, self._aim, material.effort.repeats)]
+        batch = [submit for group in groups for submits in group for submit in submits]
         # Plain neighbours show a parameter that leaks from one request to another.
         if batch and self.has_neighbours:
             for number, window in enumerate(material.windows[: material.effort.repeats]):
                 plain = _submit(material, window, {"max_tokens": 2 * window.block + 2})
                 batch.insert(3 * number, plain)
         yield from self.ask(batch)
+        for number, fields in enumerate(OTHER_PATHS):
+            # A third of each offset's spots, and one at least.
+            spots = (s for g in groups if g for s in g[number % len(g) :: len(OTHER_PATHS)])
+            yield from self.ask(changed(submit, fields) for submits in spots for submit in submits)
+        yield from self.ask(_sampled(material, [submits[0] for g in groups for submits in g]))
 
-    def unaimed(self, material: Material) -> list[Submit]:
+    def unaimed(self, material: Material) -> list[list[Submit]]:
         return []
+
+
+def aimed(
+    material: Material, aim: Callable[[Spot], list[Fields]], repeats: int
+) -> Iterator[list[list[Submit]]]:
+    """For each offset some spots, and for each of those its requests."""
+    for offset in range(material.longest_block):
+        found = ((window, aim(spot)) for window, spot in _spots(material, offset))
+        yield [
+            [
+                _submit(material, w, {"max_tokens": material.lead + w.block + 2} | v)
+                for v in variants
+            ]
+            for w, variants in itertools.islice((pair for pair in found if pair[1]), repeats)
+        ]
+
+
+def hit_at(hit: set[int], observed: Observed, remedy: str, what: str = "the boundary") -> Covered:
+    requests = f"{len(observed.judged)} requests"
+    if not hit:
+        return Covered("uncovered", f"{requests}; {what} was never reached: {remedy}")
+    if not observed.offsets:
+        return Covered("passed", f"{requests}; {what} was reached")
+    missed = [offset for offset in observed.offsets if offset not in hit]
+    where = f"offsets {listed(sorted(hit))}, not {listed(missed)}"
+    where = where if missed else f"every offset, 0 to {observed.offsets[-1]}"
+    if hit == {0}:
+        return Covered("uncovered", f"{requests}; hit at {where}: {remedy}")
+    return Covered("passed", f"{requests}; hit at {where}")
+
+
+def spot_at(material: Material, prompt: Tokens, tokens: Tokens, position: int) -> Spot:
+    earlier, token = tokens[:position], tokens[position]
+    before, own, pair, previous = map(
+        material.decode, (earlier, (token,), (*earlier[-1:], token), earlier[-1:])
+    )
+    return Spot(earlier, token, before, own, pair, prompt, previous)
+
+
+def listed(numbers: Sequence[int]) -> str:
+    return ", ".join(map(str, numbers))
 
 
 def _submit(material: Material, window: Window, fields: Fields) -> Submit:
@@ -107,14 +148,26 @@ def _submit(material: Material, window: Window, fields: Fields) -> Submit:
     return Submit(request, unconstrained=window.expected[: request.max_tokens])
 
 
+def changed(submit: Submit, fields: Fields) -> Submit:
+    return replace(submit, request=replace(submit.request, **fields))
+
+
+def _sampled(material: Material, batch: Sequence[Submit]) -> Iterator[Submit]:
+    """With real chance, where logprobs say what the parameter should do to it."""
+    given = ((submit.request, fields_set(submit.request)) for submit in batch)
+    shaped = [(r, names & MODELLED) for r, names in given if not names & UNMODELLED]
+    chosen = [(request, names) for request, names in shaped if names]
+    for number, (request, names) in enumerate(chosen[: 2 * material.effort.repeats]):
+        fields = {name: getattr(request, name) for name in names}
+        top = None if number % 4 == 3 else TOP
+        yield Submit(
+            material.request(
+                request.prompt, _SAMPLED_LENGTH, temperature=0.9, logprobs=top, **fields
+            )
+        )
+
+
 def _spots(material: Material, offset: int) -> Iterator[tuple[Window, Spot]]:
-    position = material.lead + offset
     for window in material.windows:
         if window.block > offset:
-            earlier, token = window.expected[:position], window.expected[position]
-            texts = map(material.decode, (earlier, (token,), (*earlier[-1:], token)))
-            yield window, Spot(earlier, token, next(texts), next(texts), next(texts), window.prompt)
-
-
-def _listed(numbers: Sequence[int]) -> str:
-    return ", ".join(map(str, numbers))
+            yield window, spot_at(material, window.prompt, window.expected, material.lead + offset)

@@ -10,17 +10,21 @@ import msgspec
 from .._model.options import Effort
 from .._model.recording import Episode, Exchange, exchanges
 from .._model.report import Status
-from .._model.requests import Request
+from .._model.requests import Request, fields_set, is_pinned
 from .._model.scenario import Crashed, Refused, Scenario, Submit, Trace
-from .._model.side import EngineInfo, Feature
+from .._model.side import Capabilities, EngineInfo, Feature
 from .._oracles.assessment import Assessment
 from .._oracles.judgement import Judgement
 from .._oracles.problems import Problem
+from .._oracles.shaping import MODELLED, UNMODELLED
 from ._material import Material
 
 _Result = TypeVar("_Result")
 
 Plan = Generator[Scenario, Trace, _Result]
+
+# Rescoring returns logprobs for the whole prompt, and gets nothing from the prefix cache.
+_LONGEST_RESCORED_PROMPT = 1024
 
 
 class Covered(NamedTuple):
@@ -36,7 +40,9 @@ class Observed:
     judged: Sequence[Judgement]  # those of its answers that the reference could judge
     run: Assessment
     info: EngineInfo
+    capabilities: Capabilities
     effort: Effort
+    pieces: dict[int, str]
     # The places in a block at which a boundary can fall; none without speculation.
     offsets: range
 
@@ -44,23 +50,42 @@ class Observed:
     def tokens(self) -> int:
         return sum(len(judgement.exchange.tokens) for judgement in self.judged)
 
+    @property
+    def limit(self) -> int:
+        return self.effort.length_limit(self.info.max_model_len)
+
+    @property
+    def has_accepted_draft(self) -> bool:
+        answers = (exchange.completion for exchange in exchanges(*self.episodes))
+        return any(accepted for answer in answers if answer for _, accepted in answer.drafts)
+
 
 class Check(ABC):
     name: str
     needs: frozenset[Feature] = frozenset()
     # Kinds of problem that are this check's, whichever check's request shows them.
     claims: frozenset[str] = frozenset()
+    # And fields of a request: once this check has failed, so have others' requests with them.
+    parameters: frozenset[str] = frozenset()
+    # Many engines or models cannot give it its situation, so a run is conclusive without it.
+    is_optional = False
     # Whether a speculating candidate must accept a draft for the check to count.
     needs_accepted_draft = True
     is_seeded = False
+    # It may leave the drafter worse for good, so acceptance is measured again after it.
+    wears = False
 
     @abstractmethod
     def plan(self, material: Material) -> Plan[None]:
         """Yield scenarios, and get each one's trace back."""
 
+    def work(self, material: Material) -> float:
+        """An estimate of the plan's `work_of`, for the progress display."""
+        return 150 * material.effort.repeats
+
     def rescores(self, request: Request) -> bool:
         """Whether the reference reads the candidate's tokens. If not, it runs the request too."""
-        return request.temperature > 0
+        return not is_pinned(request)
 
     def judge(self, episodes: Sequence[Episode]) -> Iterable[tuple[Episode, Problem]]:
         """What the oracles, which see every answer, cannot know."""
@@ -73,7 +98,7 @@ class Check(ABC):
         """Did the situation really occur? At least one answer was judged."""
         return Covered("passed", f"{observed.tokens:,} tokens")
 
-    def without_requests(self, info: EngineInfo) -> Covered:
+    def without_requests(self, observed: Observed) -> Covered:
         return Covered("uncovered", "no request ran")
 
     def ask(self, batch: Iterable[Submit]) -> Plan[list[Exchange]]:
@@ -88,10 +113,37 @@ class Check(ABC):
                 pending = tuple(_without_logprobs(pending))
             if not pending:
                 break
-            asked = list(exchanges(Episode(self.name, pending, (yield pending))))
+            asked = yield from self.play(pending)
             answered += [exchange for exchange in asked if exchange.completion is not None]
             pending = tuple(e.submit for e in asked if isinstance(e.outcome, Refused))
         return answered
+
+    def play(self, scenario: Scenario) -> Plan[list[Exchange]]:
+        return list(exchanges(Episode(self.name, scenario, (yield scenario))))
+
+
+class Situation(Check):
+    """Its row passes only where the engine is known to have been in the situation."""
+
+    is_optional = True
+    needs_accepted_draft = False
+
+    @abstractmethod
+    def occurred(self, observed: Observed) -> Covered: ...
+
+    def coverage(self, observed: Observed) -> Covered:
+        covered = self.occurred(observed)
+        if covered.status == "passed" and observed.offsets and not observed.has_accepted_draft:
+            lack = "no draft was accepted: give prompts that repeat themselves"
+            return Covered("uncovered", f"{covered.detail}; {lack}")
+        return covered
+
+    def rescores(self, request: Request) -> bool:
+        """Where it can, since that judges every token, also after a divergence."""
+        shaped = fields_set(request) & {*MODELLED, *UNMODELLED, "stop", "stop_token_ids"}
+        is_plain = not (shaped or request.temperature) and request.ignore_eos
+        is_short = len(request.prompt) <= _LONGEST_RESCORED_PROMPT
+        return not is_pinned(request) or (is_plain and is_short)
 
 
 def _without_logprobs(batch: Iterable[Submit]) -> Iterator[Submit]:

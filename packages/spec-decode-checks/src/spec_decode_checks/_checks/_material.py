@@ -1,18 +1,38 @@
 """The model's own output, cut into the pieces from which further requests are made."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from .._model.options import Effort
 from .._model.recording import Exchange
-from .._model.requests import Completion, Request, Tokens, with_at_most
-from .._model.side import EngineInfo, Identity
+from .._model.requests import TOP, Chat, Completion, Request, Tokens, with_at_most
+from .._model.scenario import Submit
+from .._model.side import Identity
 from .._oracles.lookup import blocks_of
+
+Fields = dict[str, Any]
 
 # Without speculation a step is one token, so boundaries are spread over runs of this many.
 _PLAIN_RUN = 4
+_USUAL_KV_BLOCK = 16
+_SHORT_PROMPT = 80
+# Unlike neighbours show state that passes from one request, or its slot, to another.
+_MANNERS: tuple[Fields, ...] = (
+    {"logprobs": 5},
+    {"temperature": 0.9, "logprobs": TOP},
+    {"repetition_penalty": 1.15, "logprobs": 5},
+    {},
+    {"temperature": 0.7, "top_k": 8},
+)
+
+
+class Tokenizer(Protocol):
+    def decode(self, span: Tokens) -> str: ...
+
+    def encode(self, prompt: str | Chat) -> Tokens:
+        """Empty if the engine cannot."""
 
 
 @dataclass(frozen=True)
@@ -30,16 +50,19 @@ class Material:
         identity: Identity,
         effort: Effort,
         prompts: Sequence[Tokens],
-        decode: Callable[[Tokens], str],
+        tokenizer: Tokenizer,
         baseline: Sequence[Exchange] = (),
     ) -> None:
         self.info = identity.info
         self.capabilities = identity.capabilities
+        self.english = identity.probes
         self.effort = effort
         self.prompts = prompts
-        self.decode = decode
+        self.decode, self.encode = tokenizer.decode, tokenizer.encode
+        self.limit = effort.length_limit(self.info.max_model_len)
+        self.kv_block = self.capabilities.layout.block_size or _USUAL_KV_BLOCK
         outputs = [
-            (exchange.request.prompt, answer, self._blocks(exchange.request.prompt, answer))
+            (exchange.request.prompt, answer, self.blocks(exchange.request.prompt, answer))
             for exchange in baseline
             if (answer := exchange.completion) is not None and answer.tokens
         ]
@@ -48,17 +71,18 @@ class Material:
         # vLLM emits one token from the prefill before it drafts; transformers drafts at once.
         self.lead = int(all(blocks[0] == 1 for _, _, blocks in outputs))
         self.longest_block = max((max(blocks) for _, _, blocks in outputs), default=1)
-        by_prompt = [self._windows(*output) for output in outputs]
+        by_prompt = [self.windows_of(prompt, answer) for prompt, answer, _ in outputs]
         mixed = (w for group in itertools.zip_longest(*by_prompt) for w in group if w is not None)
         distinct = {window.expected[: self.lead + window.block]: window for window in mixed}
         self.windows = sorted(distinct.values(), key=lambda window: -window.block)
 
-    def _blocks(self, prompt: Tokens, answer: Completion) -> Tokens:
+    def blocks(self, prompt: Tokens, answer: Completion) -> Tokens:
         if self.capabilities.speculates:
             return blocks_of(prompt, answer, self.info)
         return (1, *[_PLAIN_RUN] * ((len(answer.tokens) - 1) // _PLAIN_RUN))
 
-    def _windows(self, prompt: Tokens, answer: Completion, blocks: Tokens) -> list[Window]:
+    def windows_of(self, prompt: Tokens, answer: Completion) -> list[Window]:
+        blocks = self.blocks(prompt, answer)
         starts = itertools.accumulate(blocks, initial=0)
         return [
             Window(
@@ -71,21 +95,38 @@ class Material:
         ]
 
     def request(self, prompt: Tokens, max_tokens: int, **fields: Any) -> Request:
-        return self.within_reach(fitted(self.info, prompt, max_tokens, **fields))
+        if fields.get("regex") and "reasoning" in self.capabilities.features:
+            # Such an engine applies a grammar only after the reasoning.
+            prompt = self.encode("</think>")[-1:] + prompt
+        return self.within_reach(fitted(self.limit, prompt, max_tokens, **fields))
+
+    def varied(self, number: int, prompt: Tokens, max_tokens: int, **fields: Any) -> Submit:
+        """Each number gives other sampling parameters."""
+        return Submit(self.request(prompt, max_tokens, **_MANNERS[number % len(_MANNERS)] | fields))
 
     def within_reach(self, request: Request) -> Request:
         return with_at_most(request, self.capabilities.top_logprobs)
 
+    def short(self, number: int) -> Tokens:
+        """One of the prompts that get drafts accepted."""
+        texts = [window.prompt for window in self.windows[:16]] or self.continued
+        return texts[number % len(texts)][-min(_SHORT_PROMPT, self.limit // 3) :]
+
     def filler(self, length: int, start: int = 0) -> Tokens:
         """Text of any length. Each `start` begins differently, and so misses the prefix cache."""
         tokens = itertools.cycle([token for text in self.continued for token in text])
-        return tuple(itertools.islice(tokens, start, start + length))
+        return tuple(itertools.islice(tokens, start, start + max(length, 0)))
+
+    def padded(self, ending: Tokens, length: int, opening: Tokens = (), start: int = 0) -> Tokens:
+        """A prompt of just this length. Those that open alike share the prefix cache."""
+        padding = opening + self.filler(length, start)
+        return (padding[: max(length - len(ending), 0)] + ending)[-length:]
 
 
-def fitted(info: EngineInfo, prompt: Tokens, max_tokens: int, **fields: Any) -> Request:
+def fitted(limit: int, prompt: Tokens, max_tokens: int, **fields: Any) -> Request:
     """Leave one position free: the reference needs it to rescore the whole sequence."""
-    prompt = prompt[-(info.max_model_len - 2) :]
-    room = info.max_model_len - len(prompt) - 1
+    prompt = prompt[-(limit - 2) :]
+    room = limit - len(prompt) - 1
     return Request(
         prompt=prompt, max_tokens=min(max_tokens, room), **{"ignore_eos": True, **fields}
     )

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from .._model.requests import Completion
 from .._model.scenario import Submit
-from ._boundary import BOUNDARY_TOP, AimedCheck, Fields, Spot
-from ._material import Material
+from ._boundary import BOUNDARY_TOP, AimedCheck, Spot
+from ._material import Fields, Material
 
 _PENALTIES: tuple[Fields, ...] = (
     # A negative penalty favours what was just emitted, which shows whether the block counts.
@@ -22,11 +22,11 @@ _PENALTIES: tuple[Fields, ...] = (
 
 
 class Penalties(AimedCheck):
-    def unaimed(self, material: Material) -> list[Submit]:
+    def unaimed(self, material: Material) -> list[list[Submit]]:
         """Penalties of each kind and sign, which run through several blocks."""
         settings = _PENALTIES * 2 * material.effort.repeats
         return [
-            Submit(material.request(window.prompt, 24, logprobs=BOUNDARY_TOP, **fields))
+            [Submit(material.request(window.prompt, 24, logprobs=BOUNDARY_TOP, **fields))]
             for fields, window in zip(settings, itertools.cycle(material.windows), strict=False)
         ]
 
@@ -69,9 +69,11 @@ def _structured_output(spot: Spot) -> list[Fields]:
 
 PLACE = 30
 CHECKS = (
-    Penalties("penalties", _penalties),
-    AimedCheck("allowed-tokens", _allowed_tokens),
-    AimedCheck("bad-words", _bad_words),
-    AimedCheck("logit-bias", _logit_bias),
-    AimedCheck("structured-output", _structured_output),
+    Penalties(
+        "penalties", _penalties, "presence_penalty", "frequency_penalty", "repetition_penalty"
+    ),
+    AimedCheck("allowed-tokens", _allowed_tokens, "allowed_token_ids"),
+    AimedCheck("bad-words", _bad_words, "bad_words"),
+    AimedCheck("logit-bias", _logit_bias, "logit_bias"),
+    AimedCheck("structured-output", _structured_output, "regex", "json_schema"),
 )

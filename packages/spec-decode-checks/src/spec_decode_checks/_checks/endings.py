@@ -1,14 +1,15 @@
 """All that ends a request."""
 
-from .._model.requests import Request, Tokens
-from .._model.scenario import Submit
-from .._model.side import EngineInfo
-from ._boundary import BOUNDARY_TOP, AimedCheck, BoundaryCheck, Fields, Spot
-from ._check import Covered, Plan
-from ._material import Material
+import itertools
 
-# Beyond this, the prefills that reach the end of the context cost more than all other checks.
-_LONGEST_FILLED_CONTEXT = 8192
+from .._model.requests import Request, Tokens
+from .._model.scenario import PREFILL_SPEEDUP, Submit
+from ._boundary import BOUNDARY_TOP, OTHER_PATHS, AimedCheck, BoundaryCheck, Spot, aimed, changed
+from ._check import Covered, Observed, Plan
+from ._material import Fields, Material, Window
+
+# Beyond this, few requests fill the context, and they share all but their ending.
+_CHEAP_CONTEXT = 2048
 
 
 class MaxTokens(AimedCheck):
@@ -50,23 +51,47 @@ class ContextEnd(BoundaryCheck):
 
     def plan(self, material: Material) -> Plan[None]:
         """Send each alone: one sequence at the end of its context stops a whole batch's drafts."""
-        context = material.info.max_model_len
-        for offset in range(material.longest_block) if context <= _LONGEST_FILLED_CONTEXT else ():
-            length = context - material.lead - offset - 1
-            for window in material.windows[: material.effort.repeats]:
+        context, windows = material.info.max_model_len, self._windows(material)
+        for offset in range(material.longest_block):
+            for window in windows:
                 # The prompt opens the text too, since a drafter copies from the earliest match.
-                padding = window.prompt + material.filler(length)
-                prompt = (padding[: max(length - len(window.prompt), 0)] + window.prompt)[-length:]
+                opening = (window if context <= _CHEAP_CONTEXT else windows[0]).prompt
+                length = context - material.lead - offset - 1
+                prompt = material.padded(window.prompt, length, opening)
                 request = Request(
                     prompt=prompt, max_tokens=None, logprobs=BOUNDARY_TOP, ignore_eos=True
                 )
                 yield from self.ask([Submit(material.within_reach(request))])
 
-    def without_requests(self, info: EngineInfo) -> Covered:
-        if info.max_model_len <= _LONGEST_FILLED_CONTEXT:
-            return super().without_requests(info)
-        remedy = f"start the engines with max_model_len {_LONGEST_FILLED_CONTEXT} or less"
-        return Covered("uncovered", remedy)
+    def work(self, material: Material) -> float:
+        requests = len(self._windows(material)) * material.longest_block
+        return requests * material.limit / PREFILL_SPEEDUP
+
+    def without_requests(self, observed: Observed) -> Covered:
+        if observed.limit == observed.info.max_model_len:
+            return super().without_requests(observed)
+        return Covered("uncovered", f"raise --max-length to {observed.info.max_model_len}")
+
+    def _windows(self, material: Material) -> list[Window]:
+        if material.limit < material.info.max_model_len:
+            return []
+        repeats = material.effort.repeats
+        return material.windows[
+            : repeats if material.limit <= _CHEAP_CONTEXT else repeats // 3 or 1
+        ]
+
+
+class TwoBoundaries(AimedCheck):
+    is_optional = True
+    ends_by_length = True
+    has_neighbours = False
+
+    def plan(self, material: Material) -> Plan[None]:
+        groups = aimed(material, self._aim, material.effort.repeats // 2)
+        batch = [submit for group in groups for submits in group for submit in submits]
+        yield from self.ask(batch)
+        for number, fields in enumerate(OTHER_PATHS):
+            yield from self.ask(changed(s, fields) for s in batch[number :: 2 * len(OTHER_PATHS)])
 
 
 def _stop_tokens(spot: Spot) -> list[Fields]:
@@ -89,12 +114,35 @@ def _min_tokens(spot: Spot) -> list[Fields]:
     ]
 
 
+def _two_boundaries(spot: Spot) -> list[Fields]:
+    """Each kind of ending at this token, with each other kind at it or at the one before."""
+    if not (spot.earlier and spot.is_new and spot.text in spot.new_texts()):
+        return []
+    position, text = len(spot.earlier), spot.previous_text
+    if spot.earlier.count(spot.earlier[-1]) > 1 or not (text.strip() and text.isascii()):
+        return []
+    here = _endings(spot.token, spot.text, position + 1)
+    before = _endings(spot.earlier[-1], text, position)
+    return [
+        *(one | other for one, other in itertools.combinations(here, 2)),
+        *(here[one] | before[other] for one, other in itertools.permutations(range(len(here)), 2)),
+        {"stop": (spot.text, text)},
+        {"stop": (spot.text, text), "min_tokens": position},
+        {"stop_token_ids": (spot.token, spot.earlier[-1]), "min_tokens": position},
+    ]
+
+
+def _endings(token: int, text: str, length: int) -> list[Fields]:
+    return [{"stop_token_ids": (token,)}, {"stop": (text,)}, {"max_tokens": length}]
+
+
 PLACE = 40
 CHECKS = (
-    AimedCheck("stop-tokens", _stop_tokens),
-    AimedCheck("stop-strings", _stop_strings),
+    AimedCheck("stop-tokens", _stop_tokens, "stop_token_ids"),
+    AimedCheck("stop-strings", _stop_strings, "stop"),
     Eos(),
     MaxTokens("max-tokens", _max_tokens),
-    AimedCheck("min-tokens", _min_tokens),
+    AimedCheck("min-tokens", _min_tokens, "min_tokens"),
     ContextEnd(),
+    TwoBoundaries("two-boundaries", _two_boundaries),
 )

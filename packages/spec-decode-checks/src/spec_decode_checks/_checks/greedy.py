@@ -2,7 +2,7 @@
 
 from .._model.recording import Exchange
 from .._model.requests import TOP, Request
-from .._model.scenario import Submit
+from .._model.scenario import Submit, work_of
 from ._check import Check, Plan
 from ._material import Material
 
@@ -20,6 +20,11 @@ class Greedy(Check):
                 for prompt in material.prompts[start : start + _BATCH]
             )
         return answered
+
+    def work(self, material: Material) -> float:
+        return work_of(
+            *(material.request(p, material.effort.greedy_tokens) for p in material.prompts)
+        )
 
     def plan(self, material: Material) -> Plan[None]:
         """The baseline is all of it."""

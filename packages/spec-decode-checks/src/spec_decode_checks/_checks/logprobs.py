@@ -57,7 +57,7 @@ class Logprobs(Check):
 
 
 def _chunked_prompts(material: Material) -> list[Tokens]:
-    length = min(_LONGEST_CHUNKED_PROMPT, material.info.max_model_len - 24)
+    length = min(_LONGEST_CHUNKED_PROMPT, material.limit - 24)
     return [
         material.filler(length - 7 * n, start=3 + 11 * n) for n in range(material.effort.repeats)
     ]

@@ -10,6 +10,7 @@ from .._model.scenario import Submit
 from .._oracles.evidence import Evidence
 from .._oracles.gaps import own_scores
 from ._check import Check, Covered, Observed, Plan
+from ._focus import DRAW_LENGTH, focus
 from ._material import Material
 
 # Each of these has rounds of its own.
@@ -31,6 +32,7 @@ _FIRST_PASS, _LATER_PASSES = (9, 28), (28, 64)
 _MOST_SEEDED, _SEEDED_PROMPT = 9, 12
 # Of the budget. An engine that lacks seeds and top-k still gets a third.
 _LEAST_SHARE = 0.25
+_FOCUSED_SHARE = 0.25
 
 
 class Sampling(Check):
@@ -40,8 +42,13 @@ class Sampling(Check):
 
     def plan(self, material: Material) -> Plan[None]:
         """Stop early on the candidate's own logprobs: the reference is not running yet."""
+        budget = material.effort.sampled_tokens
+        # An n-gram draft is known from the text, so bets on it add up over all contexts.
+        if material.capabilities.speculates and not material.info.lookup_range:
+            draws = int(_FOCUSED_SHARE * budget / DRAW_LENGTH)
+            budget -= DRAW_LENGTH * (yield from focus(self.ask, material, draws))
         evidence, plain_fault, unanswered = Evidence(material.info), False, set()
-        for number, batch in enumerate(rounds(material)):
+        for number, batch in enumerate(rounds(material, budget)):
             kind = number % len(_ROUNDS)
             if number >= len(_ROUNDS) and (plain_fault or evidence.alarm_at):
                 return
@@ -55,6 +62,9 @@ class Sampling(Check):
                 if answer is not None and (own := own_scores(answer)) is not None:
                     plain_fault |= len(evidence.add(request, answer.tokens, own)) > 0
 
+    def work(self, material: Material) -> float:
+        return 1.1 * material.effort.sampled_tokens
+
     def rescores(self, request: Request) -> bool:
         return True
 
@@ -64,22 +74,22 @@ class Sampling(Check):
         sampled = observed.run.sampled
         if not (sampled.reported.is_informed or sampled.unreported.is_informed):
             return Covered("unsupported", "too few logprobs to say what should be drawn")
-        tokens, budget = (
-            sampled.reported.tokens + sampled.unreported.tokens,
-            observed.effort.sampled_tokens,
-        )
+        tokens = sum(len(j.exchange.tokens) for j in observed.judged if j.is_weighed)
+        budget = observed.effort.sampled_tokens
         if tokens < _LEAST_SHARE * budget:
             return Covered("inconclusive", f"only {tokens:,} of {budget:,} tokens could be weighed")
-        return Covered("passed", f"{tokens:,} tokens")
+        detail = f"{tokens:,} tokens"
+        if (most := max((context.draws for context in sampled.contexts), default=0)) > 1:
+            detail += f"; up to {most:,} draws at one context"
+        return Covered("passed", detail)
 
 
-def rounds(material: Material) -> Iterator[list[Submit]]:
+def rounds(material: Material, remaining: int) -> Iterator[list[Submit]]:
     """Rounds of one setting, of all settings with greedy requests, and without logprobs."""
     chance = random.Random(material.effort.seed)
     pairs = zip(material.continued, itertools.cycle(material.prompts))
     prompts = [prompt for pair in pairs for prompt in pair]
-    prompts = [prompt for prompt in prompts if len(prompt) + 8 < material.info.max_model_len]
-    remaining = material.effort.sampled_tokens
+    prompts = [prompt for prompt in prompts if len(prompt) + 8 < material.limit]
     for number, kind in enumerate(itertools.cycle(_ROUNDS)):
         is_first_pass = number < len(_ROUNDS)
         if remaining <= 0 and not is_first_pass:

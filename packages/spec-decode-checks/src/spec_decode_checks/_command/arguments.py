@@ -115,6 +115,8 @@ def _add_effort(parser: argparse.ArgumentParser) -> None:
         help=f"the sampling budget (default: {SAMPLED_TOKENS}; quick: {QUICK_SAMPLED_TOKENS})",
     )
     add("--seed", type=int, default=0, metavar="N", help="chooses the sampled requests")
+    add("--max-length", type=int, metavar="N", help="of prompt and output (default: the context)")
+    add("--lora", metavar="ADAPTER", help="its folder, or the name that a server has for it")
     add(
         "--timeout",
         type=float,

@@ -8,7 +8,13 @@ from pathlib import Path
 from typing import TextIO
 
 from rich.console import Console
-from rich.progress import BarColumn, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.progress import (
+    BarColumn,
+    SpinnerColumn,
+    TaskProgressColumn,
+    TextColumn,
+    TimeRemainingColumn,
+)
 from rich.progress import Progress as Bar
 
 from .._model.report import Result
@@ -40,18 +46,25 @@ def progress_display(log: Path | None) -> Iterator[Progress]:
     """A bar on a terminal, and a line for each step elsewhere."""
     if log is not None:
         say(f"Engine logs: {log}", sys.stderr)
-    shown = ""
+    shown, done = ("", 0), 0.0
 
     def as_line(step: str, share: float) -> None:
-        nonlocal shown
-        if step != shown:
-            say(f"{(shown := step)} ...", sys.stderr)
+        nonlocal shown, done
+        done = max(done, share)
+        if (step, int(10 * done)) != shown:
+            shown = step, int(10 * done)
+            say(f"{step} ({1 - done:.0%} left) ...", sys.stderr)
 
     if not (sys.stderr and sys.stderr.isatty()):
         yield as_line
         return
-    columns = (SpinnerColumn(), BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}"))
-    with Bar(*columns, console=Console(stderr=True), transient=True) as bar:
+    columns = (
+        *(SpinnerColumn(), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()),
+        TextColumn("left  {task.description}"),
+    )
+    with Bar(
+        *columns, console=Console(stderr=True), transient=True, speed_estimate_period=600
+    ) as bar:
         task = bar.add_task("", total=1)
         yield lambda step, share: bar.update(
             task, description=step, completed=max(share, bar.tasks[0].completed)

@@ -1,6 +1,7 @@
 """Run a command, and turn its outcome into an exit code."""
 
 import argparse
+import dataclasses
 import shlex
 import signal
 import sys
@@ -74,6 +75,8 @@ def _record(options: argparse.Namespace, sides: Sides) -> int:
             f"{options.candidate} decides what the reference is asked: drop the prompts, the "
             "options that size the run, and --speculative-config, which is the candidate's"
         )
+    if theirs:
+        sides = dataclasses.replace(sides, lora=theirs.effort.lora)
     launcher = sides.one(role)
     with progress_display(log_of(sides, launcher)) as progress:
         if theirs:
@@ -120,11 +123,19 @@ def _sides(options: argparse.Namespace) -> Sides:
         concurrency=options.concurrency,
         timeout=options.timeout,
         log=options.log,
+        lora=options.lora,
     )
 
 
 def _effort(options: argparse.Namespace) -> Effort:
-    return make_effort(options.only, options.quick, options.sampled_tokens, options.seed)
+    return make_effort(
+        options.only,
+        options.quick,
+        options.sampled_tokens,
+        options.seed,
+        options.max_length,
+        options.lora,
+    )
 
 
 def _limits(options: argparse.Namespace) -> Limits:

@@ -2,12 +2,12 @@
 
 import operator
 import reprlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
-from .._model.requests import Completion, Refusal, Tokens
+from .._model.requests import Completion, Refusal, Request, Tokens
 from .._model.scenario import Finished, Malformed, Outcome, Refused
 from .._model.scores import IMPOSSIBLE, Scores
 
@@ -24,9 +24,21 @@ def outcome_of(number: int, answer: object) -> Outcome:
     if isinstance(answer, Refusal):
         return Refused(number, str(answer.reason))
     try:
-        return Finished(number, _completion(answer))
+        return Finished(number, completion_of(answer))
     except MalformedAnswer as error:
         return Malformed(number, str(error))
+
+
+def choices_of(request: Request, answers: Sequence[Completion]) -> tuple[Completion, ...]:
+    if len(answers) != request.n:
+        raise MalformedAnswer(f"asked for {request.n} choices, and got {len(answers)}")
+    return tuple(map(completion_of, answers))
+
+
+def uneven_chunk(request: Request, tokens: int, logprobs: int) -> dict[str, str]:
+    """As a contradiction of the whole answer, if it is one."""
+    message = f"a chunk of {tokens} tokens came with {logprobs} positions of logprobs"
+    return {"chunks": message} if request.logprobs and tokens != logprobs else {}
 
 
 def one_each(answers: object, count: int) -> list[Any]:
@@ -69,7 +81,7 @@ def scores_of(given: object) -> Scores:
     return Scores(ids, values, chosen, ranks)
 
 
-def _completion(answer: object) -> Completion:
+def completion_of(answer: object) -> Completion:
     if not isinstance(answer, Completion):
         raise MalformedAnswer(f"the answer is {reprlib.repr(answer)}")
     tokens, index = tokens_of(answer.tokens), operator.index

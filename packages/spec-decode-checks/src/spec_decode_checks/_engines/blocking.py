@@ -2,12 +2,17 @@
 
 from collections.abc import Sequence
 
-from .._model.requests import Prompt, Refusal, Tokens
-from .._model.scenario import Malformed, Scenario, Trace, submits
+from msgspec.structs import replace
+
+from .._model.requests import UNSCORED, Chat, Prompt, Refusal, Request, Tokens, fields_set
+from .._model.scenario import Finished, Malformed, Outcome, Refused, Scenario, Trace, submits
 from .._model.scores import Scores
-from .._model.side import EngineInfo, Feature
+from .._model.side import EngineInfo, Feature, Layout
 from .answers import MalformedAnswer, one_each, outcome_of, scores_of, text_of, tokens_of
 from .interface import Driver, Engine
+
+# An engine that was written before them would ignore these, and then look broken.
+_NEVER_GIVEN = {"n", "json_schema", "thinking_token_budget", "lora", "chat"}
 
 
 class BlockingDriver(Driver):
@@ -23,24 +28,39 @@ class BlockingDriver(Driver):
     def features(self) -> frozenset[Feature]:
         return frozenset({"text"})
 
+    def layout(self) -> Layout:
+        return Layout()
+
     def speculates(self) -> bool:
         return self._speculates or bool(self.info().draft_length)
 
-    def tokenize(self, prompts: Sequence[Prompt]) -> list[Tokens | Refusal]:
-        answers = one_each(self._engine.tokenize(prompts), len(prompts))
+    def tokenize(self, prompts: Sequence[Prompt | Chat]) -> list[Tokens | Refusal]:
+        plain = [prompt for prompt in prompts if not isinstance(prompt, Chat)]
+        if len(plain) < len(prompts):
+            return [Refusal("it takes no tools or images")] * len(prompts)
+        answers = one_each(self._engine.tokenize(plain), len(prompts))
         return [a if isinstance(a, Refusal) else tokens_of(a) for a in answers]
 
     def decode(self, spans: Sequence[Tokens]) -> list[str]:
         return [text_of(text) for text in one_each(self._engine.decode(spans), len(spans))]
 
     def run(self, scenario: Scenario) -> Trace:
-        requests = [submit.request for submit in submits(scenario)]
+        outcomes: dict[int, Outcome] = {}
+        given = {}
+        for number, submit in enumerate(submits(scenario)):
+            if lacking := sorted(fields_set(submit.request) & _NEVER_GIVEN):
+                outcomes[number] = Refused(number, f"it takes no {lacking[0]}")
+            else:
+                given[number] = submit.request
+        plain = [replace(request, stream=False, prompt_logprobs=None) for request in given.values()]
         try:
-            answers = one_each(self._engine.generate(requests), len(requests))
+            answers = one_each(self._engine.generate(plain), len(plain)) if plain else []
         except MalformedAnswer as error:
             # Nothing says which answer belongs to which request.
-            return tuple(Malformed(number, str(error)) for number in range(len(requests)))
-        return tuple(outcome_of(number, answer) for number, answer in enumerate(answers))
+            return (*outcomes.values(), *(Malformed(number, str(error)) for number in given))
+        for (number, request), answer in zip(given.items(), answers, strict=True):
+            outcomes[number] = self._with_prompt_scores(request, outcome_of(number, answer))
+        return tuple(outcomes.values())
 
     def score(self, pairs: Sequence[tuple[Tokens, Tokens]], top: int) -> list[Scores | Refusal]:
         answers = one_each(self._engine.score(pairs, top), len(pairs))
@@ -48,6 +68,20 @@ class BlockingDriver(Driver):
 
     def close(self) -> None:
         self._engine.close()
+
+    def _with_prompt_scores(self, request: Request, outcome: Outcome) -> Outcome:
+        if not request.prompt_logprobs or not isinstance(outcome, Finished):
+            return outcome
+        pair = request.prompt[:UNSCORED], request.prompt[UNSCORED:]
+        try:
+            [scores] = self.score([pair], request.prompt_logprobs)
+        except NotImplementedError:
+            scores = Refusal("it gives no prompt logprobs")
+        except MalformedAnswer as error:
+            return Malformed(outcome.request, str(error))
+        if isinstance(scores, Refusal):
+            return Refused(outcome.request, str(scores.reason))
+        return replace(outcome, prompt_scores=scores)
 
 
 def _scores_or_refusal(answer: object) -> Scores | Refusal:

@@ -3,10 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from .._model.requests import Completion, Prompt, Refusal, Request, Tokens
+from .._model.requests import Chat, Completion, Prompt, Refusal, Request, Tokens
 from .._model.scenario import Scenario, Trace
 from .._model.scores import Scores
-from .._model.side import EngineInfo, Feature
+from .._model.side import EngineInfo, Feature, Layout
 
 
 class Engine(ABC):
@@ -49,14 +49,17 @@ class Driver(ABC):
 
     @abstractmethod
     def features(self) -> frozenset[Feature]:
-        """Which steps a scenario may hold beside `Submit`."""
+        """What a scenario may hold beside plain requests."""
+
+    @abstractmethod
+    def layout(self) -> Layout: ...
 
     @abstractmethod
     def speculates(self) -> bool:
         """False only if it surely does not."""
 
     @abstractmethod
-    def tokenize(self, prompts: Sequence[Prompt]) -> list[Tokens | Refusal]: ...
+    def tokenize(self, prompts: Sequence[Prompt | Chat]) -> list[Tokens | Refusal]: ...
 
     @abstractmethod
     def decode(self, spans: Sequence[Tokens]) -> list[str]: ...

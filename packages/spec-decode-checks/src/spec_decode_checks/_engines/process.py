@@ -13,10 +13,11 @@ from typing import Any, cast
 import psutil
 
 from .._model.errors import EngineCrash, UsageError
-from .._model.requests import Prompt, Refusal, Tokens
-from .._model.scenario import Scenario, Trace
+from .._model.options import patience
+from .._model.requests import Chat, Prompt, Refusal, Tokens
+from .._model.scenario import Scenario, Trace, submits
 from .._model.scores import Scores
-from .._model.side import EngineInfo, Feature, Side
+from .._model.side import EngineInfo, Feature, Layout, Side
 from .._secrets import Secrets
 from .engine_log import EngineLog
 from .interface import Driver
@@ -63,20 +64,25 @@ class EngineProcess(Driver):
     def features(self) -> frozenset[Feature]:
         return frozenset(self._call("features"))
 
+    def layout(self) -> Layout:
+        return cast(Layout, self._call("layout"))
+
     def speculates(self) -> bool:
         return bool(self._call("speculates"))
 
-    def tokenize(self, prompts: Sequence[Prompt]) -> list[Tokens | Refusal]:
+    def tokenize(self, prompts: Sequence[Prompt | Chat]) -> list[Tokens | Refusal]:
         return list(self._call("tokenize", prompts))
 
     def decode(self, spans: Sequence[Tokens]) -> list[str]:
         return list(self._call("decode", spans))
 
     def run(self, scenario: Scenario) -> Trace:
-        return tuple(self._call("run", scenario))
+        longest = max((len(submit.request.prompt) for submit in submits(scenario)), default=0)
+        return tuple(self._call("run", scenario, timeout=patience(self._timeout, longest)))
 
     def score(self, pairs: Sequence[tuple[Tokens, Tokens]], top: int) -> list[Scores | Refusal]:
-        return list(self._call("score", pairs, top))
+        longest = max((len(prompt) + len(tokens) for prompt, tokens in pairs), default=0)
+        return list(self._call("score", pairs, top, timeout=patience(self._timeout, longest)))
 
     def close(self) -> None:
         """Return only when the whole tree is gone, so that the next engine has the device."""

@@ -11,10 +11,18 @@ from .._model.requests import Request
 def sampling_fields(request: Request) -> dict[str, Any]:
     """Name every parameter, so that no default from the model's generation config applies."""
     fields = msgspec.structs.asdict(request)
-    for ours in ("prompt", "logprobs_mode", "regex"):
+    for ours in ("prompt", "logprobs_mode", "regex", "json_schema", "stream", "lora", "chat"):
         del fields[ours]
+    if request.thinking_token_budget is None:
+        del fields["thinking_token_budget"]
     lists = {name: list(value) for name, value in fields.items() if isinstance(value, tuple)}
-    return {**fields, **lists, "min_p": 0.0}
+    return fields | lists
+
+
+def grammar_fields(request: Request) -> dict[str, str] | None:
+    """vLLM's `structured_outputs`."""
+    given = {"regex": request.regex, "json": request.json_schema}
+    return {kind: grammar for kind, grammar in given.items() if grammar is not None} or None
 
 
 def verified_steps(metric: Callable[[str], Any]) -> tuple[tuple[int, int], ...]:

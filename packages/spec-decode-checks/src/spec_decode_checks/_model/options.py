@@ -10,6 +10,8 @@ SAMPLED_TOKENS = 32_000
 QUICK_SAMPLED_TOKENS = 4_000
 MAX_SAMPLED_TOKENS = 1_000_000
 TIMEOUT = 600.0
+LEAST_LENGTH = 64
+_USUAL_LENGTH = 2048
 
 
 class Effort(msgspec.Struct, frozen=True, kw_only=True):
@@ -19,6 +21,8 @@ class Effort(msgspec.Struct, frozen=True, kw_only=True):
     quick: bool
     sampled_tokens: int
     seed: int
+    max_length: int | None = None
+    lora: str | None = None
 
     @property
     def repeats(self) -> int:
@@ -28,6 +32,15 @@ class Effort(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def greedy_tokens(self) -> int:
         return 32 if self.quick else 64
+
+    def length_limit(self, context: int) -> int:
+        """The most tokens that a prompt and its output may have together."""
+        return min(context, self.max_length or context)
+
+
+def patience(timeout: float, longest_prompt: int) -> float:
+    """A long prefill is no hang."""
+    return timeout * max(longest_prompt / _USUAL_LENGTH, 1)
 
 
 class Limits(msgspec.Struct, frozen=True, kw_only=True):

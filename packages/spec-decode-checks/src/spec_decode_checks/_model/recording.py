@@ -6,13 +6,15 @@ from typing import NamedTuple
 import msgspec
 
 from .options import Effort
-from .requests import Completion, Request, Tokens
+from .requests import Completion, Message, Request, Tokens
 from .scenario import Finished, Outcome, Scenario, Submit, Trace, outcomes, submits
 from .scores import Scores
 from .side import Identity, Side
 
 # Stands in place of a check for what happens before the first.
 START = "start"
+# And for the greedy prompts when they are asked again, to see whether drafts are still accepted.
+AGAIN = "greedy-again"
 
 
 class Episode(msgspec.Struct, frozen=True):
@@ -22,11 +24,12 @@ class Episode(msgspec.Struct, frozen=True):
 
 
 class Exchange(NamedTuple):
-    """One request of an episode."""
+    """One request of an episode, or one of its choices."""
 
     episode: Episode
     submit: Submit
     outcome: Outcome
+    choice: int = 0
 
     @property
     def request(self) -> Request:
@@ -46,6 +49,9 @@ def exchanges(*episodes: Episode) -> Iterator[Exchange]:
         ended = outcomes(episode.scenario, episode.trace)
         for submit, outcome in zip(submits(episode.scenario), ended, strict=False):
             yield Exchange(episode, submit, outcome)
+            if isinstance(outcome, Finished):
+                for choice, answer in enumerate(outcome.other_choices, 1):
+                    yield Exchange(episode, submit, Finished(outcome.request, answer), choice)
 
 
 class CandidateRecording(msgspec.Struct, kw_only=True, tag="candidate"):
@@ -74,7 +80,10 @@ class ReferenceAnswer(msgspec.Struct, kw_only=True, omit_defaults=True):
     # What the reference's tokenizer makes of the candidate's tokens.
     readings: tuple[str, ...] = ()
     scores: Scores | None = None
+    prompt_scores: Scores | None = None
     rerun: OwnAnswer | None = None
+    # Of a streamed chat, where the rerun's message is another than the candidate's.
+    unstreamed: Message | None = None
     # The largest bias for the candidate's token that left the reference with its own.
     nudge: float | None = None
     # Why it has neither scores nor a rerun.

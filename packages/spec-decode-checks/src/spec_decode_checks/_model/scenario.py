@@ -7,20 +7,22 @@ import re
 
 import msgspec
 
-from .requests import Completion, Request, Tokens
+from .requests import Completion, Message, Request, Tokens
+from .scores import Scores
+
+PREFILL_SPEEDUP = 8
 
 
 class Submit(msgspec.Struct, frozen=True, omit_defaults=True, tag="submit"):
     """Those that follow each other reach the engine together."""
 
     request: Request
-    stream: bool = False
     # What the model says without the parameter under test: it shows where the parameter bit.
     unconstrained: Tokens = ()
 
 
 class Wait(msgspec.Struct, frozen=True, tag="wait"):
-    """Let the engine work until a request has this many tokens, or has ended."""
+    """Let the engine work until a streamed request has this many tokens, or has ended."""
 
     request: int
     tokens: int
@@ -34,6 +36,10 @@ class Preempt(msgspec.Struct, frozen=True, tag="preempt"):
     """Take their cache from all running requests."""
 
 
+class Squeeze(msgspec.Struct, frozen=True, tag="squeeze"):
+    """Take all free cache until the scenario ends, so that the running requests compete for it."""
+
+
 class ProfileRun(msgspec.Struct, frozen=True, tag="profile-run"):
     """Make the largest step that the model runner is sized for."""
 
@@ -42,14 +48,15 @@ class ReadBudget(msgspec.Struct, frozen=True, tag="read-budget"):
     """Once all earlier requests have ended, add a `TokenBudget` to the trace."""
 
 
-Step = Submit | Wait | Abort | Preempt | ProfileRun | ReadBudget
+Step = Submit | Wait | Abort | Preempt | Squeeze | ProfileRun | ReadBudget
 Scenario = tuple[Step, ...]
 
 
 class Chunk(msgspec.Struct, frozen=True, tag="chunk"):
+    """Part of a stream arrived. The request's `Finished` holds what its chunks add up to."""
+
     request: int
-    tokens: Tokens
-    text: str
+    size: int
 
 
 # Ends the name of a field that an answer lacks. A server that lacks one may still not lie in it.
@@ -61,6 +68,9 @@ class Finished(msgspec.Struct, frozen=True, omit_defaults=True, tag="finished"):
     completion: Completion
     # By field: how one in which the answer repeats a value is missing or disagrees.
     contradictions: dict[str, str] = {}
+    other_choices: tuple[Completion, ...] = ()
+    prompt_scores: Scores | None = None  # of the prompt's tokens after the `UNSCORED`
+    message: Message | None = None  # in place of the completion's text
 
 
 class Refused(msgspec.Struct, frozen=True, tag="refused"):
@@ -96,13 +106,26 @@ class TokenBudget(msgspec.Struct, frozen=True, kw_only=True, tag="token-budget")
     peak_verified: int  # the fullest step with drafts, without its prefills
 
 
+class Counted(msgspec.Struct, frozen=True, kw_only=True, tag="counted"):
+    """What the engine's own counters say of the scenario. None: it has no such counter."""
+
+    cached_tokens: int | None = None
+    preemptions: int | None = None
+    completed: int | None = None  # choices that it generated to their end
+
+
 Outcome = Finished | Refused | Aborted | Malformed
-Event = Chunk | Outcome | Crashed | TokenBudget
+Event = Chunk | Outcome | Crashed | TokenBudget | Counted
 Trace = tuple[Event, ...]
 
 
 def submits(scenario: Scenario) -> list[Submit]:
     return [step for step in scenario if isinstance(step, Submit)]
+
+
+def work_of(*requests: Request) -> float:
+    """About how long they take, in decoded tokens."""
+    return sum(r.n * (r.max_tokens or 1) + len(r.prompt) / PREFILL_SPEEDUP for r in requests)
 
 
 def outcomes(scenario: Scenario, trace: Trace) -> list[Outcome]:
@@ -112,6 +135,10 @@ def outcomes(scenario: Scenario, trace: Trace) -> list[Outcome]:
     ended = {event.request: event for event in trace if isinstance(event, Outcome)}
     numbers = range(len(submits(scenario)))
     return [ended.get(n) or Malformed(n, "the request never ended") for n in numbers]
+
+
+def counted_in(trace: Trace) -> Counted:
+    return next((event for event in trace if isinstance(event, Counted)), Counted())
 
 
 def crash_in(trace: Trace) -> Crashed | None:

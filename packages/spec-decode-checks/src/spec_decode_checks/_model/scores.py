@@ -62,6 +62,13 @@ def at(scores: Scores, positions: slice | Array) -> Scores:
     return Scores(*(array[positions] for array in msgspec.structs.astuple(scores)))
 
 
+def joined(parts: Sequence[Scores]) -> Scores:
+    """One after the other, each cut to the narrowest."""
+    top = min(part.ids.shape[1] for part in parts)
+    columns = zip(*(msgspec.structs.astuple(best(part, top)) for part in parts), strict=True)
+    return Scores(*map(np.concatenate, columns))
+
+
 def listed(scores: Scores) -> int:
     """How many entries every position has."""
     return int((scores.ids >= 0).sum(axis=1).min(initial=scores.ids.shape[1]))

@@ -8,8 +8,20 @@ from .requests import Tokens
 from .scores import Scores
 
 Role = Literal["reference", "candidate"]
-# `text`: its answers' text is recorded. `steps`: it obeys Wait, Abort and `stream`.
-Feature = Literal["text", "steps", "preempt", "token-budget"]
+Feature = Literal[
+    "text",  # its answers' text is recorded
+    "steps",  # it obeys Wait, Abort and `stream`
+    "preempt",
+    "squeeze",
+    "token-budget",
+    "choices",
+    "json-schema",
+    "tools",
+    "reasoning",  # it knows where reasoning ends
+    "parsers",  # it divides a chat's answer into a `Message`
+    "lora",
+    "images",
+]
 
 
 class Side(msgspec.Struct, frozen=True, kw_only=True):
@@ -38,11 +50,21 @@ class EngineInfo(msgspec.Struct, frozen=True, kw_only=True):
     vocabulary_size: int | None = None
 
 
+class Layout(msgspec.Struct, frozen=True, kw_only=True):
+    """Lengths at which an engine's behaviour changes, in tokens. None: unknown, or it has none."""
+
+    block_size: int | None = None
+    cache_size: int | None = None
+    sliding_window: int | None = None
+    drafter_context: int | None = None
+
+
 class Capabilities(msgspec.Struct, frozen=True, kw_only=True):
     features: frozenset[Feature]
     speculates: bool  # also where it may, for all that it shows
     top_logprobs: int  # the most that it does not refuse
     listed_logprobs: int  # how many of those it then returns
+    layout: Layout = Layout()
 
 
 class Identity(msgspec.Struct, frozen=True, kw_only=True):

@@ -1,19 +1,31 @@
 """How many drafts were accepted, with 95% intervals."""
 
+import itertools
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from .._model.recording import Exchange
+from .._model.recording import AGAIN, Episode, Exchange, exchanges
 from .._model.report import Acceptance, Estimate
+from .._model.scenario import Aborted, Malformed
 from .._model.scores import Array
 
 Steps = Sequence[tuple[int, int]]
 
 _Z = 1.96
 _FEWEST_REQUESTS = 5
+_FEWER_DRAFTS = 4
+
+
+class LaterRate(NamedTuple):
+    """Of a batch that was asked again."""
+
+    after: str
+    first: Estimate
+    rate: Estimate
 
 
 def impossible_counts(exchanges: Sequence[Exchange], draft_length: int | None) -> str | None:
@@ -21,6 +33,9 @@ def impossible_counts(exchanges: Sequence[Exchange], draft_length: int | None) -
     claimed, emitted, room = Counter[str](), Counter[str](), Counter[str]()
     for exchange in exchanges:
         check, request, answer = exchange.episode.check, exchange.request, exchange.completion
+        if isinstance(exchange.outcome, Aborted | Malformed):
+            # A server's counters hold their drafts too.
+            room[check] += request.n * ((request.max_tokens or 0) + (draft_length or 0))
         if answer is None:
             continue
         if not all(0 <= accepted <= drafted for drafted, accepted in answer.drafts):
@@ -35,6 +50,27 @@ def impossible_counts(exchanges: Sequence[Exchange], draft_length: int | None) -
         if tokens > room[check]:
             return f"they account for {tokens:,} tokens in {check}, which had {emitted[check]:,}"
     return None
+
+
+def later_rates(episodes: Sequence[Episode]) -> Iterator[LaterRate]:
+    for before, episode in itertools.pairwise(episodes):
+        if episode.check == AGAIN:
+            first = next(other for other in episodes if other.scenario == episode.scenario)
+            then, now = (
+                [e.completion.drafts for e in exchanges(one) if e.completion is not None]
+                for one in (first, episode)
+            )
+            if len(now) >= len(then) and (rates := acceptance(then)):
+                yield LaterRate(before.check, rates.rate, _rate_again(then, now))
+
+
+def _rate_again(first: Sequence[Steps], again: Sequence[Steps]) -> Estimate:
+    """Where drafts have all but stopped, they count as rejected."""
+    before, now = (sum(drafted for steps in r for drafted, _ in steps) for r in (first, again))
+    if now * _FEWER_DRAFTS >= before and (rates := acceptance(again)):
+        return rates.rate
+    accepted = sum(accepted for steps in again for _, accepted in steps)
+    return _share(np.array([accepted]), np.array([max(before, 1)]))
 
 
 def acceptance(requests: Sequence[Steps]) -> Acceptance | None:

@@ -39,10 +39,14 @@ class Assessment:
         kinds = {problem.kind for judgement in self.judgements for problem in judgement.problems}
         if symptoms and "wrong raw_logprobs" not in kinds:
             self._blame_the_widest(symptoms[0])
+        prompted = [(j, j.prompt_comparison) for j in self.judgements if j.prompt_comparison]
+        if "wrong prompt logprobs" not in kinds:
+            for symptom in SteadyErrors([c for _, c in prompted], standard).symptoms():
+                prompted[0][0].note(Problem("wrong prompt logprobs", None, symptom))
 
     @property
     def raw_comparisons(self) -> list[Comparison]:
-        return [c for c in _comparisons(self.judgements) if c.is_raw]
+        return [c for j in self.judgements if (c := j.comparison) is not None and c.is_raw]
 
     def _blame_the_widest(self, symptom: str) -> None:
         compared = [(j, j.comparison.gaps) for j in self.judgements if j.comparison is not None]
@@ -130,7 +134,7 @@ def _count(judgements: Sequence[Judgement], noise: Noise) -> Spikes:
 
 
 def _comparisons(judgements: Sequence[Judgement]) -> list[Comparison]:
-    return [j.comparison for j in judgements if j.comparison is not None]
+    return [c for j in judgements for c in (j.comparison, j.prompt_comparison) if c is not None]
 
 
 def _inside_blocks(judgements: Sequence[Judgement], info: EngineInfo) -> Iterator[Comparison]:

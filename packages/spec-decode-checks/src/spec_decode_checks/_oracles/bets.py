@@ -30,6 +30,10 @@ _BLIND_ACCEPTANCES = np.array([0.01, 0.08, 0.5])
 _PER_EVENT = len(LENIENCIES) + len(_STRICTNESSES) + len(_ODDS) + len(_BLIND_ACCEPTANCES)
 _POWERS = np.array([0.5, 0.8, 0.93, 1.07, 1.25, 2.0])
 _RESIDUAL_POWERS = np.array([0.5, 1.5, 4.0])
+# The share of draws that take any listed token alike.
+_GARBAGE = np.array([0.002, 0.02])
+# How much of what penalties and bias add is missing.
+_UNDONE = np.array([1.0, 0.3, -0.4])
 
 
 class Bet(NamedTuple):
@@ -48,6 +52,11 @@ BETS = (
         Bet(None, f"the distribution of tokens other than {EVENTS[event]} is {_shape(power)}")
         for event in (LOOKUP, LIKELIEST)
         for power in _RESIDUAL_POWERS
+    ),
+    *(Bet(None, "the least likely tokens are too frequent") for _ in _GARBAGE),
+    *(
+        Bet(None, f"penalties and bias act too {'weakly' if share > 0 else 'strongly'}")
+        for share in _UNDONE
     ),
     *(
         Bet(None, "tokens from beyond the listed logprobs are too frequent")
@@ -105,6 +114,10 @@ def settle(draws: Draws, first: Iterable[Proposal], latest: Iterable[Proposal]) 
 
     shapes = [_reshaped(p, p > 0, _POWERS)]
     shapes += [_reshaped(p, ~events[:, e], _RESIDUAL_POWERS) for e in (LOOKUP, LIKELIEST)]
+    uniform = (p > 0) / np.maximum((p > 0).sum(axis=1, keepdims=True), 1)
+    shapes.append(p[:, None] + _GARBAGE[:, None] * (uniform - p)[:, None])
+    undone = p[:, None] * np.exp(-_UNDONE[:, None] * draws.added[:, None])
+    shapes.append(undone / np.maximum(undone.sum(axis=2, keepdims=True), 1e-300))
     rivals = np.concatenate(shapes, axis=1)
     ratios = (rivals * drawn[:, None, :]).sum(axis=2) / np.maximum((p * drawn).sum(axis=1), 1e-300)[
         :, None

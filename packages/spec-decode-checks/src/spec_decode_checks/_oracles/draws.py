@@ -12,28 +12,34 @@ import numpy as np
 
 from .._model.requests import Request, Tokens
 from .._model.scores import ROUNDING, Array, Scores
+from .shaping import PADDING, modelled_in, shape
 from .tail import DEPTHS, LARGEST_VOCABULARY, weight_below
 
 # Engines add up top-p in float32, each in its own order.
 _TOP_P_ROUNDING = 1e-4
 # A smaller remainder is mostly the rounding of the logprobs that it is computed from.
 _LEAST_TAIL = 1e-3
+# Tempered nats below the best token. All of a vocabulary that far down is never drawn.
+_NEVER_DRAWN = 40
 
 
 class Draws(NamedTuple):
     ids: Array  # (positions, top + 1); the last column stands for all unlisted tokens
     probabilities: Array  # as `ids`; each row sums to 1, or is 0
     drawn: Array  # (positions,), the emitted token's column; -1 if it says nothing
-    forbidden: Array  # (positions,), top-k or top-p surely excludes the emitted token
+    forbidden: Array  # (positions,), the request surely excludes the emitted token
     distortion: float  # bound on the relative error of each probability
     deep: Array  # (positions, depths), the emitted token lies that far below the list
     deep_chances: Array  # as `deep`: how likely that is at most
+    added: Array  # as `ids`: what penalties and bias add to each tempered logit
 
 
 def draws_of(
     request: Request, tokens: Tokens, scores: Scores, error: float, vocabulary: int | None = None
 ) -> Draws:
     """`error` bounds the difference between `scores` and the logprobs that the engine used."""
+    is_shaped = bool(modelled_in(request) - {"min_p"})
+    scores, added = shape(request, tokens, scores) if is_shaped else (scores, 0 * scores.ids)
     values = np.nan_to_num(scores.values.astype(np.float64), nan=-1e4, posinf=0)
     slack = 2 * error + ROUNDING
     ratio = np.exp(min(slack / request.temperature, 50))
@@ -42,15 +48,23 @@ def draws_of(
     sure = values > values[:, -1:] + ROUNDING
     # An emitted token without a value is at most as likely as the last that is listed.
     emitted = np.where(np.isnan(scores.chosen), values[:, -1], scores.chosen)[:, None]
-    beats_emitted = values > emitted + slack
-    below = weight_below(values, DEPTHS, request.temperature, vocabulary or LARGEST_VOCABULARY)
-    forbidden = np.zeros(len(tokens), bool)
+    beats_emitted = (values > emitted + slack) & (scores.ids != PADDING)
+    below = weight_below(
+        values, DEPTHS, request.temperature, vocabulary or LARGEST_VOCABULARY, not is_shaped
+    )
+    behind = (values[:, 0] - emitted[:, 0] - slack) / request.temperature * beats_emitted[:, 0]
+    forbidden = is_shaped & (behind > _NEVER_DRAWN)
     tail = np.zeros(len(tokens))
 
+    if request.min_p:
+        sure &= weights > request.min_p * ratio
+        forbidden |= behind > -np.log(request.min_p)
     if request.top_k or request.top_p < 1:
         may_beat = values[:, None, :] >= values[:, :, None] - slack
         sure &= ~may_beat[:, :, -1]
-        counted = possible = np.ones_like(sure)
+        # Engines differ in whether min_p comes before top-p, so it lowers only the least total.
+        counted = sure if request.min_p else scores.ids != PADDING
+        possible = np.ones_like(sure)
         if request.top_k:
             counted = sure = sure & (may_beat.sum(axis=2) <= request.top_k)
             possible = (values[:, None, :] > values[:, :, None] + slack).sum(axis=2) < request.top_k
@@ -58,13 +72,13 @@ def draws_of(
         if request.top_p < 1:
             least = np.maximum((weights * counted).sum(axis=1), 1e-300)
             most = (weights * possible).sum(axis=1) + below[:, 0] * possible[:, -1]
-            if not request.top_k and request.temperature == 1:
+            if not (request.top_k or modelled_in(request)) and request.temperature == 1:
                 least = most = np.exp(-np.maximum(values[:, 0], -50))
             ahead = np.einsum("nij,nj->ni", may_beat, weights * possible) - weights
             sure = sure & (ahead * ratio < (request.top_p - _TOP_P_ROUNDING) * least[:, None])
             surely_ahead = (weights * counted * beats_emitted).sum(axis=1)
             forbidden |= surely_ahead / most / ratio > request.top_p + _TOP_P_ROUNDING
-    elif request.temperature == 1:
+    elif request.temperature == 1 and not modelled_in(request):
         rest = 1 - (np.exp(np.minimum(values, 0)) * sure).sum(axis=1)
         tail = np.where(rest > _LEAST_TAIL, rest * np.exp(-np.maximum(values[:, 0], -50)), 0)
 
@@ -79,4 +93,5 @@ def draws_of(
     above = np.maximum((weights * sure).sum(axis=1), values[:, 0] > values[:, -1] + slack)
     deep_chances = below / np.maximum(below + above[:, None], 1e-300) * ratio
     deep = emitted <= values[:, -1:] + ROUNDING - DEPTHS
-    return Draws(ids, probabilities, drawn, forbidden, float(ratio - 1), deep, deep_chances)
+    added = np.pad(np.clip(added / request.temperature, -20, 20), ((0, 0), (0, 1)))
+    return Draws(ids, probabilities, drawn, forbidden, float(ratio - 1), deep, deep_chances, added)

@@ -14,9 +14,10 @@ from .._model.side import EngineInfo
 from . import bets
 from .draws import draws_of
 from .lookup import proposals
+from .shaping import modelled_in
 
-# A run holds two of these tests, so their false alarms stay below 1 in 1,000 together.
-ALARM = 1 / 4e-4
+# A run holds two of these tests. With those of `repeats` and `choices` that is 0.65 in 1,000.
+ALARM = 1 / 2.5e-4
 
 _STRATA = (
     "all sampled tokens",
@@ -25,6 +26,7 @@ _STRATA = (
     "temperatures above 1",
     "requests with top-k",
     "requests with top-p",
+    "requests with penalties, bias, allowed tokens or min_p",
     "seeded requests",
     "unseeded requests",
     "first draft positions",
@@ -124,6 +126,7 @@ def _strata(request: Request, proposed: Array, was_likeliest: Array) -> Array:
         request.temperature > 1,
         request.top_k > 0,
         request.top_p < 1,
+        bool(modelled_in(request)),
         request.seed is not None,
         request.seed is None,
         offset == 0,

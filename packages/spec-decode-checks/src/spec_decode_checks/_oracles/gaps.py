@@ -65,6 +65,13 @@ def compare(request: Request, answer: Completion, reference: ReferenceAnswer) ->
     return side_by_side(own if is_raw else _as_raw(request, own, theirs), theirs, allowance)
 
 
+def compare_prompts(own: Scores | None, reference: Scores | None) -> Comparison | None:
+    own = without_padding(own)
+    if own is None or reference is None or len(own) != len(reference):
+        return None
+    return side_by_side(own, reference)
+
+
 def own_scores(answer: Completion) -> Scores | None:
     """The answer's logprobs, if each token has some."""
     whole = answer.logprobs is not None and len(answer.logprobs) == len(answer.tokens) > 0

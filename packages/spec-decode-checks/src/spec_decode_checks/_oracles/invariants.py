@@ -4,13 +4,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 import numpy as np
 
-from .._model.requests import Completion, Request, token_limit
-from .._model.scenario import Chunk, Finished
+from .._model.requests import UNSCORED, Completion, Request, token_limit
+from .._model.scenario import Finished
 from .._model.scores import ROUNDING, Scores, common_prefix, listed
+from . import messages
 from .gaps import own_scores
-from .problems import Problem, Standard
+from .problems import Problem, Standard, in_the_prompt
 from .text import is_decoded
 
 _SHOWN_CHARACTERS = 60
@@ -48,11 +50,15 @@ class Invariants:
             for position in np.flatnonzero(outside)[:1].tolist():
                 token = self.standard.name(answer.tokens[position])
                 yield Problem("wrong token", position, f"{token} is not in allowed_token_ids")
-        if readings and not is_decoded(request, answer, readings, self.standard.pieces):
+        if finished.message is not None:
+            yield from messages.breaches(request, answer, finished.message, readings)
+        elif readings and not is_decoded(request, answer, readings, self.standard.pieces):
             start = max(common_prefix([*map(ord, answer.text)], [*map(ord, readings[0])]) - 10, 0)
             given, decoded = (t[start:][:_SHOWN_CHARACTERS] for t in (answer.text, readings[0]))
             message = f"the text has {given!r} where the tokens say {decoded!r}"
             yield Problem("wrong text", None, message)
+        if request.prompt_logprobs and request.n == 1:
+            yield from self._prompt_logprobs(request, finished.prompt_scores)
         for field, message in finished.contradictions.items():
             yield Problem(f"wrong {field}", None, message)
 
@@ -95,6 +101,18 @@ class Invariants:
             for position in np.flatnonzero(where)[:1].tolist():
                 yield Problem("malformed logprobs", position, message)
 
+    def _prompt_logprobs(self, request: Request, scores: Scores | None) -> Iterator[Problem]:
+        tokens = request.prompt[UNSCORED:]
+        if scores is None or len(scores) != len(tokens):
+            given = 0 if scores is None else len(scores) + UNSCORED
+            message = f"a prompt of {len(request.prompt)} tokens got logprobs for {given}"
+            yield Problem("missing prompt logprobs", None, message)
+            return
+        as_output = Completion(tokens=tokens, finish_reason="length", logprobs=scores)
+        asked = msgspec.structs.replace(request, logprobs=request.prompt_logprobs)
+        for kind, position, message, *_ in self._logprobs(asked, as_output):
+            yield in_the_prompt(Problem(kind, position, message))
+
     def _wrong_rank(self, answer: Completion, own: Scores) -> Iterator[Problem]:
         """A rank must fit the engine's own values, which takes no tolerance."""
         least = 1 + (own.values > own.chosen[:, None]).sum(axis=1)
@@ -108,17 +126,6 @@ class Invariants:
                 f"{self.standard.name(answer.tokens[position])} has rank {own.ranks[position]}, "
                 f"but its logprob puts it at {least[position]}",
             )
-
-
-def chunks_add_up(chunks: Sequence[Chunk], answer: Completion) -> Iterator[Problem]:
-    tokens = tuple(token for chunk in chunks for token in chunk.tokens)
-    text = "".join(chunk.text for chunk in chunks)
-    if (tokens, text) != (answer.tokens, answer.text):
-        message = (
-            f"the chunks give {len(tokens)} tokens and {text[-_SHOWN_CHARACTERS:]!r}, and the "
-            f"whole {len(answer.tokens)} and {answer.text[-_SHOWN_CHARACTERS:]!r}"
-        )
-        yield Problem("wrong chunks", None, message)
 
 
 def _may_stop(request: Request) -> bool:

@@ -5,14 +5,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from .._model.recording import Exchange, OwnAnswer, ReferenceAnswer, ReferenceRecording
-from .._model.requests import Completion, Request
-from .._model.scenario import MISSING, Chunk, Finished, Malformed, Refused
-from . import rerun, rescoring
-from .gaps import Comparison, compare
-from .invariants import Invariants, chunks_add_up
-from .problems import Flip, Problem, Remark, Standard, Undecided
-from .refusals import Served
+from .._model.requests import UNSCORED, Completion, Message, Request
+from .._model.scenario import MISSING, Finished, Malformed, Refused
+from . import messages, rerun, rescoring
+from .gaps import Comparison, compare, compare_prompts
+from .invariants import Invariants
+from .problems import Flip, Problem, Remark, Standard, Undecided, in_the_prompt
+from .refusals import Served, needs_a_feature
 from .values import wrong_values
+
+_Manner = tuple[bool, bool]
 
 
 @dataclass
@@ -20,9 +22,11 @@ class Judgement:
     exchange: Exchange
     reference: ReferenceAnswer
     comparison: Comparison | None = None
+    prompt_comparison: Comparison | None = None
     problems: list[Problem] = field(default_factory=list)
     flips: list[float] = field(default_factory=list)
     undecided: int = 0
+    is_weighed: bool = False  # by the sampling tests
     # Breaches of an invariant that the reference does not keep either.
     excused: set[str] = field(default_factory=set)
 
@@ -62,13 +66,17 @@ class Judge:
     def __call__(self, exchange: Exchange, reference: ReferenceAnswer) -> Judgement:
         judgement, outcome = Judgement(exchange, reference), exchange.outcome
         if isinstance(outcome, Malformed):
-            judgement.note(Problem("malformed answer", None, outcome.reason))
+            if reference.limit is None or not needs_a_feature(exchange.request):
+                judgement.note(Problem("malformed answer", None, outcome.reason))
         elif isinstance(outcome, Refused):
             if reference.rerun is not None and self._served.is_erratic(exchange):
                 message = f"it serves others like it, and the reference this one: {outcome.reason}"
                 judgement.note(Problem("erratic refusal", None, message))
         elif isinstance(outcome, Finished):
             judgement.comparison = compare(exchange.request, outcome.completion, reference)
+            judgement.prompt_comparison = compare_prompts(
+                outcome.prompt_scores, reference.prompt_scores
+            )
             for remark in self._remarks(judgement, outcome):
                 judgement.note(remark)
         return judgement
@@ -83,14 +91,17 @@ class Judge:
         if reference.rerun is not None:
             theirs = reference.rerun.finished.completion
             yield from rerun.judge_tokens(request, answer, theirs, reference.nudge, standard)
+            if answer.tokens == theirs.tokens:
+                parsed = reference.rerun.finished.message, reference.unstreamed
+                yield from _other_message(finished.message, *parsed)
         elif reference.scores is not None and request.temperature == 0:
             yield from rescoring.judge_tokens(answer, reference.scores, standard)
         yield from self._invariants.faults(request, answer)
         if judgement.comparison is not None:
             yield from wrong_values(request, answer.tokens, judgement.comparison, standard)
-        if exchange.submit.stream:
-            chunks = [e for e in exchange.episode.trace if isinstance(e, Chunk)]
-            yield from chunks_add_up([c for c in chunks if c.request == finished.request], answer)
+        if (comparison := judgement.prompt_comparison) is not None:
+            tokens = request.prompt[UNSCORED:]
+            yield from map(in_the_prompt, wrong_values(request, tokens, comparison, standard))
         breaches = self._invariants.breaches(request, finished, reference.readings)
         for breach in breaches if self._shows_conventions else ():
             if self._is_convention(breach.kind, request, answer, reference):
@@ -114,10 +125,10 @@ class Judge:
         return habit in self._habits or (reference.scores is None and habit in self._rerun_habits)
 
     @functools.cached_property
-    def _rerun_habits(self) -> set[tuple[bool, str]]:
+    def _rerun_habits(self) -> set[tuple[_Manner, str]]:
         return self._breaches_in(self._reruns)
 
-    def _breaches_in(self, answers: Sequence[OwnAnswer]) -> set[tuple[bool, str]]:
+    def _breaches_in(self, answers: Sequence[OwnAnswer]) -> set[tuple[_Manner, str]]:
         return {(_manner(a.request), kind) for a in answers for kind in self._own_breaches(a)}
 
     def _own_breaches(self, answer: OwnAnswer) -> set[str]:
@@ -125,6 +136,12 @@ class Judge:
         return {breach.kind for breach in breaches}
 
 
-def _manner(request: Request) -> bool:
-    """An engine may treat sampled requests otherwise than greedy ones."""
-    return request.temperature > 0
+def _other_message(own: Message | None, *given: Message | None) -> Iterator[Problem]:
+    references = [message for message in given if message is not None]
+    if own and references and not any(messages.are_alike(own, other) for other in references):
+        yield messages.differing(own, references[-1])
+
+
+def _manner(request: Request) -> _Manner:
+    """An engine may treat sampled requests otherwise than greedy ones, and streams otherwise."""
+    return request.temperature > 0, request.stream

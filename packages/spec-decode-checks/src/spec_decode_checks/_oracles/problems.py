@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from .._model.requests import UNSCORED
 from .noise import Noise
 
 
@@ -13,6 +14,15 @@ class Problem(NamedTuple):
     # A rare spike of noise could explain it. Whether one does depends on how many there are.
     may_be_spike: bool = False
     needs_whole_run: bool = False  # one check's requests may be too few to show it
+
+
+def in_the_prompt(problem: Problem) -> Problem:
+    """A problem of the prompt's logprobs, which were judged as if they were an output's."""
+    where = (
+        "" if problem.position is None else f"at prompt position {problem.position + UNSCORED}, "
+    )
+    kind = f"{problem.kind.split()[0]} prompt logprobs"
+    return problem._replace(kind=kind, position=None, message=where + problem.message)
 
 
 class Flip(NamedTuple):

@@ -11,6 +11,11 @@ from .._model.requests import Request
 from .._model.scenario import Finished, Refused
 
 
+def needs_a_feature(request: Request) -> bool:
+    """A server that lacks it may ignore the field, and then answers in another shape."""
+    return bool(request.stream or request.n > 1 or request.prompt_logprobs or request.chat)
+
+
 class Served:
     """The kinds of request that the candidate answered, and the sizes within each."""
 
@@ -40,6 +45,8 @@ def _kind(request: Request) -> Hashable:
         "min_tokens": request.min_tokens > 0,
         "seed": request.seed is None,
         "regex": request.regex is None,
+        "thinking_token_budget": request.thinking_token_budget is None,
+        "chat": request.chat and f"{len(request.chat.tools)} {len(request.chat.messages)}",
     }
     return tuple(bool(v) if isinstance(v, tuple | dict) else v for v in fields.values())
 

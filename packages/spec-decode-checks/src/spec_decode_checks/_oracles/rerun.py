@@ -4,11 +4,15 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .._model.requests import Completion, Request, Tokens
+from .._model.requests import COLD, Completion, Request, Tokens
 from .._model.scores import ROUNDING, common_prefix, value_of
 from .gaps import own_scores
 from .noise import FLOAT32_FLOOR
 from .problems import Flip, Problem, Remark, Standard, Undecided
+from .shaping import added
+
+# At the lowest temperature, a token this far behind is drawn twice in a billion.
+_COLD_SLACK = 20 * COLD
 
 
 class _Margin(NamedTuple):
@@ -33,10 +37,12 @@ def judge_tokens(
     request: Request, answer: Completion, rerun: Completion, nudge: float | None, standard: Standard
 ) -> Iterator[Remark]:
     if (position := divergence(answer, rerun)) is None:
-        yield from _other_ending(answer, rerun)
+        yield from _other_ending(request, answer, rerun)
         return
     margin = _margin(request, answer, rerun, position) if nudge is None else _Margin(nudge)
-    if margin.least > _largest_flip(request, answer, rerun, position, standard):
+    # Each side's draw may have used up the slack, and so may each that measured the margin.
+    slack = _slack(request) * (1 if nudge is None else 3)
+    if margin.least > slack + _largest_flip(request, answer, rerun, position, standard):
         yield Problem(
             "wrong token",
             position,
@@ -45,7 +51,7 @@ def judge_tokens(
             margin.least <= standard.noise.ceiling and _is_own_best(request, answer, position),
         )
     elif margin.is_exact and standard.noise.is_known:
-        yield Flip(margin.least)
+        yield from () if slack else [Flip(margin.least)]
     else:
         yield Undecided(position)
 
@@ -68,7 +74,7 @@ def _largest_flip(
     return min(seen + FLOAT32_FLOOR, standard.flip_margin)
 
 
-def _other_ending(answer: Completion, rerun: Completion) -> Iterator[Problem]:
+def _other_ending(request: Request, answer: Completion, rerun: Completion) -> Iterator[Problem]:
     position = min(len(answer.tokens), len(rerun.tokens))
     if len(answer.tokens) != len(rerun.tokens) or answer.finish_reason != rerun.finish_reason:
         yield Problem(
@@ -77,7 +83,7 @@ def _other_ending(answer: Completion, rerun: Completion) -> Iterator[Problem]:
             f"the candidate ended after {len(answer.tokens)} tokens ({answer.finish_reason}) and "
             f"the reference after {len(rerun.tokens)} ({rerun.finish_reason})",
         )
-    elif answer.text != rerun.text:
+    elif answer.text != rerun.text and request.chat is None:
         yield Problem(
             "wrong text",
             position - 1,
@@ -92,17 +98,17 @@ def _margin(request: Request, answer: Completion, rerun: Completion, position: i
     if reference is None or request.repetition_penalty != 1:
         return _Margin(0, is_exact=False)
     theirs, ours = answer.tokens[position], rerun.tokens[position]
-    earlier = rerun.tokens[:position]
+    earlier, rounding = rerun.tokens[:position], ROUNDING + _slack(request)
     shift = _added(request, earlier, ours) - _added(request, earlier, theirs)
     best = float(reference.chosen[position])
     if own is not None:
         passed_over = value_of(own, position, ours)
-        if passed_over is not None and passed_over + shift - own.chosen[position] > ROUNDING:
+        if passed_over is not None and passed_over + shift - own.chosen[position] > rounding:
             return _Margin(math.inf)
     if (rival := value_of(reference, position, theirs)) is not None:
         margin = best + shift - rival
         # If the reference rates the candidate's token higher, a parameter forbids it.
-        return _Margin(max(margin, 0) if margin >= -ROUNDING else math.inf)
+        return _Margin(max(margin, 0) if margin >= -rounding else math.inf)
     if own is not None and not math.isnan(margin := best + shift - float(own.chosen[position])):
         return _Margin(abs(margin))
     return _Margin(max(best + shift - float(reference.values[position, -1]), 0), is_exact=False)
@@ -121,13 +127,16 @@ def _is_own_best(request: Request, answer: Completion, position: int) -> bool:
         if not allowed or token in allowed
     ]
     chosen = own.chosen[position] + _added(request, earlier, answer.tokens[position])
-    return all(rival <= chosen + ROUNDING for rival in rivals)
+    return all(rival <= chosen + ROUNDING + _slack(request) for rival in rivals)
 
 
 def _added(request: Request, earlier: Tokens, token: int) -> float:
     """What the request's parameters add to a token's reported value."""
     if request.logprobs_mode.startswith("processed"):
         return 0.0
-    count = earlier.count(token)
-    penalty = request.presence_penalty * (count > 0) + request.frequency_penalty * count
-    return (request.logit_bias or {}).get(token, 0.0) - penalty
+    return added(request, earlier.count(token), token)
+
+
+def _slack(request: Request) -> float:
+    """How far behind the best a token may be that a pinned request draws."""
+    return _COLD_SLACK if request.temperature > 0 and request.top_k != 1 else 0.0

@@ -16,13 +16,17 @@ LARGEST_VOCABULARY = 2**19
 _SUM_ROUNDING = 1e-5
 
 
-def weight_below(values: Array, depth: Array, temperature: float, vocabulary: int) -> Array:
+def weight_below(
+    values: Array, depth: Array, temperature: float, vocabulary: int, add_up_to_1: bool
+) -> Array:
     """The most that all tokens this far below the list weigh, tempered, if the best weighs 1."""
     values = np.clip(values, -80, 0)
     last = values[:, -1:] + ROUNDING
     left = np.maximum(1 - (np.exp(values) * (values > last)).sum(axis=1, keepdims=True), 0)
     edge = last - depth
-    mass = np.minimum(np.log(left + _SUM_ROUNDING), np.log(vocabulary) + edge)
+    mass = np.log(vocabulary) + edge
+    if add_up_to_1:
+        mass = np.minimum(np.log(left + _SUM_ROUNDING), mass)
     power = 1 / temperature
     # Tempering favours a few large probabilities below temperature 1, and many small ones above.
     tempered = (

@@ -10,24 +10,33 @@ from .._model.side import Capabilities
 from .._oracles.assessment import Assessment
 from .rows import CheckRow
 
-_SENT_BY_NO_CHECK = ("streams", "aborts", "n > 1", "LoRA", "images")
 _MOST_NAMED = 3
 
 
 def bounds(
-    run: Assessment, rows: Sequence[CheckRow], candidate: Capabilities, reference_drafts: bool
+    run: Assessment,
+    rows: Sequence[CheckRow],
+    candidate: Capabilities,
+    reference_drafts: bool,
+    cap: int | None,
 ) -> Bounds:
     judged = [j.exchange for j in run.judgements if j.is_judged and j.exchange.completion]
     return Bounds(
         longest_prompt=max((len(e.request.prompt) for e in judged), default=0),
         longest_output=max((len(e.tokens) for e in judged), default=0),
-        not_tested=list(_not_tested(run, rows, candidate, reference_drafts)),
+        not_tested=list(_not_tested(run, rows, candidate, reference_drafts, cap)),
     )
 
 
 def _not_tested(
-    run: Assessment, rows: Sequence[CheckRow], candidate: Capabilities, reference_drafts: bool
+    run: Assessment,
+    rows: Sequence[CheckRow],
+    candidate: Capabilities,
+    reference_drafts: bool,
+    cap: int | None,
 ) -> Iterator[str]:
+    if cap is not None:
+        yield f"sequences of over {cap:,} tokens (--max-length)"
     for row, is_partial in rows:
         if row.status in ("unsupported", "uncovered"):
             yield f"{row.name} ({row.status})"
@@ -47,4 +56,3 @@ def _not_tested(
         yield "faults of speculation that both sides share"
     left_out = [name for name in REGISTRY if name not in {row.name for row, _ in rows}]
     yield from left_out if len(left_out) <= _MOST_NAMED else [f"{len(left_out)} other checks"]
-    yield from _SENT_BY_NO_CHECK

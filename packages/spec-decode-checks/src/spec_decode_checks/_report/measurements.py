@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from .._checks._focus import DRAW_LENGTH
 from .._model.recording import CandidateRecording, exchanges
 from .._model.report import Acceptance, Coverage, NoiseFloor, Sampling
 from .._model.scores import Array
@@ -22,6 +23,8 @@ def acceptance_rates(candidate: CandidateRecording) -> dict[str, Acceptance]:
     rates = {}
     for check in ("greedy", "sampling"):
         asked = exchanges(*(episode for episode in candidate.episodes if episode.check == check))
+        # The many draws at one context are chosen for their acceptance too.
+        asked = (e for e in asked if check == "greedy" or e.request.max_tokens != DRAW_LENGTH)
         if rate := acceptance([e.completion.drafts for e in asked if e.completion is not None]):
             rates[check] = rate
     return rates

@@ -11,7 +11,7 @@ import msgspec
 from .._checks import REGISTRY
 from .._checks.greedy import GREEDY
 from .._model.options import Limits
-from .._model.recording import CandidateRecording, ReferenceRecording
+from .._model.recording import AGAIN, CandidateRecording, ReferenceRecording
 from .._model.side import Role, Side
 
 _PROGRAM = "spec-decode-checks"
@@ -79,7 +79,7 @@ def _selection(candidate: CandidateRecording, name: str) -> Iterator[str]:
     effort = candidate.effort
     if name in (*effort.checks, GREEDY.name):
         names: tuple[str, ...] = (name,)
-    elif name:
+    elif name and name != AGAIN:
         names = (GREEDY.name,) if name == "acceptance" else effort.checks[:1]
     else:
         names = effort.checks
@@ -87,12 +87,16 @@ def _selection(candidate: CandidateRecording, name: str) -> Iterator[str]:
         yield from ("--only", ",".join(names))
     if effort.quick:
         yield "--quick"
+    if effort.max_length is not None:
+        yield from ("--max-length", str(effort.max_length))
+    if effort.lora is not None:
+        yield from ("--lora", effort.lora)
     if any(REGISTRY[name].is_seeded for name in names):
         yield from ("--sampled-tokens", str(effort.sampled_tokens), "--seed", str(effort.seed))
 
 
 def _limits(limits: Limits, check: str) -> Iterator[str]:
-    if check == "acceptance":
+    if check in ("acceptance", AGAIN) and limits.min_acceptance is not None:
         yield from ("--min-acceptance", str(limits.min_acceptance))
     if limits.tolerance is not None:
         yield from ("--tolerance", str(limits.tolerance))

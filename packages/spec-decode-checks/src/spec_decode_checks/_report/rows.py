@@ -7,13 +7,27 @@ import msgspec
 
 from .._checks._check import Check, Observed
 from .._model.report import Acceptance, Row, Status
-from .._model.scenario import Refused
+from .._model.scenario import Aborted, Refused
 from .._model.side import Feature
+from .._oracles.acceptance import LaterRate
 from .._oracles.assessment import Assessment
 from .._oracles.gaps import all_gaps
 from .._oracles.judgement import Judgement
 from .._oracles.noise import LARGEST_USEFUL_TOLERANCE
 from .._oracles.refusals import Served
+
+# A drafter whose acceptance fell this many times counts as dead.
+_DEAD = 3
+_LACKING: dict[Feature, str] = {
+    "token-budget": "this engine does not show its token budget",
+    "steps": "this engine does not show its steps",
+    "choices": "this engine gives one choice",
+    "json-schema": "this engine takes no JSON schema",
+    "tools": "this engine takes no tools",
+    "reasoning": "it takes vLLM with a reasoning parser",
+    "lora": "it takes vLLM, and an adapter in --lora",
+    "images": "it takes vLLM, and a model that reads images",
+}
 
 
 class CheckRow(NamedTuple):
@@ -61,6 +75,24 @@ def acceptance_row(
     return Row("acceptance", status, f"{detail}; the floor is {floor:.0%}")
 
 
+def worn_row(
+    greedy: Acceptance | None, later: Sequence[LaterRate], floor: float | None
+) -> Row | None:
+    """If the same prompts get fewer drafts accepted than they did at the start."""
+    worst = min(later, key=lambda again: again.rate.high, default=None)
+    if greedy is None or worst is None or worst.rate.high >= worst.first.low:
+        return None
+    rate, detail = worst.rate, f"{worst.first.value:.0%} of greedy drafts at first"
+    detail += f", and {rate.value:.0%} ({rate.low:.0%} to {rate.high:.0%}) after {worst.after}"
+    if floor is not None and rate.value < floor:
+        status: Status = "failed" if rate.high < floor else "inconclusive"
+        return Row("acceptance", status, f"{detail}; the floor is {floor:.0%}")
+    if rate.high * _DEAD < worst.first.low:
+        advice = "the later checks met little speculation; --min-acceptance makes this a failure"
+        return Row("acceptance", "inconclusive", f"{detail}: {advice}")
+    return None
+
+
 def uncounted_row(doubt: str) -> Row:
     advice = "send a server no other traffic, and otherwise report the engine's counters"
     return Row("acceptance", "inconclusive", f"the draft counts cannot be true: {doubt}; {advice}")
@@ -75,23 +107,21 @@ def check_row(
     check: Check,
     judgements: Sequence[Judgement],
     observed: Observed,
-    features: frozenset[Feature],
     drafts_are_counted: bool,
 ) -> CheckRow:
-    if lacking := sorted(check.needs - features):
-        what = lacking[0].replace("-", " ")
-        return CheckRow(Row(check.name, "unsupported", f"this engine does not show its {what}"))
+    if lacking := sorted(check.needs - observed.capabilities.features):
+        return CheckRow(Row(check.name, "unsupported", _LACKING[lacking[0]]))
     declined = {_key(j): reason for j in judgements if (reason := _why_declined(j))}
     reason = next(iter(declined.values()), None)
     if not observed.judged:
-        covered = check.without_requests(observed.info)
+        covered = check.without_requests(observed)
         return CheckRow(Row(check.name, *(("unsupported", reason) if reason else covered)))
     status, detail = check.coverage(observed)
     if status == "uncovered" and reason is not None:
         return CheckRow(Row(check.name, "unsupported", reason))
     if status == "unsupported":
         return CheckRow(Row(check.name, status, detail))
-    if observed.offsets and check.needs_accepted_draft and not _accepted(judgements):
+    if observed.offsets and check.needs_accepted_draft and not observed.has_accepted_draft:
         lack = "no draft was accepted" if drafts_are_counted else "drafts were not counted"
         status, detail = "inconclusive", f"{detail}; {lack}"
     if flips := [margin for judgement in judgements for margin in judgement.flips]:
@@ -111,7 +141,8 @@ def _doubt(judgements: Sequence[Judgement], judged: Sequence[Judgement]) -> str 
         )
     # A whole kind of request that one side lacks is unsupported, and does not count here.
     kinds = Served([judgement.exchange for judgement in judged])
-    asked = {_key(j) for j in judgements if j.is_judged or kinds.has_kind(j.exchange.request)}
+    wanted = (j for j in judgements if not isinstance(j.exchange.outcome, Aborted))
+    asked = {_key(j) for j in wanted if j.is_judged or kinds.has_kind(j.exchange.request)}
     done = {_key(judgement) for judgement in judged}
     if 2 * len(done) < len(asked):
         return f"only {len(done)} of {len(asked)} requests could be judged"

@@ -9,11 +9,11 @@ from .._checks import REGISTRY
 from .._checks._check import Observed
 from .._model.errors import UsageError
 from .._model.options import SAMPLED_TOKENS, Limits
-from .._model.recording import CandidateRecording, ReferenceRecording, exchanges
+from .._model.recording import AGAIN, CandidateRecording, ReferenceRecording, exchanges
 from .._model.report import Acceptance, Bounds, Finding, Row, Verdict
 from .._model.scenario import crash_in
 from .._model.side import Identity
-from .._oracles.acceptance import impossible_counts
+from .._oracles.acceptance import impossible_counts, later_rates
 from .._oracles.assessment import Assessment
 from .._oracles.noise import measure
 from . import measurements, rows
@@ -43,22 +43,30 @@ def judge(
     doubt = impossible_counts(everything, identity.info.draft_length)
     rates = {} if doubt else measurements.acceptance_rates(candidate)
     coverage = measurements.coverage(run, identity.info, rates, with_drafts=not doubt)
-    checks = list(_check_rows(candidate, identity, run, rates, drafts_are_counted=not doubt))
+    checks = list(
+        _check_rows(candidate, identity, run, rates, reference.pieces, drafts_are_counted=not doubt)
+    )
+    floor, worn = limits.min_acceptance, None
     if doubt:
         accepted = rows.uncounted_row(doubt)
     elif speculates:
-        accepted = rows.acceptance_row(rates.get("greedy"), run.judgements, limits.min_acceptance)
+        accepted = rows.acceptance_row(rates.get("greedy"), run.judgements, floor)
+        if accepted.status == "passed":
+            worn = rows.worn_row(rates.get("greedy"), [*later_rates(candidate.episodes)], floor)
     else:
-        accepted = rows.plain_row(limits.min_acceptance)
+        accepted = rows.plain_row(floor)
+    accepted = worn or accepted
 
-    findings = _findings(reference, candidate, limits, run, accepted)
+    findings = _findings(reference, candidate, limits, run, accepted, is_worn=bool(worn))
     shared = _shared_crashes(reference, candidate)
     table = [rows.noise_row(run), *(check.row for check in checks), accepted]
     table = _with_failures(table, findings, shared)
     order = [row.name for row in table]
     findings.sort(key=lambda finding: order.index(finding.check))
     reference_drafts = any(own.finished.completion.drafts for own in reference.own_answers)
-    reach = bounds(run, checks, capabilities, reference_drafts)
+    limit = candidate.effort.length_limit(identity.info.max_model_len)
+    cap = limit if limit < identity.info.max_model_len else None
+    reach = bounds(run, checks, capabilities, reference_drafts, cap)
     verdict, reason = _verdict(table, shared, reach)
     if verdict == "lossless" and recorded_apart and _are_the_same(reference, candidate):
         remedy = "give what differs as --candidate-kwargs, --candidate-env or --candidate-python"
@@ -86,6 +94,7 @@ def _check_rows(
     identity: Identity,
     run: Assessment,
     rates: dict[str, Acceptance],
+    pieces: dict[int, str],
     drafts_are_counted: bool,
 ) -> Iterator[rows.CheckRow]:
     info, capabilities = identity.info, identity.capabilities
@@ -97,12 +106,12 @@ def _check_rows(
             judged=[judgement for judgement in judgements if judgement.is_judged],
             run=run,
             info=info,
+            capabilities=capabilities,
             effort=candidate.effort,
+            pieces=pieces,
             offsets=range(longest + 1 if capabilities.speculates else 0),
         )
-        yield rows.check_row(
-            REGISTRY[name], judgements, observed, capabilities.features, drafts_are_counted
-        )
+        yield rows.check_row(REGISTRY[name], judgements, observed, drafts_are_counted)
 
 
 def _findings(
@@ -111,6 +120,7 @@ def _findings(
     limits: Limits,
     run: Assessment,
     accepted: Row,
+    is_worn: bool,
 ) -> list[Finding]:
     replay = functools.partial(replay_command, candidate, reference, limits)
     findings = [
@@ -125,7 +135,7 @@ def _findings(
                 check=accepted.name,
                 kind="below the floor",
                 message=accepted.detail,
-                replay=replay(accepted.name),
+                replay=replay(AGAIN if is_worn else accepted.name),
                 scenario=next(greedy),
             )
         )
@@ -168,7 +178,9 @@ def _verdict(
     checks = table[1:-1]
     passed = sum(row.status == "passed" for row in checks)
     share = f"{passed} of {len(checks)} checks"
-    if 2 * passed < len(checks):
+    optional = {name for name, check in REGISTRY.items() if check.is_optional}
+    lacking = sum(row.status != "passed" and row.name not in optional for row in checks)
+    if not passed or passed < lacking:
         few = f"only {share}" if passed else "no check"
         return "inconclusive", f"{few} could be carried out: the other rows say what they lack"
     return "lossless", f"no difference beyond noise in {share}, with {bounds_phrase(reach)}"

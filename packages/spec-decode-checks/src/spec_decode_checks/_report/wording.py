@@ -29,7 +29,7 @@ def bounds_phrase(bounds: Bounds) -> str:
         f"prompts of up to {bounds.longest_prompt:,} tokens and outputs of up to "
         f"{bounds.longest_output:,}"
     )
-    return f"{lengths}; not tested: {', '.join(bounds.not_tested)}"
+    return lengths + f"; not tested: {', '.join(bounds.not_tested)}" * bool(bounds.not_tested)
 
 
 def bounds_sentence(report: Result) -> str:

@@ -1,7 +1,8 @@
 """The candidate goes first: its output decides what it is asked next, and what is rescored."""
 
-import functools
+import math
 import uuid
+from collections import Counter
 from collections.abc import Sequence
 from typing import TypeVar
 
@@ -12,9 +13,9 @@ from .._checks.greedy import GREEDY
 from .._engines.launch import Launcher
 from .._model.errors import UsageError
 from .._model.options import Effort
-from .._model.recording import START, CandidateRecording
-from .._model.requests import Prompt, Tokens
-from .._model.scenario import crash_in, submits
+from .._model.recording import AGAIN, START, CandidateRecording
+from .._model.requests import Chat, Prompt, Refusal, Tokens
+from .._model.scenario import crash_in, submits, work_of
 from .._model.side import Identity
 from .identity import identify, recorded_side
 from .progress import Progress
@@ -34,7 +35,7 @@ def record_candidate(
     context = launcher.side.kwargs.get("max_model_len")
     for number, prompt in enumerate(prompts or (), 1):
         if isinstance(context, int) and context > 0 and isinstance(prompt, str):
-            ensure_fits(number, len(prompt.split()), "words", context)
+            ensure_fits(number, len(prompt.split()), "words", context, effort)
     recording = CandidateRecording(
         run_id=uuid.uuid4().hex,
         side=recorded_side(launcher),
@@ -66,41 +67,50 @@ class _CandidateRun:
         self._effort = effort
         self._progress = progress
         self._check = GREEDY.name
-        self._checks_done = self._sampled_tokens = 0
+        self._texts: dict[Tokens, str] = {}
+        self._work: dict[str, float] = {}
+        self._done = Counter[str]()
 
     def run(self, given: Sequence[Prompt] | None) -> None:
         identity, effort = self._identity, self._effort
         context = identity.info.max_model_len
         prompts = self._supervisor.call(
-            START, lambda engine: tokenized_prompts(engine, context, given, effort.quick)
+            START, lambda engine: tokenized_prompts(engine, context, given, effort)
         )
         if not prompts:
             return
-        decode = functools.cache(self._decode)
-        baseline = self._follow(GREEDY.baseline(Material(identity, effort, prompts, decode)))
-        material = Material(identity, effort, prompts, decode, baseline)
-        for self._checks_done, self._check in enumerate(effort.checks):
-            check = REGISTRY[self._check]
-            if check.needs <= identity.capabilities.features:
-                self._follow(check.plan(material))
+        baseline = self._follow(GREEDY.baseline(Material(identity, effort, prompts, self)))
+        material = Material(identity, effort, prompts, self, baseline)
+        checks = [REGISTRY[name] for name in effort.checks]
+        checks = [check for check in checks if check.needs <= identity.capabilities.features]
+        self._work = {check.name: check.work(material) for check in checks}
+        for check in checks:
+            self._check = check.name
+            self._follow(check.plan(material))
+            self._done[check.name] = math.ceil(self._work[check.name])
+            is_last = check is checks[-1] and check is not GREEDY
+            if baseline and identity.capabilities.speculates and (check.wears or is_last):
+                # A drafter that has died stays silent: only its acceptance shows it.
+                self._supervisor.run(AGAIN, baseline[0].episode.scenario)
+
+    def decode(self, span: Tokens) -> str:
+        if span not in self._texts:
+            texts = self._supervisor.call(self._check, lambda engine: engine.decode([span]))
+            self._texts[span] = texts[0] if texts else ""
+        return self._texts[span]
+
+    def encode(self, prompt: str | Chat) -> Tokens:
+        answers = self._supervisor.call(self._check, lambda engine: engine.tokenize([prompt]))
+        return answers[0] if answers and not isinstance(answers[0], Refusal) else ()
 
     def _follow(self, plan: Plan[_Result]) -> _Result:
         try:
             scenario = next(plan)
             while True:
-                self._announce()
-                requests = (submit.request for submit in submits(scenario))
-                self._sampled_tokens += sum(r.max_tokens or 0 for r in requests if r.temperature)
+                done = sum(min(self._done[name], work) for name, work in self._work.items())
+                self._progress(f"candidate: {self._check}", done / (sum(self._work.values()) or 1))
+                self._done[self._check] += int(work_of(*(s.request for s in submits(scenario))))
                 scenario = plan.send(self._supervisor.run(self._check, scenario))
         except StopIteration as end:
             result: _Result = end.value
             return result
-
-    def _announce(self) -> None:
-        """Sampling takes about as long as all the rest."""
-        sampled = min(self._sampled_tokens / self._effort.sampled_tokens, 1)
-        share = (self._checks_done / len(self._effort.checks) + sampled) / 2
-        self._progress(f"candidate: {self._check}", share)
-
-    def _decode(self, span: Tokens) -> str:
-        return (self._supervisor.call(self._check, lambda e: e.decode([span])) or [""])[0]

@@ -56,6 +56,7 @@ def identify(engine: Driver, secrets: Secrets) -> Identity:
             speculates=engine.speculates(),
             top_logprobs=top,
             listed_logprobs=min(map(listed, logprobs), default=0),
+            layout=engine.layout(),
         ),
         probes=probes,
         first_logprobs=tuple(best(scores, _COMPARED_LOGPROBS) for scores in logprobs)

@@ -23,6 +23,7 @@ from .reference_engine import ReferenceEngine
 
 _ROOM = 16
 _BATCH = 64
+_LONGEST_PROMPT = 1024
 
 
 def measure_noise(
@@ -43,11 +44,12 @@ def settle_spikes(
 ) -> None:
     """A spike says little until the reference has had as many chances to show one."""
     chance, length = random.Random(candidate.effort.seed), candidate.effort.greedy_tokens
-    answered = [exchange for exchange in asked if exchange.completion is not None]
+    answered = [exchange for exchange in asked if exchange.completion and not exchange.request.chat]
 
     def some_prompt() -> Tokens:
         exchange = chance.choice(answered)
-        return exchange.request.prompt + exchange.tokens[: chance.randint(0, len(exchange.tokens))]
+        said = exchange.tokens[: chance.randint(0, len(exchange.tokens))]
+        return (exchange.request.prompt + said)[-_LONGEST_PROMPT:]
 
     measured = 0
     while answered and len(recording.noise) > measured:
@@ -63,10 +65,10 @@ def settle_spikes(
 def _decode_twice(
     engine: ReferenceEngine, prompts: Sequence[Tokens], length: int
 ) -> tuple[list[OwnAnswer], list[NoisePair]]:
-    info = engine.identity.info
+    context = engine.identity.info.max_model_len
     # Sampled text reaches flatter distributions than greedy text does.
     requests = [
-        fitted(info, prompt[: info.max_model_len - _ROOM], length, logprobs=TOP, temperature=n % 2)
+        fitted(context, prompt[: context - _ROOM], length, logprobs=TOP, temperature=n % 2)
         for n, prompt in enumerate(prompts)
     ]
     served = [answer for answer in engine.generate(requests) if isinstance(answer, OwnAnswer)]

@@ -5,8 +5,9 @@ import math
 import msgspec
 
 from .._model.recording import OwnAnswer
-from .._model.requests import Request, Tokens
+from .._model.requests import Request, Tokens, fields_set
 from .._model.scores import common_prefix
+from .._oracles.shaping import UNMODELLED
 from .reference_engine import ReferenceEngine
 
 # Finer where 16-bit noise and faults meet.
@@ -40,4 +41,4 @@ def nudge(engine: ReferenceEngine, request: Request, theirs: Tokens, ours: Token
 
 def _remembers_its_output(request: Request) -> bool:
     penalised = request.presence_penalty or request.frequency_penalty
-    return bool(penalised or request.min_tokens or request.bad_words or request.regex)
+    return bool(penalised or fields_set(request) & UNMODELLED - {"repetition_penalty", "lora"})

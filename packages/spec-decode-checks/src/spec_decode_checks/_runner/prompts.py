@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from .._engines.interface import Driver
 from .._model.errors import UsageError
+from .._model.options import LEAST_LENGTH, Effort
 from .._model.requests import Prompt, Refusal, Tokens
 
-_LEAST_CONTEXT = 64
 _LEAST_ROOM = 16
 
 
@@ -41,30 +41,34 @@ QUICK_PROMPTS = BUILTIN_PROMPTS[:10]
 
 
 def tokenized_prompts(
-    engine: Driver, context: int, prompts: Sequence[Prompt] | None, quick: bool
+    engine: Driver, context: int, prompts: Sequence[Prompt] | None, effort: Effort
 ) -> list[Tokens]:
-    if context < _LEAST_CONTEXT:
-        raise UsageError(f"max_model_len is {context}: the checks need {_LEAST_CONTEXT} or more")
+    if context < LEAST_LENGTH:
+        raise UsageError(f"max_model_len is {context}: the checks need {LEAST_LENGTH} or more")
     if prompts is None:
-        builtin = QUICK_PROMPTS if quick else BUILTIN_PROMPTS
+        builtin = QUICK_PROMPTS if effort.quick else BUILTIN_PROMPTS
         # A model without a chat template gets the message as plain text.
         plain = engine.tokenize([p if isinstance(p, str) else p[0]["content"] for p in builtin])
         either = zip(engine.tokenize(builtin), plain, strict=True)
         chosen = (text if isinstance(chat, Refusal) else chat for chat, text in either)
-        return [tokens[-context // 2 :] for tokens in chosen if not isinstance(tokens, Refusal)]
+        longest = effort.length_limit(context) // 2
+        return [tokens[-longest:] for tokens in chosen if not isinstance(tokens, Refusal)]
     encoded = []
     for number, tokens in enumerate(engine.tokenize(prompts), 1):
         if isinstance(tokens, Refusal) or not tokens:
             cause = tokens.reason if isinstance(tokens, Refusal) else "it has no tokens"
             raise UsageError(f"cannot encode prompt {number} ({cause}): give it as plain text")
-        ensure_fits(number, len(tokens), "tokens", context)
+        ensure_fits(number, len(tokens), "tokens", context, effort)
         encoded.append(tokens)
     return encoded
 
 
-def ensure_fits(number: int, length: int, unit: str, context: int) -> None:
-    if length > context - _LEAST_ROOM:
+def ensure_fits(number: int, length: int, unit: str, context: int, effort: Effort) -> None:
+    limit = effort.length_limit(context)
+    name = "max_model_len" if limit == context else "--max-length"
+    where = " in the engine's arguments" if limit == context else ""
+    if length > limit - _LEAST_ROOM:
         raise UsageError(
-            f"prompt {number} has {length} {unit}, and max_model_len {context} leaves room for "
-            f"{context - _LEAST_ROOM}: shorten it, or raise max_model_len in the engine's arguments"
+            f"prompt {number} has {length} {unit}, and {name} {limit} leaves room for "
+            f"{limit - _LEAST_ROOM}: shorten it, or raise {name}{where}"
         )

@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Sequence
 
-import msgspec
 import numpy as np
 
 from .._engines.launch import Launcher
@@ -142,7 +141,3 @@ class ReferenceEngine:
                     return None
                 rows.append(dict(zip(own.ids[0].tolist(), own.values[0].tolist(), strict=True)))
         return without_padding(Scores.from_mappings(tokens, rows[::-1], top))
-
-
-def with_logprobs(request: Request, top: int) -> Request:
-    return msgspec.structs.replace(request, logprobs=max(request.logprobs or 0, top))

@@ -1,24 +1,36 @@
 """A trace as it is kept: whatever an engine put into words has its secrets masked."""
 
-import msgspec
+from msgspec.structs import replace
 
-from .._model.scenario import Chunk, Crashed, Event, Finished, Malformed, Refused
+from .._model.requests import Completion, Message
+from .._model.scenario import Crashed, Event, Finished, Malformed, Refused
 from .._secrets import Secrets
 
 
 def masked(event: Event, secrets: Secrets) -> Event:
-    replace = msgspec.structs.replace
     match event:
         case Refused() | Malformed():
             return secrets.mask_fields(event, "reason")
         case Crashed():
             return secrets.mask_fields(event, "summary", "traceback")
-        case Chunk():
-            return replace(event, text=secrets.mask_output(event.text))
-        case Finished(number, answer, contradictions):
-            answer = replace(answer, text=secrets.mask_output(answer.text))
-            if answer.finish_reason not in ("stop", "length"):
-                answer = secrets.mask_fields(answer, "finish_reason")
-            fields = {field: secrets.mask(text) for field, text in contradictions.items()}
-            return Finished(number, answer, fields)
+        case Finished():
+            return replace(
+                event,
+                completion=_completion(event.completion, secrets),
+                contradictions={k: secrets.mask(text) for k, text in event.contradictions.items()},
+                other_choices=tuple(_completion(other, secrets) for other in event.other_choices),
+                message=event.message and _message(event.message, secrets),
+            )
     return event
+
+
+def _completion(answer: Completion, secrets: Secrets) -> Completion:
+    answer = replace(answer, text=secrets.mask_output(answer.text))
+    is_known = answer.finish_reason in ("stop", "length")
+    return answer if is_known else secrets.mask_fields(answer, "finish_reason")
+
+
+def _message(message: Message, secrets: Secrets) -> Message:
+    mask = secrets.mask_output
+    calls = tuple((mask(name), mask(arguments)) for name, arguments in message.calls)
+    return Message(mask(message.reasoning), mask(message.content), calls)

@@ -10,7 +10,7 @@ from ..._model.side import EngineInfo
 from ..interface import Engine
 from ._huggingface import WithTokenizer
 
-_MAX_CONTEXT = 1024
+_USUAL_CONTEXT = 1024
 _NO_COUNTERPART = ("presence_penalty", "frequency_penalty", "regex")
 
 
@@ -83,6 +83,11 @@ class TransformersEngine(WithTokenizer, Engine):
                 for name, value in self._speculation.items():
                     if "assistant" in name and name != "assistant_model":
                         setattr(assistant.generation_config, name, value)
+                if _vocabulary(assistant) != _vocabulary(self._model):
+                    self._speculation["tokenizer"] = self._tokenizer
+                    self._speculation["assistant_tokenizer"] = AutoTokenizer.from_pretrained(
+                        self._speculation["assistant_model"], **shared
+                    )
                 self._speculation["assistant_model"] = assistant
         except (ValueError, TypeError, OSError, AttributeError) as error:
             raise UsageError(f"transformers cannot load the model: {error}") from error
@@ -91,8 +96,8 @@ class TransformersEngine(WithTokenizer, Engine):
         self._eos: list[int] = [eos] if isinstance(eos, int) else eos or []
         # The model's own defaults would add sampling parameters that no request asked for.
         self._model.generation_config = GenerationConfig()
-        own = getattr(self._model.config, "max_position_embeddings", _MAX_CONTEXT)
-        self._context = max_model_len or min(own, _MAX_CONTEXT)
+        config = self._model.config.get_text_config()
+        self._context = max_model_len or getattr(config, "max_position_embeddings", _USUAL_CONTEXT)
 
     def info(self) -> EngineInfo:
         import transformers
@@ -120,7 +125,9 @@ class TransformersEngine(WithTokenizer, Engine):
         for prompt, tokens in pairs:
             with torch.inference_mode():
                 ids = torch.tensor([prompt + tokens], device=self._model.device)
-                logits = self._model(input_ids=ids).logits[0, len(prompt) - 1 : -1]
+                # A long prompt's logits would take gigabytes.
+                kept = len(tokens) + 1
+                logits = self._model(input_ids=ids, logits_to_keep=kept).logits[0, -kept:-1]
                 results.append(_scores(tokens, logits.float().log_softmax(-1), top))
         return results
 
@@ -140,6 +147,8 @@ class TransformersEngine(WithTokenizer, Engine):
                 output = self._model.generate(
                     ids, attention_mask=torch.ones_like(ids), streamer=steps, **arguments
                 )
+        except torch.OutOfMemoryError:
+            return Refusal("the device has no memory for it: give --max-length")
         except ValueError as error:
             if steps.fed:
                 raise
@@ -185,6 +194,7 @@ class TransformersEngine(WithTokenizer, Engine):
         }
         if request.temperature > 0:
             arguments |= {n: getattr(request, n) for n in ("temperature", "top_k", "top_p")}
+            arguments["min_p"] = request.min_p or None
         if request.logit_bias:
             arguments["sequence_bias"] = {(t,): bias for t, bias in request.logit_bias.items()}
         if request.allowed_token_ids:
@@ -199,6 +209,11 @@ class TransformersEngine(WithTokenizer, Engine):
 
 
 ENGINE = TransformersEngine
+
+
+def _vocabulary(model: Any) -> int:
+    """transformers takes another size to mean another tokenizer."""
+    return int(model.config.get_text_config().vocab_size)
 
 
 def _scores(tokens: Tokens, values: Any, top: int) -> Scores:

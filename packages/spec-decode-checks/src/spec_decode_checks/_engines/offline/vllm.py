@@ -7,8 +7,10 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from jinja2 import TemplateError
+
 from ..._model.errors import UsageError
-from ..._model.requests import Refusal, Tokens
+from ..._model.requests import Chat, Prompt, Refusal, Tokens
 from ..._model.scenario import (
     Abort,
     Preempt,
@@ -16,6 +18,7 @@ from ..._model.scenario import (
     ReadBudget,
     Refused,
     Scenario,
+    Squeeze,
     Submit,
     TokenBudget,
     Trace,
@@ -23,17 +26,18 @@ from ..._model.scenario import (
     submits,
 )
 from ..._model.scores import Scores
-from ..._model.side import EngineInfo, Feature
+from ..._model.side import EngineInfo, Feature, Layout
 from ..answers import MalformedAnswer
 from ..interface import Driver
 from ._huggingface import WithTokenizer
-from ._vllm_requests import InFlight, flat_scores
-from ._vllm_worker import WorkerExtension
+from ._vllm_answers import flat_scores
+from ._vllm_internals import WorkerExtension, block_pool, rendered, takes_images
+from ._vllm_requests import InFlight
 
 # Tight on purpose: verification tokens overflow it, and long prompts are prefilled in chunks.
 _TOKEN_BUDGET = 128
 _MAX_SEQUENCES = 64
-_MAX_CONTEXT = 2048
+_LONGEST_THAT_FITS = -1
 _EXTENSION = f"{WorkerExtension.__module__}.{WorkerExtension.__qualname__}"
 
 
@@ -79,8 +83,32 @@ class VllmEngine(WithTokenizer, Driver):
         )
 
     def features(self) -> frozenset[Feature]:
-        always: frozenset[Feature] = frozenset({"text", "steps", "preempt"})
-        return always | {"token-budget"} if self._extended else always
+        config = self._config
+        has: dict[Feature, object] = {
+            # vLLM cannot take the cache from a request whose blocks are in transfer.
+            "preempt": config.kv_transfer_config is None,
+            "squeeze": block_pool(self._llm.llm_engine) is not None,
+            "token-budget": self._extended,
+            "reasoning": config.structured_outputs_config.reasoning_parser,
+            "lora": config.lora_config,
+            "images": takes_images(self._llm),
+        }
+        always: set[Feature] = {"text", "steps", "choices", "json-schema", "tools"}
+        return frozenset(always | {feature for feature, given in has.items() if given})
+
+    def layout(self) -> Layout:
+        cache, model = self._config.cache_config, self._config.model_config
+        drafter = getattr(self._config.speculative_config, "draft_model_config", None)
+        chunk = getattr(model.hf_text_config, "attention_chunk_size", None)
+        return Layout(
+            block_size=cache.block_size,
+            cache_size=(cache.num_gpu_blocks or 0) * cache.block_size or None,
+            sliding_window=model.get_sliding_window() or chunk,
+            drafter_context=drafter and drafter.max_model_len,
+        )
+
+    def tokenize(self, prompts: Sequence[Prompt | Chat]) -> list[Tokens | Refusal]:
+        return [self._encode_chat(p) if isinstance(p, Chat) else self._encode(p) for p in prompts]
 
     def speculates(self) -> bool:
         return self._config.speculative_config is not None
@@ -90,36 +118,38 @@ class VllmEngine(WithTokenizer, Driver):
         if requests and not self._use_mode(requests[0].logprobs_mode):
             reason = "this engine's logprobs_mode cannot be switched"
             return tuple(Refused(number, reason) for number in range(len(requests)))
-        flight = InFlight(self._llm.llm_engine, next(self._scenario_ids))
+        flight = InFlight(self._llm, next(self._scenario_ids))
         for step in scenario:
             match step:
                 case Submit():
-                    flight.submit(step)
+                    flight.submit(step.request)
                 case Wait(request, tokens):
                     flight.wait(request, tokens)
                 case Abort(request):
                     flight.abort(request)
                 case Preempt():
                     self._llm.llm_engine.reset_prefix_cache(reset_running_requests=True)
+                case Squeeze():
+                    flight.squeeze()
                 case ProfileRun():
                     self._llm.collective_rpc("sdc_profile_run")
                 case ReadBudget():
                     flight.finish()
                     flight.events.append(self._token_budget())
         flight.finish()
-        return tuple(flight.events)
+        return (*flight.events, flight.counted())
 
     def score(self, pairs: Sequence[tuple[Tokens, Tokens]], top: int) -> list[Scores | Refusal]:
         self._use_mode("raw_logprobs")
         fields = {"max_tokens": 1, "temperature": 0, "prompt_logprobs": top, "detokenize": False}
-        flight = InFlight(self._llm.llm_engine, next(self._scenario_ids))
+        flight = InFlight(self._llm, next(self._scenario_ids))
         refusals = [flight.add(prompt + tokens, fields) for prompt, tokens in pairs]
         flight.finish()
 
         def read(number: int) -> Scores | Refusal:
             (prompt, tokens), output = pairs[number], flight.outputs.get(number)
             try:
-                return flat_scores(tokens, output and output.prompt_logprobs, top, len(prompt))
+                return flat_scores(tokens, [output and output.prompt_logprobs], top, len(prompt))
             except MalformedAnswer as error:
                 return Refusal(str(error))
 
@@ -127,6 +157,14 @@ class VllmEngine(WithTokenizer, Driver):
 
     def close(self) -> None:
         self._llm.llm_engine.engine_core.shutdown()
+
+    def _encode_chat(self, chat: Chat) -> Tokens | Refusal:
+        from vllm.exceptions import VLLMValidationError
+
+        try:
+            return tuple(rendered(self._llm, chat)["prompt_token_ids"])
+        except (ValueError, TemplateError, VLLMValidationError) as error:
+            return Refusal(str(error))
 
     def _token_budget(self) -> TokenBudget:
         runner_tokens, peak_verified = self._llm.collective_rpc("sdc_token_budget")[0]
@@ -156,10 +194,15 @@ def _with_defaults(
     sequences = given.get("max_num_seqs") or min(
         _MAX_SEQUENCES, given.get("max_num_batched_tokens") or _MAX_SEQUENCES
     )
-    kwargs = {"max_num_seqs": sequences, "worker_extension_cls": _EXTENSION, **given}
+    kwargs = {
+        "max_num_seqs": sequences,
+        "max_model_len": _LONGEST_THAT_FITS,
+        "worker_extension_cls": _EXTENSION,
+        "disable_log_stats": False,  # they count preemptions
+        **given,
+    }
     known = inspect.signature(ModelConfig).parameters
     own = ModelConfig(model, **{name: given[name] for name in given.keys() & known})
-    kwargs.setdefault("max_model_len", min(own.max_model_len, _MAX_CONTEXT))
     # vLLM refuses a budget that is smaller than an input which it may not cut into chunks.
     whole_images = own.is_multimodal_model and (
         own.is_mm_prefix_lm or own.is_encoder_decoder or given.get("disable_chunked_mm_input")

@@ -1,14 +1,18 @@
 """HTTP with time-outs and bounded retries, and what each kind of failure means."""
 
+import json
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing, suppress
 from multiprocessing.pool import ThreadPool
 from typing import Any, TypeVar
 
 import httpx
 import msgspec
+from httpx_sse import EventSource, SSEError
 
 from ..._model.errors import EngineCrash, UsageError
+from ..._model.options import patience
 from ..._model.requests import Refusal
 from ..._secrets import Secrets
 from ..answers import MalformedAnswer
@@ -21,6 +25,14 @@ _PAUSES = (0.5, 2.0, 8.0)
 _BUSY = (429, 502, 503, 504)
 _REFUSED = (400, 413, 422, 501)
 _SHOWN_CHARACTERS = 500
+
+
+class _Error(msgspec.Struct):
+    code: int | str | None = None
+
+
+class _Event(msgspec.Struct):
+    error: _Error | None = None
 
 
 def public_url(url: str) -> str:
@@ -46,35 +58,55 @@ class Http:
         if api_key and not (api_key.isascii() and api_key.isprintable()):
             raise UsageError("the API key holds a control or non-ASCII character: copy it again")
         self._timeout = timeout
-        self._concurrency = concurrency
+        self.concurrency = concurrency
         self._secrets = secrets
         self._client = httpx.Client(
             base_url=self.url,
             headers={"Authorization": f"Bearer {api_key.strip()}"} if api_key else {},
-            timeout=httpx.Timeout(timeout, connect=10),
             limits=httpx.Limits(max_connections=concurrency),
         )
 
     def each(self, call: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:
         # Daemon threads, unlike an executor's, do not hold up Ctrl-C until a hung server answers.
-        with ThreadPool(max(1, min(self._concurrency, len(items)))) as pool:
+        with ThreadPool(max(1, min(self.concurrency, len(items)))) as pool:
             return list(pool.imap(call, items))
 
     def get(self, path: str, shape: type[_Result]) -> _Result:
         return self._read(self.send("GET", path), shape)
 
     def post(self, path: str, body: dict[str, Any], shape: type[_Result]) -> _Result | Refusal:
-        response = self.send("POST", path, body)
-        if response.status_code in _REFUSED:
-            return Refusal(self._complaint(response))
-        return self._read(response, shape)
+        return self._answer(self.send("POST", path, body), shape)
 
-    def send(self, method: str, path: str, body: dict[str, Any] | None = None) -> httpx.Response:
+    def events(
+        self, path: str, body: dict[str, Any], shape: type[_Result]
+    ) -> Generator[_Result | Refusal]:
+        """Post, and read the answer as a stream. Closing it hangs up."""
+        with closing(self.send("POST", path, body, stream=True)) as response:
+            if not response.is_success:
+                yield self._answer(response, shape)
+                return
+            try:
+                for event in EventSource(response).iter_sse():
+                    if event.data != "[DONE]":
+                        yield self._event(path, event.data, shape)
+            except (SSEError, httpx.DecodingError) as error:
+                raise MalformedAnswer(f"the answer is no stream: {error}") from None
+            except httpx.TransportError as error:
+                raise EngineCrash(f"the stream from {self.url} broke off: {error}") from None
+
+    def send(
+        self, method: str, path: str, body: dict[str, Any] | None = None, stream: bool = False
+    ) -> httpx.Response:
+        seconds = patience(self._timeout, len((body or {}).get("prompt", ())))
+        timeout = httpx.Timeout(seconds, connect=10)
         for pause in (*_PAUSES, None):
             try:
-                response = self._client.request(method, path, json=body)
+                request = self._client.build_request(method, path, json=body, timeout=timeout)
+                response = self._client.send(request, stream=stream)
+                if not response.is_success:
+                    response.read()
             except httpx.ReadTimeout:
-                raise EngineCrash(f"{self.url} gave no answer in {self._timeout:g} s") from None
+                raise EngineCrash(f"{self.url} gave no answer in {seconds:g} s") from None
             except httpx.DecodingError as error:
                 raise MalformedAnswer(f"the answer cannot be unpacked: {error}") from None
             except httpx.TransportError as error:
@@ -92,26 +124,47 @@ class Http:
         if response.status_code in (401, 403):
             raise UsageError(f"{self.url} refused the API key: set VLLM_API_KEY or pass --api-key")
         if response.is_server_error and response.status_code not in _REFUSED:
-            complaint = self._complaint(response)
+            complaint = self._complaint(response.text)
             raise EngineCrash(f"{self.url} answered {response.status_code}: {complaint}")
         return response
 
     def close(self) -> None:
         self._client.close()
 
+    def _answer(self, response: httpx.Response, shape: type[_Result]) -> _Result | Refusal:
+        if response.status_code in _REFUSED:
+            return Refusal(self._complaint(response.text))
+        return self._read(response, shape)
+
     def _read(self, response: httpx.Response, shape: type[_Result]) -> _Result:
         if not response.is_success:
-            raise MalformedAnswer(f"status {response.status_code}: {self._complaint(response)}")
-        try:
-            # Python's parser also reads the NaN and -Infinity that some servers write.
-            return msgspec.convert(response.json(), shape, str_keys=True)
-        except (ValueError, RecursionError, msgspec.ValidationError) as error:
-            raise MalformedAnswer(f"the answer to {response.url.path} is bad: {error}") from None
+            complaint = self._complaint(response.text)
+            raise MalformedAnswer(f"status {response.status_code}: {complaint}")
+        return _parsed(response.url.path, response.content, shape)
 
-    def _complaint(self, response: httpx.Response) -> str:
-        try:
-            text = str(response.json()["error"]["message"])
-        except (ValueError, KeyError, TypeError):
-            text = response.text
+    def _event(self, path: str, data: str, shape: type[_Result]) -> _Result | Refusal:
+        """A stream has begun with status 200, so its errors come as events."""
+        if (error := _parsed(path, data, _Event).error) is None:
+            return _parsed(path, data, shape)
+        if error.code in _REFUSED:
+            return Refusal(self._complaint(data))
+        raise EngineCrash(f"{self.url} answered {error.code}: {self._complaint(data)}")
+
+    def _complaint(self, text: str) -> str:
+        with suppress(ValueError, KeyError, TypeError):
+            text = str(json.loads(text)["error"]["message"])
         # Masked first, since the start of a key is not recognised.
         return self._secrets.mask(text)[:_SHOWN_CHARACTERS].encode(errors="replace").decode()
+
+
+def _parsed(path: str, content: bytes | str, shape: type[_Result]) -> _Result:
+    try:
+        # Python's parser also reads the NaN and -Infinity that some servers write.
+        return msgspec.convert(json.loads(content, object_hook=_slim), shape, str_keys=True)
+    except (ValueError, RecursionError, msgspec.ValidationError) as error:
+        raise MalformedAnswer(f"the answer to {path} is bad: {error}") from None
+
+
+def _slim(fields: dict[str, Any]) -> Any:
+    """A long prompt's logprobs have a million entries, and only their numbers are of use."""
+    return fields["logprob"] if "decoded_token" in fields and "logprob" in fields else fields

@@ -1,17 +1,18 @@
 """What `vllm serve` answers, and whether an answer agrees with itself."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Annotated, Any
 
 import msgspec
 
-from ..._model.requests import Completion, Request, Tokens
-from ..._model.scenario import MISSING, Finished, Outcome
+from ..._model.requests import UNSCORED, Completion, Message, Request, Tokens
+from ..._model.scenario import MISSING, Finished
 from ..._model.scores import ROUNDING, Scores
-from ..answers import MalformedAnswer, outcome_of
+from ..answers import MalformedAnswer, choices_of
 from ..vllm_params import verified_steps
 
-_ID_PREFIX = "token_id:"
+ID_PREFIX = "token_id:"
 _ONE = msgspec.Meta(min_length=1, max_length=1)
 
 
@@ -19,6 +20,7 @@ class Model(msgspec.Struct):
     id: str
     max_model_len: int
     root: str | None = None
+    parent: str | None = None  # of a LoRA adapter
 
 
 class Models(msgspec.Struct):
@@ -41,34 +43,36 @@ class _Entry(msgspec.Struct):
     logprob: float
 
 
+_PromptLogprobs = list[dict[int, _Entry | float] | None]
+
+
 class _ScoredChoice(msgspec.Struct):
-    prompt_logprobs: list[dict[int, _Entry] | None]
+    prompt_logprobs: _PromptLogprobs
 
 
 class Scored(msgspec.Struct):
     choices: Annotated[list[_ScoredChoice], _ONE]
 
     def scores(self, prompt: Tokens, tokens: Tokens, top: int) -> Scores:
-        rows = self.choices[0].prompt_logprobs[len(prompt) :]
-        values = [{token: entry.logprob for token, entry in (row or {}).items()} for row in rows]
-        return Scores.from_mappings(tokens, values, top)
+        return _prompt_scores(tokens, self.choices[0].prompt_logprobs[len(prompt) :], top)
 
 
-class _Logprobs(msgspec.Struct):
+class Logprobs(msgspec.Struct):
     top_logprobs: list[dict[str, float] | None]
     token_logprobs: list[float | None] | None = None
     tokens: list[str] | None = None
     text_offset: list[int] | None = None
 
 
-class _Choice(msgspec.Struct):
+class Choice(msgspec.Struct):
     token_ids: Tokens
     text: str
     finish_reason: str
-    logprobs: _Logprobs | None = None
+    logprobs: Logprobs | None = None
     index: int | None = None
     stop_reason: int | str | None = None
     prompt_token_ids: Tokens | None = None
+    prompt_logprobs: _PromptLogprobs | None = None
 
 
 class _Drafts(msgspec.Struct):
@@ -77,65 +81,87 @@ class _Drafts(msgspec.Struct):
     per_step_accepted: list[int] | None = None
 
 
-class _Metrics(msgspec.Struct):
+class Metrics(msgspec.Struct):
     speculative_decoding: _Drafts | None = None
 
 
 class Completed(msgspec.Struct):
-    choices: Annotated[list[_Choice], _ONE]
+    choices: list[Choice]
     usage: dict[str, Any] | None = None
-    metrics: _Metrics | None = None
+    metrics: Metrics | None = None
 
-    def outcome(self, number: int, request: Request) -> Outcome:
-        choice = self.choices[0]
+    def outcome(self, number: int, request: Request, message: Message | None = None) -> Finished:
         drafts = self.metrics and self.metrics.speculative_decoding
         try:
-            completion = Completion(
-                tokens=choice.token_ids,
-                text=choice.text,
-                finish_reason=choice.finish_reason,
-                logprobs=_scores(choice, request.logprobs),
-                drafts=verified_steps(lambda name: getattr(drafts, name, None)),
-            )
+            answers = [
+                Completion(
+                    tokens=choice.token_ids,
+                    text=choice.text,
+                    finish_reason=choice.finish_reason,
+                    logprobs=_scores(choice, request.logprobs),
+                    drafts=() if index else verified_steps(lambda n: getattr(drafts, n, None)),
+                )
+                for index, choice in enumerate(self.choices)
+            ]
+            first, *others = choices_of(request, answers)
+            top, rows = request.prompt_logprobs, self.choices[0].prompt_logprobs
+            scores = None
+            if top and rows is not None:
+                scores = _prompt_scores(request.prompt[UNSCORED:], rows[UNSCORED:], top)
         except (ValueError, OverflowError) as error:
             raise MalformedAnswer(f"the logprobs or draft counts are bad: {error}") from None
-        outcome = outcome_of(number, completion)
-        if not isinstance(outcome, Finished):
-            return outcome
-        return Finished(number, outcome.completion, dict(self._contradictions(request)))
+        contradictions = dict(self._contradictions(request))
+        return Finished(number, first, contradictions, tuple(others), scores, message)
 
     def _contradictions(self, request: Request) -> Iterator[tuple[str, str]]:
-        choice, usage = self.choices[0], self.usage or {}
-        prompt, tokens = request.prompt, choice.token_ids
-        repeated: dict[str, tuple[Any, Any]] = {
-            "index": (choice.index, 0),
-            "prompt_token_ids": (choice.prompt_token_ids, prompt),
+        usage, prompt = self.usage or {}, request.prompt
+        generated = sum(len(choice.token_ids) for choice in self.choices)
+        totals = {
             "usage.prompt_tokens": (usage.get("prompt_tokens"), len(prompt)),
-            "usage.completion_tokens": (usage.get("completion_tokens"), len(tokens)),
-            "usage.total_tokens": (usage.get("total_tokens"), len(prompt) + len(tokens)),
+            "usage.completion_tokens": (usage.get("completion_tokens"), generated),
+            "usage.total_tokens": (usage.get("total_tokens"), len(prompt) + generated),
         }
-        if choice.stop_reason not in _stop_reasons(request, choice):
-            repeated["stop_reason"] = choice.stop_reason, _stop_reasons(request, choice)[0]
-        if request.logprobs and (logprobs := choice.logprobs) is not None:
-            repeated |= _repeated_logprobs(tokens, logprobs)
-        for field, (given, wanted) in repeated.items():
-            if given is None and wanted is not None:
-                yield field + MISSING, f"the answer has no {field}"
-            elif given != wanted:
-                yield field, _difference(field, given, wanted)
+        for index, choice in enumerate(self.choices):
+            for field, (given, wanted) in (_repeated(request, index, choice) | totals).items():
+                if given is None and wanted is not None:
+                    yield field + MISSING, f"the answer has no {field}"
+                elif given != wanted:
+                    yield field, _difference(field, given, wanted)
 
 
-def _scores(choice: _Choice, top: int | None) -> Scores | None:
+def _repeated(request: Request, index: int, choice: Choice) -> dict[str, tuple[Any, Any]]:
+    """Each field as it is given, and as the rest of the answer says that it should be."""
+    repeated: dict[str, tuple[Any, Any]] = {
+        "index": (choice.index, index),
+        "prompt_token_ids": (choice.prompt_token_ids, request.prompt),
+    }
+    if choice.stop_reason not in _stop_reasons(request, choice):
+        repeated["stop_reason"] = choice.stop_reason, _stop_reasons(request, choice)[0]
+    # A chat's logprobs repeat nothing.
+    if request.logprobs and choice.logprobs is not None and request.chat is None:
+        repeated |= _repeated_logprobs(choice.token_ids, choice.logprobs)
+    return repeated
+
+
+def _prompt_scores(tokens: Tokens, rows: _PromptLogprobs, top: int) -> Scores:
+    values = [
+        {token: e.logprob if isinstance(e, _Entry) else e for token, e in (row or {}).items()}
+        for row in rows
+    ]
+    return Scores.from_mappings(tokens, values, top)
+
+
+def _scores(choice: Choice, top: int | None) -> Scores | None:
     if not top or choice.logprobs is None:
         return None
     rows = [
-        {int(name.removeprefix(_ID_PREFIX)): value for name, value in (row or {}).items()}
+        {int(name.removeprefix(ID_PREFIX)): value for name, value in (row or {}).items()}
         for row in choice.logprobs.top_logprobs
     ]
     return Scores.from_mappings(choice.token_ids, rows, top)
 
 
-def _stop_reasons(request: Request, choice: _Choice) -> list[int | str | None]:
+def _stop_reasons(request: Request, choice: Choice) -> list[int | str | None]:
     if choice.finish_reason != "stop":
         return [None]
     at_token = [token for token in choice.token_ids[-1:] if token in request.stop_token_ids]
@@ -143,15 +169,15 @@ def _stop_reasons(request: Request, choice: _Choice) -> list[int | str | None]:
     return [*at_token, *request.stop, *at_eos] or [None]
 
 
-def _repeated_logprobs(tokens: Tokens, logprobs: _Logprobs) -> dict[str, tuple[Any, Any]]:
-    names = [f"{_ID_PREFIX}{token}" for token in tokens]
+def _repeated_logprobs(tokens: Tokens, logprobs: Logprobs) -> dict[str, tuple[Any, Any]]:
+    names = [f"{ID_PREFIX}{token}" for token in tokens]
     rows = zip(names, logprobs.top_logprobs, strict=False)
     listed = [(row or {}).get(name) for name, row in rows]
     given = logprobs.token_logprobs
     if given is not None and len(given) == len(listed):
         given = [b if _agree(a, b) else a for a, b in zip(given, listed, strict=True)]
     # vLLM counts characters in the names that it returns.
-    offsets = [sum(map(len, names[:n])) for n in range(len(names))]
+    offsets = [*itertools.accumulate(map(len, names), initial=0)][:-1]
     return {
         "logprobs.tokens": (logprobs.tokens, names),
         "logprobs.token_logprobs": (given, listed),

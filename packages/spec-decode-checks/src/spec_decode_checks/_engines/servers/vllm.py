@@ -2,21 +2,25 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import closing, suppress
 from typing import Any, TypeVar
 
 import msgspec
 
 from ..._model.errors import EngineCrash, UsageError
-from ..._model.requests import Prompt, Refusal, Request, Tokens
-from ..._model.scenario import Finished, Malformed, Outcome, Refused, Scenario, Trace, submits
+from ..._model.images import question_about
+from ..._model.requests import TOP, Chat, Prompt, Refusal, Request, Tokens
+from ..._model.scenario import Aborted, Finished, Malformed, Outcome, Refused, Scenario, Trace
 from ..._model.scores import IMPOSSIBLE, Scores, listed
-from ..._model.side import EngineInfo, Feature
+from ..._model.side import EngineInfo, Feature, Layout
 from ..answers import MalformedAnswer, text_of, tokens_of
 from ..interface import Driver
-from ..vllm_params import sampling_fields
+from ..vllm_params import grammar_fields, sampling_fields
+from ._flight import OnChunk, play
 from ._http import Http
 from ._vllm_answers import Completed, Detokenized, Models, Scored, Tokenized, Version
-from ._vllm_counters import DraftCounters
+from ._vllm_counters import Counters
+from ._vllm_parts import Gathered, Part
 
 _Shape = TypeVar("_Shape")
 
@@ -35,14 +39,28 @@ class VllmServer(Driver):
         return self._info
 
     def features(self) -> frozenset[Feature]:
-        return frozenset({"text"})
+        """Those of which it cannot tell are asked for, and perhaps refused."""
+        features: set[Feature] = {"text", "steps", "choices", "json-schema", "tools", "parsers"}
+        budgeted = Request(prompt=(1, 2, 3), max_tokens=1, thinking_token_budget=1)
+        if isinstance(self._complete(0, budgeted), Finished):
+            features.add("reasoning")
+        if self._has_adapters:
+            features.add("lora")
+        with suppress(EngineCrash):
+            if not isinstance(self.tokenize([question_about(0)])[0], Refusal):
+                features.add("images")
+        return frozenset(features)
+
+    def layout(self) -> Layout:
+        return self._counters().layout
 
     def speculates(self) -> bool:
         return self._may_speculate
 
-    def tokenize(self, prompts: Sequence[Prompt]) -> list[Tokens | Refusal]:
-        def one(prompt: Prompt) -> Tokens | Refusal:
-            body = {"prompt" if isinstance(prompt, str) else "messages": prompt}
+    def tokenize(self, prompts: Sequence[Prompt | Chat]) -> list[Tokens | Refusal]:
+        def one(prompt: Prompt | Chat) -> Tokens | Refusal:
+            chat = Chat(tuple(prompt)) if isinstance(prompt, list) else prompt
+            body = msgspec.to_builtins(chat) if isinstance(chat, Chat) else {"prompt": prompt}
             answer = self._post("/tokenize", body, Tokenized)
             return answer if isinstance(answer, Refusal) else tokens_of(answer.tokens)
 
@@ -62,16 +80,16 @@ class VllmServer(Driver):
             raise EngineCrash(str(error)) from None
 
     def run(self, scenario: Scenario) -> Trace:
-        before = self._draft_counters()
-        numbered = [(number, submit.request) for number, submit in enumerate(submits(scenario))]
-        trace = self._http.each(lambda pair: self._complete(*pair), numbered)
-        done = [outcome for outcome in trace if isinstance(outcome, Finished)]
+        before = self._counters()
+        trace = play(scenario, self._complete, self._http.concurrency)
+        after = self._counters()
+        done = sorted((e for e in trace if isinstance(e, Finished)), key=lambda e: e.request)
         if done and not any(outcome.completion.drafts for outcome in done):
             # Without per-request metrics, the first answer carries the whole batch's drafts.
-            replace, drafts = msgspec.structs.replace, self._draft_counters().steps_since(before)
+            replace, drafts = msgspec.structs.replace, after.drafts.steps_since(before.drafts)
             first = replace(done[0], completion=replace(done[0].completion, drafts=drafts))
-            trace[first.request] = first
-        return tuple(trace)
+            trace = [first if event is done[0] else event for event in trace]
+        return (*trace, after.counted_since(before))
 
     def score(self, pairs: Sequence[tuple[Tokens, Tokens]], top: int) -> list[Scores | Refusal]:
         def one(pair: tuple[Tokens, Tokens]) -> Scores | Refusal:
@@ -90,33 +108,51 @@ class VllmServer(Driver):
     def _post(self, path: str, body: dict[str, Any], shape: type[_Shape]) -> _Shape | Refusal:
         return self._http.post(path, {"model": self._served_name, **body}, shape)
 
-    def _complete(self, number: int, request: Request) -> Outcome:
+    def _complete(self, number: int, request: Request, on_chunk: OnChunk = bool) -> Outcome:
         if request.logprobs_mode != "raw_logprobs":
             return Refused(number, "a server keeps the logprobs_mode that it started with")
-        body = sampling_fields(request) | {
-            "prompt": request.prompt,
-            "return_token_ids": True,
-            "return_tokens_as_token_ids": True,
-            "structured_outputs": None if request.regex is None else {"regex": request.regex},
-        }
+        body = {"model": request.lora or self._served_name, **_body(request)}
+        path = "/v1/completions" if request.chat is None else "/v1/chat/completions"
         try:
-            answer = self._post("/v1/completions", body, Completed)
+            if request.stream:
+                return self._streamed(number, request, path, body, on_chunk)
+            answer = (
+                self._http.post(path, body, Completed)
+                if request.chat is None
+                else self._http.post(path, body, Part)
+            )
             if isinstance(answer, Refusal):
                 return Refused(number, answer.reason)
+            if isinstance(answer, Part):
+                (gathered := Gathered(request)).add(answer)
+                return gathered.outcome(number)
             return answer.outcome(number, request)
         except MalformedAnswer as error:
             return Malformed(number, str(error))
 
+    def _streamed(
+        self, number: int, request: Request, path: str, body: dict[str, Any], on_chunk: OnChunk
+    ) -> Outcome:
+        gathered = Gathered(request)
+        with closing(self._http.events(path, body, Part)) as parts:
+            for part in parts:
+                if isinstance(part, Refusal):
+                    return Refused(number, part.reason)
+                if (size := gathered.add(part)) and not on_chunk(size):
+                    return Aborted(number)
+        return gathered.outcome(number, (self._info.draft_length or 0) + 1)
+
     def _describe(self) -> None:
         try:
-            model = self._http.get("/v1/models", Models).data[0]
+            model, *others = self._http.get("/v1/models", Models).data
             version = self._http.get("/version", Version).version
         except MalformedAnswer as error:
             raise UsageError(
                 f"{self._http.url} did not answer as vLLM does ({error}): "
                 "give the root URL of a vLLM server"
             ) from None
-        counters = self._draft_counters()
+        counters = self._counters().drafts
+        self._has_adapters = any(other.parent for other in others)
         self._served_name = model.id
         self._may_speculate = bool(counters.totals) or not counters.are_kept
         self._info = EngineInfo(
@@ -140,8 +176,24 @@ class VllmServer(Driver):
                     "start it without --logprobs-mode"
                 )
 
-    def _draft_counters(self) -> DraftCounters:
+    def _counters(self) -> Counters:
         try:
-            return DraftCounters.parse(self._http.send("GET", "/metrics").text)
+            return Counters.parse(self._http.send("GET", "/metrics").text)
         except (MalformedAnswer, ValueError, KeyError, OverflowError):
-            return DraftCounters.parse("")
+            return Counters.parse("")
+
+
+def _body(request: Request) -> dict[str, Any]:
+    body = sampling_fields(request) | {
+        "return_token_ids": True,
+        "return_tokens_as_token_ids": True,
+        "structured_outputs": grammar_fields(request),
+    }
+    if request.stream:
+        body |= {"stream": True, "stream_options": {"include_usage": True}}
+    if request.chat is None:
+        return body | {"prompt": request.prompt}
+    # Here the emitted token takes one of the listed places, whatever its rank.
+    top = request.logprobs and min(request.logprobs + 1, TOP)
+    chat: dict[str, Any] = msgspec.to_builtins(request.chat)
+    return body | chat | {"logprobs": bool(top), "top_logprobs": top}

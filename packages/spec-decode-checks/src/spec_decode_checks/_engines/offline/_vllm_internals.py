@@ -1,12 +1,34 @@
-"""What runs inside vLLM's worker, as its `worker_extension_cls`.
+"""All that reaches into vLLM's internals, chosen by feature and not by version."""
 
-All that reaches into vLLM's internals is here, chosen by feature and not by version.
-"""
-
+import copy
 from typing import Any
+
+from ..._model.requests import Chat
+
+
+def block_pool(engine: Any) -> Any:
+    """None if the engine's core has a process of its own."""
+    scheduler = getattr(getattr(engine.engine_core, "engine_core", None), "scheduler", None)
+    return getattr(getattr(scheduler, "kv_cache_manager", None), "block_pool", None)
+
+
+def rendered(llm: Any, chat: Chat) -> Any:
+    """The engine's input for a chat, with its images processed."""
+    # vLLM turns the arguments of tool calls into mappings, in place.
+    [prompt] = llm._preprocess_chat(
+        [copy.deepcopy(list(chat.messages))], tools=list(chat.tools) or None
+    )
+    return prompt
+
+
+def takes_images(llm: Any) -> bool:
+    processor = getattr(llm.llm_engine.renderer, "mm_processor", None)
+    return processor is not None and bool(processor.info.allowed_mm_limits.get("image"))
 
 
 class WorkerExtension:
+    """It runs inside vLLM's worker, as its `worker_extension_cls`."""
+
     model_runner: Any
     vllm_config: Any
     _sdc_peak_verified = 0

@@ -1,0 +1,84 @@
+"""Prefix-cache hits: on shared prompts, and on what an earlier turn generated."""
+
+from collections.abc import Iterator, Sequence
+
+from .._model.recording import Episode
+from .._model.requests import Tokens
+from .._model.scenario import counted_in, submits
+from .._model.scores import common_prefix
+from ._check import Covered, Observed, Plan, Situation
+from ._material import Material
+
+# EAGLE drops the last block of a hit, so a hit takes two, and three are tried where they fit.
+_BLOCKS = 3
+_LEAST_SHARED = 48
+_QUESTION, _ANSWER = 20, 16
+
+
+class PrefixCache(Situation):
+    name = "prefix-cache"
+
+    def plan(self, material: Material) -> Plan[None]:
+        block, count = material.kv_block, material.effort.repeats // 2 + 2
+        room = material.limit - _QUESTION - _ANSWER - 1
+        blocks = min(max(_BLOCKS, -(-_LEAST_SHARED // block)), room // block)
+        prefix = material.filler(blocks * block or room, start=101)
+        # Cold, so that they share blocks which are still being filled. Then warm.
+        for turn in (0, count):
+            questions = [material.short(turn + n)[-_QUESTION:] for n in range(count - 1)]
+            yield from self.ask(
+                material.varied(number, prefix + question, _ANSWER)
+                for number, question in enumerate([*questions, ()])
+            )
+        # The first answer starts shortly before a block ends, and fills the next if that fits.
+        length = max(len(prefix) - (block if blocks > 1 else 0) - _ANSWER, 1)
+        first = yield from self.ask(
+            material.varied(
+                number,
+                material.padded(material.short(number), length, start=211 + 17 * number),
+                len(prefix) - length + 2 + number,
+            )
+            for number in range(count - 1)
+        )
+        yield from self.ask(
+            material.varied(
+                number,
+                turn.request.prompt + turn.tokens + material.short(number)[-_QUESTION // 2 :],
+                _ANSWER,
+            )
+            for number, turn in enumerate(first)
+        )
+
+    def occurred(self, observed: Observed) -> Covered:
+        requests = f"{len(observed.judged)} requests"
+        if all(counted_in(episode.trace).cached_tokens is None for episode in observed.episodes):
+            remedy = "only vLLM, with its statistics on, shows them"
+            return Covered("uncovered", f"{requests}; cache hits were not counted: {remedy}")
+        hits, generated = map(sum, zip(*_hits(observed.episodes), strict=True))
+        detail = f"{requests}; {hits:,} tokens came from the cache"
+        if generated:
+            return Covered("passed", f"{detail}, {generated:,} or more from an earlier answer")
+        needed = (_BLOCKS - 1) * (observed.capabilities.layout.block_size or 0) + 2 * _QUESTION
+        remedy = (
+            f"allow sequences of {needed} tokens"
+            if observed.limit < needed
+            else "enable prefix caching, and let it keep generated tokens"
+        )
+        return Covered("uncovered", f"{detail}, and none from an earlier answer: {remedy}")
+
+
+def _hits(episodes: Sequence[Episode]) -> Iterator[tuple[int, int]]:
+    """Of each episode: all hits, and those beyond all that any other prompt could have left."""
+    seen: list[Tokens] = []
+    for episode in episodes:
+        explained = 0
+        for submit in submits(episode.scenario):
+            explained += max((common_prefix(submit.request.prompt, p) for p in seen), default=0)
+            seen.append(submit.request.prompt)
+        hits = counted_in(episode.trace).cached_tokens or 0
+        # The first prompts may have been cached before this check, and follow no answer.
+        follows_an_answer = episode is episodes[-1]
+        yield hits, max(hits - explained, 0) * follows_an_answer
+
+
+PLACE, CHECKS = 44, (PrefixCache(),)

@@ -1,0 +1,188 @@
+"""JSON, tool calls and reasoning, streamed and not, with their end marks inside blocks."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from msgspec.structs import replace
+
+from .._model.recording import Exchange
+from .._model.requests import Chat, Request
+from .._model.scenario import Submit
+from .._model.scores import common_prefix
+from .._oracles.judgement import Judgement
+from .._oracles.lookup import offsets_of
+from . import _conversations as asked
+from ._boundary import BOUNDARY_TOP, hit_at
+from ._check import Covered, Observed, Plan, Situation
+from ._material import Fields, Material
+
+_CLOSING_TAG = re.compile(r"\s*(</[^<>]+>|\[/[A-Z_]+\])\s*")
+_LONGEST_ANSWER, _LEAST_ROOM = 160, 24
+# A model that would reason for pages is made to get to its answer.
+_BUDGET = 64
+_COPIED = 10
+_DIGITS = "[0-9]{3}"
+_MANNERS: tuple[Fields, ...] = (
+    {"stream": True},
+    {"logprobs": BOUNDARY_TOP},
+    {"stream": True, "logprobs": BOUNDARY_TOP},
+    {"temperature": 1.0, "top_k": 1},
+    {"temperature": 1.0, "top_k": 1, "stream": True},
+)
+_REMEDY = "use a model that follows a chat's instructions"
+
+
+class Conversation(Situation):
+    mark = "the end of the answer"
+
+    def is_marked(self, exchange: Exchange, pieces: dict[int, str]) -> Iterable[int]:
+        """The positions of the marks that the check is about."""
+        return _closing_tags(exchange, lambda token: pieces.get(token, ""))
+
+    def work(self, material: Material) -> float:
+        return 300 * material.effort.repeats
+
+    def occurred(self, observed: Observed) -> Covered:
+        hit = {offset for j in observed.judged for offset in self._offsets(j, observed)}
+        return hit_at(hit, observed, _REMEDY, self.mark)
+
+    def without_requests(self, observed: Observed) -> Covered:
+        return Covered("uncovered", "no chat fits: give the model a chat template, and room for it")
+
+    def _offsets(self, judgement: Judgement, observed: Observed) -> list[int]:
+        exchange, rerun = judgement.exchange, judgement.reference.rerun
+        if exchange.completion is None or rerun is None:
+            return []
+        offsets = offsets_of(exchange.request.prompt, exchange.completion, observed.info)
+        offsets = offsets[: common_prefix(exchange.tokens, rerun.finished.completion.tokens) + 1]
+        return [offsets[n] for n in self.is_marked(exchange, observed.pieces) if n < len(offsets)]
+
+
+class JsonSchema(Conversation):
+    name = "json-schema"
+    needs = frozenset({"json-schema"})
+    parameters = frozenset({"json_schema"})
+
+    def plan(self, material: Material) -> Plan[None]:
+        """A plain question is answered in JSON only because the schema says so."""
+        chats = [*_series(material, asked.as_json), *_series(material, asked.plain)[::3]]
+        fields = _budget(material) | {"json_schema": asked.SCHEMA}
+        yield from self.ask(_submits(material, chats, fields, or_as_text=True))
+
+    def is_marked(self, exchange: Exchange, pieces: dict[int, str]) -> Iterable[int]:
+        return _end(exchange)
+
+
+class ToolCalls(Conversation):
+    name = "tool-calls"
+    needs = frozenset({"tools"})
+    mark = "the end of a call"
+
+    def plan(self, material: Material) -> Plan[None]:
+        chats = [*_series(material, asked.one_call), *_series(material, asked.two_calls)[::2]]
+        yield from self.ask(_submits(material, chats, _budget(material)))
+
+    def is_marked(self, exchange: Exchange, pieces: dict[int, str]) -> Iterable[int]:
+        texts = [pieces.get(token, "") for token in exchange.tokens]
+        message = getattr(exchange.outcome, "message", None)
+        call = re.search(r"""["'=](save|show)\b""", "".join(texts))
+        if not (message.calls if message else call):
+            return []
+        tags = super().is_marked(exchange, pieces)
+        after = [n for n in tags if call and len("".join(texts[:n])) > call.start()]
+        return after or _end(exchange)
+
+
+class Reasoning(Conversation):
+    name = "reasoning"
+    needs = frozenset({"reasoning"})
+    mark = "the end of the reasoning"
+
+    def plan(self, material: Material) -> Plan[None]:
+        chats, budget = _series(material, asked.plain), _budget(material)
+        free = yield from self.ask(_submits(material, chats, {}))
+        schema = budget | {"json_schema": asked.SCHEMA}
+        bound = yield from self.ask(_submits(material, chats[::2], schema))
+        marked = [e for e in (*free, *bound) if _closing_tags(e, lambda t: material.decode((t,)))]
+        yield from self.ask(
+            submit
+            for number, exchange in enumerate(marked[: material.effort.repeats // 2])
+            for submit in _with_the_mark_drafted(material, exchange, number)
+        )
+
+
+class ThinkingBudget(Conversation):
+    name = "thinking-budget"
+    needs = frozenset({"reasoning"})
+    parameters = frozenset({"thinking_token_budget"})
+    mark = "the budget"
+
+    def plan(self, material: Material) -> Plan[None]:
+        """The reasoning is likely to repeat the question, and so to run out inside a block."""
+        chat = asked.plain(asked.LENGTHS[-1])
+        budgets = range(6, 6 + material.longest_block * (material.effort.repeats // 2 + 1))
+        batch = []
+        for number, submit in enumerate(_submits(material, [chat] * len(budgets), {})):
+            request = replace(
+                submit.request,
+                thinking_token_budget=budgets[number],
+                max_tokens=min(budgets[number] + 8, submit.request.max_tokens or 0),
+                regex=_DIGITS if number % 3 == 2 else None,
+            )
+            batch.append(Submit(request))
+        yield from self.ask(batch)
+
+    def is_marked(self, exchange: Exchange, pieces: dict[int, str]) -> Iterable[int]:
+        budget = exchange.request.thinking_token_budget or 0
+        return [n for n in super().is_marked(exchange, pieces) if abs(n - budget) <= 2][:1]
+
+
+def _series(material: Material, chat: Callable[[int], Chat]) -> list[Chat]:
+    """Each answer is a word longer than the last, so that the marks fall at every offset."""
+    return [chat(count) for count in asked.LENGTHS[: 2 * material.effort.repeats]]
+
+
+def _budget(material: Material) -> Fields:
+    has_reasoning = "reasoning" in material.capabilities.features
+    return {"thinking_token_budget": _BUDGET} if has_reasoning else {}
+
+
+def _submits(
+    material: Material, chats: Sequence[Chat], fields: Fields, or_as_text: bool = False
+) -> Iterator[Submit]:
+    is_parsed = "parsers" in material.capabilities.features
+    for number, chat in enumerate(chats):
+        templated = material.encode(chat)
+        prompt = templated or (material.encode(chat.messages[0]["content"]) if or_as_text else ())
+        if prompt and len(prompt) + _LEAST_ROOM < material.limit:
+            given = _MANNERS[number % len(_MANNERS)] | fields | {"ignore_eos": False}
+            sent = chat if is_parsed and templated else None
+            yield Submit(material.request(prompt, _LONGEST_ANSWER, chat=sent, **given))
+
+
+def _with_the_mark_drafted(material: Material, earlier: Exchange, number: int) -> Iterator[Submit]:
+    """The end of the reasoning again, after a copy of it from which even n-grams draft the mark."""
+    tokens = earlier.tokens
+    mark = _closing_tags(earlier, lambda token: material.decode((token,)))[0]
+    copy = tokens[max(mark - _COPIED, 1) : mark + material.longest_block]
+    for offset in range(min(material.longest_block, mark - material.lead)):
+        prompt = copy + earlier.request.prompt + tokens[: mark - material.lead - offset]
+        length = material.lead + offset + 6
+        if len(prompt) + length < material.limit:
+            manner = _MANNERS[(number + offset) % len(_MANNERS)]
+            request = Request(prompt=prompt, max_tokens=length, regex=_DIGITS, **manner)
+            yield Submit(material.within_reach(request))
+
+
+def _closing_tags(exchange: Exchange, text_of: Callable[[int], str]) -> list[int]:
+    return [n for n, token in enumerate(exchange.tokens) if _CLOSING_TAG.fullmatch(text_of(token))]
+
+
+def _end(exchange: Exchange) -> list[int]:
+    """The last token of the text, and the EOS."""
+    answer = exchange.completion
+    has_ended = answer is not None and answer.finish_reason == "stop"
+    return [*range(len(exchange.tokens))][-2:] if has_ended else []
+
+
+PLACE, CHECKS = 47, (JsonSchema(), ToolCalls(), Reasoning(), ThinkingBudget())

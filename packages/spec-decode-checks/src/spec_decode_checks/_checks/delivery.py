@@ -1,0 +1,120 @@
+"""Answers in other shapes: as a stream, as several choices, and with their prompt's logprobs."""
+
+import random
+
+from .._model.requests import TOP
+from .._model.scenario import Chunk, Submit
+from ._boundary import Spot, aimed
+from ._check import Covered, Observed, Plan, Situation
+from ._material import Fields, Material
+
+_LENGTH = 32
+_CHOICES: tuple[Fields, ...] = (
+    {"n": 4, "temperature": 1.0, "logprobs": TOP, "seed": 0},
+    {"n": 4, "temperature": 1.0, "logprobs": TOP},
+    {"n": 3, "temperature": 0.8, "top_k": 10, "stream": True, "logprobs": TOP},
+    {"n": 2, "temperature": 1.0, "top_k": 1, "repetition_penalty": 1.1},
+    {"n": 3, "temperature": 1.0, "ignore_eos": False},
+)
+# As in `sampling`.
+_SEEDED_PROMPT = 12
+_LEAST_POSITIONS = 20
+# Within one step, over several, and beyond the sizes for which CUDA graphs are captured.
+_SCORED_PROMPTS = (9, 200, 40, 600)
+
+
+class Streaming(Situation):
+    name = "streaming"
+    needs = frozenset({"steps"})
+    parameters = frozenset({"stream"})
+
+    def plan(self, material: Material) -> Plan[None]:
+        repeats = material.effort.repeats
+        batch = [
+            material.varied(n, material.short(n), _LENGTH, stream=True, ignore_eos=n % 2 == 0)
+            for n in range(repeats + 1)
+        ]
+        # Hot sampling emits parts of characters, whose text a stream holds back.
+        hot = material.request(material.short(0), _LENGTH, temperature=2.0, stream=True)
+        groups = aimed(material, _streamed_endings, repeats // 2)
+        endings = [submit for group in groups for submits in group for submit in submits]
+        yield from self.ask([*batch, Submit(hot), *endings])
+
+    def occurred(self, observed: Observed) -> Covered:
+        events = (event for episode in observed.episodes for event in episode.trace)
+        sizes = [event.size for event in events if isinstance(event, Chunk)]
+        if len(sizes) <= len(observed.judged):
+            remedy = "let nothing between here and the engine buffer them"
+            return Covered("uncovered", f"the streams came in one piece: {remedy}")
+        detail = f"{len(observed.judged)} streams in {len(sizes):,} chunks"
+        return Covered("passed", f"{detail} of up to {max(sizes)} tokens")
+
+
+class Choices(Situation):
+    name = "choices"
+    needs = frozenset({"choices"})
+    claims = frozenset({"dependent choices"})
+    is_seeded = True
+
+    def plan(self, material: Material) -> Plan[None]:
+        chance = random.Random(f"{self.name} {material.effort.seed}")
+        for turn in range(material.effort.repeats // 2):
+            batch = []
+            for number, fields in enumerate(_CHOICES):
+                prompt = chance.choice(material.prompts) if number % 2 else material.short(turn)
+                if "seed" in fields:
+                    prompt, fields = (
+                        prompt[-_SEEDED_PROMPT:],
+                        fields | {"seed": chance.getrandbits(30)},
+                    )
+                batch.append(Submit(material.request(prompt, _LENGTH * 3 // 4, **fields)))
+            yield from self.ask(batch)
+
+    def occurred(self, observed: Observed) -> Covered:
+        positions = observed.run.sampled.choices.positions
+        detail = f"{len(observed.judged)} choices, set against each other at {positions} positions"
+        if positions >= _LEAST_POSITIONS:
+            return Covered("passed", detail)
+        return Covered("uncovered", f"{detail}: give prompts that leave the model a choice")
+
+
+class PromptLogprobs(Situation):
+    name = "prompt-logprobs"
+    parameters = frozenset({"prompt_logprobs"})
+
+    def plan(self, material: Material) -> Plan[None]:
+        """Twice, since a prompt in the prefix cache must be scored all the same."""
+        lengths = _SCORED_PROMPTS[: material.effort.repeats]
+        prompts = [
+            material.padded(material.short(n), min(length, material.limit - _LENGTH), start=500 + n)
+            for n, length in enumerate(lengths)
+        ]
+        for top, some in ((TOP, prompts), (1, prompts[1:2])):
+            neighbours = [material.varied(n, material.short(n), _LENGTH // 2) for n in (3, 0)]
+            scored = [
+                material.varied(number, prompt, _LENGTH // 2, prompt_logprobs=top)
+                for number, prompt in enumerate(some)
+            ]
+            yield from self.ask([*neighbours, *scored])
+
+    def occurred(self, observed: Observed) -> Covered:
+        gaps = [c.gaps for j in observed.judged if (c := j.prompt_comparison) is not None]
+        if not gaps:
+            return Covered("uncovered", "no prompt was scored by both sides: allow prompt_logprobs")
+        largest = max(float(some.max(initial=0)) for some in gaps)
+        return Covered("passed", f"{sum(map(len, gaps)):,} positions; largest gap {largest:.2g}")
+
+
+def _streamed_endings(spot: Spot) -> list[Fields]:
+    """The last string never comes, so text that was held back for it must follow after all."""
+    if not (texts := spot.new_texts()):
+        return []
+    endings: list[Fields] = [
+        {"stop": (texts[-1],)},
+        {"stop_token_ids": (spot.token,), "logprobs": None},
+        {"stop": (texts[-1] + "\a",), "max_tokens": len(spot.earlier) + 1},
+    ]
+    return [ending | {"stream": True} for ending in endings]
+
+
+PLACE, CHECKS = 46, (Streaming(), Choices(), PromptLogprobs())

@@ -1,0 +1,141 @@
+"""Long outputs, and long prompts that end just short of each length at which engines change."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+from .._model.recording import Exchange
+from .._model.requests import TOP, Tokens
+from .._model.scenario import PREFILL_SPEEDUP, Submit
+from .._model.side import EngineInfo, Layout
+from .._oracles.lookup import offsets_of
+from ._boundary import BOUNDARY_TOP, listed
+from ._check import Covered, Observed, Plan, Situation
+from ._material import Fields, Material, Window
+
+# Sampled text does not loop, so a stale or misplaced cache entry shows in it.
+_QUICK_OUTPUTS: tuple[tuple[int, Fields], ...] = (
+    (320, {"logprobs": 5}),
+    (320, {"temperature": 0.8, "logprobs": TOP}),
+)
+_OUTPUTS: tuple[tuple[int, Fields], ...] = (
+    (1100, {"logprobs": 5}),
+    (1100, {"temperature": 0.8, "logprobs": TOP}),
+    (640, {"stream": True}),
+    (640, {"temperature": 1.0, "top_k": 12, "stream": True}),
+    (640, {"temperature": 0.6, "frequency_penalty": 0.05, "logprobs": TOP}),
+)
+_OPENING = 12
+_SMALLEST_MARK = 32
+_OUTPUT = 16
+# Prompts up to this length share a batch. A longer one could stop the drafts of those beside it.
+_BATCHED = 1024
+
+
+class LongOutputs(Situation):
+    name = "long-outputs"
+
+    def plan(self, material: Material) -> Plan[None]:
+        yield from self.ask(self._batch(material))
+
+    def work(self, material: Material) -> float:
+        return sum(submit.request.max_tokens or 0 for submit in self._batch(material))
+
+    def occurred(self, observed: Observed) -> Covered:
+        longest = max(len(judgement.exchange.tokens) for judgement in observed.judged)
+        detail = f"{observed.tokens:,} tokens, in outputs of up to {longest:,}"
+        wanted = min(_QUICK_OUTPUTS[0][0], observed.info.max_model_len - _OPENING - 1)
+        if longest >= wanted:
+            return Covered("passed", detail)
+        is_capped = observed.limit < observed.info.max_model_len
+        remedy = "raise --max-length" if is_capped else f"let both sides give {wanted} tokens"
+        return Covered("uncovered", f"{detail}: {remedy}")
+
+    def _batch(self, material: Material) -> list[Submit]:
+        outputs = _QUICK_OUTPUTS if material.effort.quick else _OUTPUTS
+        return [
+            Submit(material.request(material.short(number)[-_OPENING:], length, **fields))
+            for number, (length, fields) in enumerate(outputs)
+        ]
+
+
+class LongPrompts(Situation):
+    name = "long-prompts"
+    wears = True
+
+    def plan(self, material: Material) -> Plan[None]:
+        marks = sorted(_marks(material.capabilities.layout, material.limit))
+        window = next(iter(material.windows), Window(material.short(0), (), 1))
+        for _, group in itertools.groupby(marks, lambda mark: max(mark, _BATCHED)):
+            endings = dict.fromkeys(group, window.prompt)
+            # A long text changes what the model says. The second try aims at what it did say.
+            for attempt in range(2):
+                answered = yield from self.ask(_batch(material, endings, window.prompt, attempt))
+                endings = dict(_better_endings(material, answered, list(endings)))
+
+    def work(self, material: Material) -> float:
+        marks = _marks(material.capabilities.layout, material.limit)
+        return sum(mark / PREFILL_SPEEDUP + 2 * _OUTPUT for mark in marks)
+
+    def occurred(self, observed: Observed) -> Covered:
+        marks = _marks(observed.capabilities.layout, observed.limit)
+        judged = [judgement.exchange for judgement in observed.judged]
+        offsets = {m: {*_offsets_at(m, judged, observed.info)} for m in sorted(marks)}
+        if missed := [mark for mark in offsets if not offsets[mark]]:
+            remedy = "give both sides the same max_model_len"
+            return Covered("uncovered", f"no judged output passed {listed(missed)}: {remedy}")
+        named = [f"{what} ({mark})" for mark, what in sorted(marks.items()) if what]
+        detail = f"outputs passed {len(marks)} lengths up to {max(marks)}"
+        detail += f", with {', '.join(named)}" if named else ""
+        if observed.offsets:
+            inside = sum(bool(hit - {0}) for hit in offsets.values())
+            detail += f"; {inside} inside an accepted block"
+        return Covered("passed", detail)
+
+
+def _marks(layout: Layout, limit: int) -> dict[int, str]:
+    """Each length to pass, with its name if it has one."""
+    last = limit - _OUTPUT
+    marks = dict.fromkeys([*(2**n for n in range(last.bit_length())), last], "")
+    if block := layout.block_size:
+        marks[-(-_SMALLEST_MARK // block) * block] = "a KV block's end"
+    marks[layout.drafter_context or 0] = "the drafter's context"
+    marks[layout.sliding_window or 0] = "the sliding window"
+    least = min(_SMALLEST_MARK, layout.sliding_window or _SMALLEST_MARK)
+    return {mark: name for mark, name in marks.items() if max(least, 4) <= mark <= last}
+
+
+def _batch(
+    material: Material, endings: dict[int, Tokens], opening: Tokens, attempt: int
+) -> Iterator[Submit]:
+    """The neighbours come first, so that they decode while the long prompts are prefilled."""
+    for number in range(2 if endings and not attempt else 0):
+        yield material.varied(number, material.short(number + max(endings)), 2 * _OUTPUT)
+    for mark, ending in endings.items():
+        prompt = material.padded(ending, mark - material.lead - 1, opening)
+        yield Submit(material.request(prompt, _OUTPUT, logprobs=BOUNDARY_TOP))
+
+
+def _better_endings(
+    material: Material, answered: Sequence[Exchange], marks: Sequence[int]
+) -> Iterator[tuple[int, Tokens]]:
+    by_length = {len(exchange.request.prompt): exchange for exchange in answered}
+    for mark in marks if material.capabilities.speculates else ():
+        exchange = by_length.get(mark - material.lead - 1)
+        if (
+            exchange
+            and exchange.completion
+            and not any(_offsets_at(mark, [exchange], material.info))
+        ):
+            for window in material.windows_of(exchange.request.prompt, exchange.completion)[:1]:
+                yield mark, window.prompt[-_BATCHED // 4 :]
+
+
+def _offsets_at(mark: int, answered: Sequence[Exchange], info: EngineInfo) -> Iterator[int]:
+    """Where in its step the first token beyond the mark was emitted."""
+    for exchange in answered:
+        prompt, answer = exchange.request.prompt, exchange.completion
+        if answer is not None and len(prompt) < mark < len(prompt) + len(answer.tokens):
+            yield offsets_of(prompt, answer, info)[mark - len(prompt)]
+
+
+PLACE, CHECKS = 43, (LongOutputs(), LongPrompts())

@@ -1,0 +1,201 @@
+"""Every two parameters in one request."""
+
+import itertools
+import random
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+
+from msgspec.structs import replace
+
+from .._model.recording import Exchange
+from .._model.requests import COLD, TOP, Request, fields_set
+from .._model.scenario import Submit
+from .._oracles.shaping import UNMODELLED
+from ._boundary import Spot, spot_at
+from ._check import Covered, Observed, Plan, Situation
+from ._material import Fields, Material
+
+Group = tuple[str, ...]
+
+_LENGTH = 12
+# As in `sampling`: a seeded prompt must not be cut into chunks, so such batches stay small.
+_SEEDED_PROMPT, _SEEDED_BATCH = 12, 4
+_BATCH = 24
+
+
+def _without_a_letter(spot: Spot) -> str:
+    """A grammar that no other parameter can leave without a token."""
+    letter = ord(next((c for c in spot.text if "b" <= c <= "y"), "e"))
+    return rf"[\n -{chr(letter - 1)}{chr(letter + 1)}-~]*"
+
+
+# What each parameter is set to, so that it bites at a spot. First those that change the tokens.
+_SHAPING: dict[str, Callable[[Spot], object]] = {
+    "temperature": lambda _: 0.9,
+    "top_k": lambda _: 6,
+    "top_p": lambda _: 0.85,
+    "min_p": lambda _: 0.15,
+    "seed": lambda _: 0,
+    "n": lambda _: 2,
+    "logprobs": lambda _: TOP,
+    "prompt_logprobs": lambda _: 3,
+    "stream": lambda _: True,
+    "ignore_eos": lambda _: True,
+    "presence_penalty": lambda _: 0.8,
+    "frequency_penalty": lambda _: -0.4,
+    "repetition_penalty": lambda _: 1.15,
+    "logit_bias": lambda spot: {spot.token: -4.0},
+    "allowed_token_ids": lambda spot: tuple(sorted({*spot.earlier, *spot.prompt} - {spot.token})),
+    "bad_words": lambda spot: (*spot.new_texts(), " the")[:1],
+    "regex": _without_a_letter,
+}
+_ENDINGS: dict[str, Callable[[Spot], object]] = {
+    "min_tokens": lambda spot: len(spot.earlier),
+    "stop_token_ids": lambda spot: (spot.token,),
+    "stop": lambda spot: (*spot.new_texts(), ".")[:1],
+}
+_NAMES = (*_SHAPING, *_ENDINGS)
+_SAMPLING = {"temperature", "top_k", "top_p", "min_p", "seed", "n"}
+
+
+class Pairs(Situation):
+    name = "parameter-pairs"
+    is_seeded = True
+
+    def plan(self, material: Material) -> Plan[None]:
+        """Each alone first, so that one which the engine refuses takes no others with it."""
+        chance = random.Random(f"{self.name} {material.effort.seed}")
+        alone = [(name,) for name in _NAMES if name != "stream" or _streams(material)]
+        answered = yield from self._send(_first_tries(material, alone, chance, length=4))
+        served = {name for exchange in answered for name in fields_set(exchange.request)}
+        names = [name for (name,) in alone if name in served]
+        for size in (5,) if material.effort.quick else (3, 5):
+            groups = _covering(itertools.combinations(names, 2), size, chance)
+            covered = yield from self._cover(material, groups, chance)
+            # An engine may refuse two together, and with them the rest of their group.
+            missed = [pair for pair in itertools.combinations(names, 2) if pair not in covered]
+            yield from self._cover(material, missed, chance)
+
+    def work(self, material: Material) -> float:
+        return 700 * material.effort.repeats
+
+    def occurred(self, observed: Observed) -> Covered:
+        covered = _pairs_in(judgement.exchange for judgement in observed.judged)
+        names = [name for name in _NAMES if any(name in pair for pair in covered)]
+        missed = [pair for pair in itertools.combinations(names, 2) if pair not in covered]
+        detail = f"{len(covered)} pairs of {len(names)} parameters"
+        if missed or not covered:
+            lacking = " with ".join(missed[0] if missed else ["any", "another"])
+            return Covered("uncovered", f"{detail}: let both sides take {lacking}")
+        return Covered("passed", f"all {detail}, in {len(observed.judged)} requests")
+
+    def _cover(
+        self, material: Material, groups: Sequence[Group], chance: random.Random
+    ) -> Plan[set[Group]]:
+        """Endings are aimed at what the other parameters turn out to make of the output."""
+        shaping = [tuple(name for name in group if name in _SHAPING) for group in groups]
+        tries = list(_first_tries(material, shaping, chance, _LENGTH))
+        answered = yield from self._send(tries)
+        outputs = {id(exchange.request): exchange for exchange in answered}
+        ended = [
+            _with_endings(material, outputs[id(request)], group, chance)
+            for request, group in zip(tries, groups, strict=True)
+            if id(request) in outputs and _ENDINGS.keys() & group
+        ]
+        answered += yield from self._send([*ended, *_left_to_chance(material, groups, chance)])
+        return _pairs_in(answered)
+
+    def _send(self, requests: Iterable[Request]) -> Plan[list[Exchange]]:
+        given, answered = list(requests), []
+        seeded = [Submit(request) for request in given if request.seed is not None]
+        others = [Submit(request) for request in given if request.seed is None]
+        while seeded or others:
+            answered += yield from self.ask([*seeded[:_SEEDED_BATCH], *others[:_BATCH]])
+            seeded, others = seeded[_SEEDED_BATCH:], others[_BATCH:]
+        return answered
+
+
+def _streams(material: Material) -> bool:
+    return "steps" in material.capabilities.features
+
+
+def _covering(pairs: Iterable[Group], size: int, chance: random.Random) -> list[Group]:
+    """Few groups that hold all pairs: each grows by the name that adds most that are missing."""
+    missing, groups = list(pairs), []
+    chance.shuffle(missing)
+    while missing:
+        group = set(missing[0])
+        while len(group) < size:
+            gains = [name for pair in missing if len(group & {*pair}) == 1 for name in pair]
+            if not (gains := [name for name in gains if name not in group]):
+                break
+            group.add(max(gains, key=gains.count))
+        groups.append(tuple(name for name in _NAMES if name in group))
+        missing = [pair for pair in missing if not group >= {*pair}]
+    return groups
+
+
+def _fields(material: Material, group: Collection[str], chance: random.Random) -> Fields:
+    window = chance.choice(material.windows[:8]) if material.windows else None
+    prompt, expected = (window.prompt, window.expected) if window else (material.short(0),) * 2
+    prompt = prompt[-(_SEEDED_PROMPT if "seed" in group else material.limit // 2) :][-128:]
+    position = material.lead + chance.randrange(window.block) if window else 0
+    # Some plain English is always allowed, since a grammar may forbid all of the prompt.
+    spot = spot_at(material, sum(material.english, prompt), expected, position)
+    fields = {name: (_SHAPING | _ENDINGS)[name](spot) for name in group}
+    if "seed" in group:
+        fields["seed"] = chance.getrandbits(30)
+    if _SAMPLING & fields.keys():
+        fields.setdefault("temperature", 0.9)
+    return {"prompt": prompt, "ignore_eos": False} | fields
+
+
+def _first_tries(
+    material: Material, groups: Sequence[Group], chance: random.Random, length: int
+) -> Iterator[Request]:
+    """Those that sample are left one right answer."""
+    for group in groups:
+        fields = _fields(material, group, chance)
+        if "temperature" in fields:
+            fields |= {"top_k": 1} if "top_k" in group else {"temperature": COLD}
+        yield _fitting(material.request(max_tokens=length, **fields))
+
+
+def _with_endings(
+    material: Material, exchange: Exchange, group: Group, chance: random.Random
+) -> Request:
+    request, answer = exchange.request, exchange.completion
+    windows = material.windows_of(request.prompt, answer) if answer else []
+    tokens = exchange.tokens or request.prompt
+    places: Sequence[int] = range(len(tokens))
+    if windows:
+        longest = max(windows, key=lambda window: window.block)
+        start = len(longest.prompt) - len(request.prompt) + material.lead
+        places = places[start : start + longest.block]
+    fields: Fields = {
+        name: aim(spot_at(material, request.prompt, tokens, chance.choice(places))) or 1
+        for name, aim in _ENDINGS.items()
+        if name in group
+    }
+    return _fitting(replace(request, **fields))
+
+
+def _left_to_chance(
+    material: Material, groups: Sequence[Group], chance: random.Random
+) -> Iterator[Request]:
+    for group in groups:
+        weighable = [name for name in group if name not in UNMODELLED]
+        if _SAMPLING & {*weighable} and len(weighable) > 1:
+            yield material.request(max_tokens=_LENGTH, **_fields(material, weighable, chance))
+
+
+def _fitting(request: Request) -> Request:
+    return replace(request, min_tokens=min(request.min_tokens, request.max_tokens or 0))
+
+
+def _pairs_in(answered: Iterable[Exchange]) -> set[Group]:
+    given = (fields_set(exchange.request) for exchange in answered)
+    ordered = ([name for name in _NAMES if name in names] for names in given)
+    return {pair for names in ordered for pair in itertools.combinations(names, 2)}
+
+
+PLACE, CHECKS = 42, (Pairs(),)

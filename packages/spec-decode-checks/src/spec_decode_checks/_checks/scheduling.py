@@ -1,0 +1,160 @@
+"""Requests that arrive, leave or lose their cache while others are in mid-flight."""
+
+from collections.abc import Iterator
+
+from .._model.recording import Episode
+from .._model.scenario import (
+    Abort,
+    Aborted,
+    Chunk,
+    Finished,
+    Preempt,
+    Squeeze,
+    Step,
+    Submit,
+    Wait,
+    counted_in,
+    submits,
+)
+from ._check import Covered, Observed, Plan, Situation
+from ._material import Material
+
+# Of the request that the others wait on. A fast server must not be done before they arrive.
+_HOST_TOKENS, _QUICK_HOST_TOKENS = 128, 64
+_GUEST_TOKENS = 16
+_CHUNKED_PROMPT = 300
+# A server's cache cannot be taken away, and a larger one takes too long to fill.
+_LARGEST_FILLED_CACHE = 8192
+_FILLERS = 16
+_OVERLAP = "raise --concurrency, and let the engine run several requests at once"
+
+
+class LateArrivals(Situation):
+    name = "late-arrivals"
+    needs = frozenset({"steps"})
+
+    def plan(self, material: Material) -> Plan[None]:
+        """Guests also take the slots of those before them, which had other parameters."""
+        steps: list[Step] = [_host(material, 0), _host(material, 1)]
+        for number in range(2, 2 * material.effort.repeats + 2):
+            prompt = material.short(number)
+            if number % 3 == 0:
+                length = min(_CHUNKED_PROMPT, material.limit - _GUEST_TOKENS - 1)
+                prompt = material.padded(prompt, length, start=300 + number)
+            guest = material.varied(number, prompt, _GUEST_TOKENS - number % 4, stream=True)
+            steps += [Wait(0, 5 * number - 7), guest]
+        yield from self.play(tuple(steps))
+
+    def occurred(self, observed: Observed) -> Covered:
+        if late := sum(_joined(episode) for episode in observed.episodes):
+            return Covered("passed", f"{late} requests joined others in mid-flight")
+        return Covered("uncovered", f"no request joined another in mid-flight: {_OVERLAP}")
+
+
+class Aborts(Situation):
+    name = "aborts"
+    needs = frozenset({"steps"})
+
+    def plan(self, material: Material) -> Plan[None]:
+        """The first victim is first in the batch, so its neighbours move. Each is retried."""
+        steps: list[Step] = [_host(material, 2), _host(material, 0), _host(material, 1)]
+        victim = 0
+        for number in range(material.effort.repeats // 2 + 1):
+            request = submits(tuple(steps))[victim].request
+            # Every third is still in its prefill.
+            steps += [] if number % 3 == 2 else [Wait(victim, 2 + 3 * number)]
+            retry = material.varied(number + 2, request.prompt, _GUEST_TOKENS)
+            steps += [Abort(victim), retry, _host(material, number + 3)]
+            victim = len(submits(tuple(steps))) - 1
+        yield from self.play(tuple(steps[:-1]))
+
+    def occurred(self, observed: Observed) -> Covered:
+        if cut := sum(_cut_off(episode) for episode in observed.episodes):
+            detail = f"{cut} requests aborted in mid-flight"
+            return Covered("passed", f"{detail}; {len(observed.judged)} neighbours and retries")
+        return Covered("uncovered", f"no request was cut off while another ran: {_OVERLAP}")
+
+
+class Preemption(Situation):
+    name = "preemption"
+    needs = frozenset({"steps"})
+
+    def plan(self, material: Material) -> Plan[None]:
+        features, cache = material.capabilities.features, material.capabilities.layout.cache_size
+        count = material.effort.repeats // 2 + 2
+        if "squeeze" in features:
+            batch = list(_needing_a_block(material, count, 0))
+            yield from self.play((*batch, Wait(count - 1, 1), Squeeze()))
+        elif cache and cache <= _LARGEST_FILLED_CACHE:
+            block = material.kv_block
+            held = -(-min(cache // _FILLERS, material.limit // 2) // block) * block
+            yield from self.play(tuple(_needing_a_block(material, cache // held + 1, held)))
+        if "preempt" in features:
+            batch = [
+                material.varied(n, material.short(n), 2 * _GUEST_TOKENS, stream=True)
+                for n in range(count)
+            ]
+            yield from self.play((*batch, Wait(0, 6), Preempt(), Wait(0, 17), Preempt()))
+
+    def occurred(self, observed: Observed) -> Covered:
+        counts = {True: 0, False: 0}
+        for episode in observed.episodes:
+            counts[Preempt() in episode.scenario] += counted_in(episode.trace).preemptions or 0
+        detail = f"{counts[False]} preemptions for lack of cache"
+        detail += f" and {counts[True]} forced" if counts[True] else ""
+        if counts[False]:
+            return Covered("passed", f"{detail}, among {len(observed.judged)} requests")
+        return Covered("uncovered", f"{detail}: {_smaller_cache(observed)}")
+
+    def without_requests(self, observed: Observed) -> Covered:
+        return Covered("uncovered", f"the cache is too large to fill: {_smaller_cache(observed)}")
+
+
+def _host(material: Material, number: int) -> Submit:
+    length = _QUICK_HOST_TOKENS if material.effort.quick else _HOST_TOKENS
+    return material.varied(number, material.short(number), length, stream=True)
+
+
+def _needing_a_block(material: Material, count: int, held: int) -> Iterator[Submit]:
+    """Each outgrows the blocks of its prompt, but not before the last of them has started."""
+    block = material.kv_block
+    distance = min(block // 2, 96)
+    length = min(max(held, -(-32 // block) * block) - distance, material.limit // 2)
+    for number in range(count):
+        prompt = material.padded(material.short(number), length, start=400 + 13 * number)
+        yield material.varied(number, prompt, distance + 2 * _GUEST_TOKENS, stream=True)
+
+
+def _smaller_cache(observed: Observed) -> str:
+    block = observed.capabilities.layout.block_size
+    if block and observed.limit < 2 * block:
+        return f"allow sequences of {2 * block} tokens"
+    return (
+        f"keep the engine's statistics on, and give it a cache of {_LARGEST_FILLED_CACHE} tokens "
+        "or fewer, with num_gpu_blocks_override"
+    )
+
+
+def _joined(episode: Episode) -> int:
+    """Guests whose first token came after the host's first, and before its last."""
+    order = [event.request for event in episode.trace if isinstance(event, Chunk)]
+    hosts = [place for place, request in enumerate(order) if request == 0]
+    guests = {request for request in order if request > 1}
+    return sum(hosts[0] < order.index(guest) < hosts[-1] for guest in guests) if hosts else 0
+
+
+def _cut_off(episode: Episode) -> int:
+    """Victims that had begun their answer, while a neighbour had not yet ended its own."""
+    trace, begun, count = episode.trace, set[int](), 0
+    for place, event in enumerate(trace):
+        if isinstance(event, Chunk):
+            begun.add(event.request)
+        elif isinstance(event, Aborted) and event.request in begun:
+            count += any(isinstance(e, Chunk) and e.request in begun for e in trace[place:])
+    # A server may run a request to its end although its client has left.
+    finished = sum(isinstance(event, Finished) for event in trace)
+    ran_on = (counted_in(trace).completed or finished) - finished
+    return max(count - max(ran_on, 0), 0)
+
+
+PLACE, CHECKS = 45, (LateArrivals(), Aborts(), Preemption())

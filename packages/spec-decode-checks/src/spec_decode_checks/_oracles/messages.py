@@ -1,0 +1,71 @@
+"""What a server's parsers made of a chat's tokens."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from .._model.requests import Completion, Message, Request
+from .problems import Problem
+
+_TAG = re.compile(r"<[^<>\s]+>|\[/?[A-Z_]+\]")
+
+
+def are_alike(one: Message, other: Message) -> bool:
+    """White space at the edges and within JSON depends on where a stream's chunks end."""
+    return _essence(one) == _essence(other)
+
+
+def differing(own: Message, reference: Message) -> Problem:
+    fields = zip(
+        ("reasoning", "content", "tool calls"), *map(_essence, (own, reference)), strict=True
+    )
+    name, theirs, ours = next(field for field in fields if field[1] != field[2])
+    message = (
+        f"the same tokens gave the {name} {theirs!r} in the candidate and {ours!r} in the reference"
+    )
+    return Problem("wrong message", None, message)
+
+
+def breaches(
+    request: Request, answer: Completion, message: Message, readings: Sequence[str]
+) -> Iterator[Problem]:
+    """These need no second answer with the same tokens, which 16 bits seldom give."""
+    if answer.finish_reason != "stop" or not readings:
+        return
+    for name, arguments in message.calls:
+        if not isinstance(_parsed(arguments), dict) and not _is_misspelt(readings[0], arguments):
+            yield Problem("broken tool call", None, f"{name!r} has the arguments {arguments!r}")
+    if not (request.chat and request.chat.tools):
+        said, decoded = _letters(message.reasoning + message.content), _letters(readings[0])
+        if said != decoded:
+            text = f"the tokens say {readings[0]!r}, and the message {message.reasoning!r}"
+            yield Problem("wrong message", None, f"{text} and {message.content!r}")
+
+
+def _is_misspelt(text: str, arguments: str) -> bool:
+    """The model wrote them so, and they are not merely the start of something whole."""
+    start = text.rfind(arguments) if arguments else -1
+    if start < 0:
+        return False
+    try:
+        json.JSONDecoder().raw_decode(text[start:].lstrip())
+    except ValueError:
+        return True
+    return False
+
+
+def _letters(text: str) -> str:
+    return re.sub(r"\W", "", _TAG.sub("", text))
+
+
+def _essence(message: Message) -> tuple[str, str, list[tuple[str, Any]]]:
+    calls = [(name, _parsed(arguments)) for name, arguments in message.calls]
+    return message.reasoning.strip(), message.content.strip(), calls
+
+
+def _parsed(arguments: str) -> Any:
+    try:
+        return json.loads(arguments, parse_constant=str)
+    except (ValueError, RecursionError):
+        return arguments.strip()

@@ -1,0 +1,139 @@
+"""The reference's side of each exchange: it reads the candidate's tokens, or runs the request."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+import msgspec
+from msgspec.structs import replace
+
+from .._checks import REGISTRY
+from .._model.recording import Exchange, OwnAnswer, ReferenceAnswer
+from .._model.requests import UNSCORED, Refusal, Request, is_pinned, token_limit
+from .._model.scenario import Finished, Malformed, work_of
+from .._model.scores import Scores
+from .._oracles.messages import are_alike
+from .._oracles.refusals import Served, needs_a_feature
+from .._oracles.rerun import needs_nudge
+from .meanings import Meanings
+from .nudge import nudge
+from .progress import Progress
+from .reference_engine import Pair, ReferenceEngine
+
+Pending = tuple[Exchange, ReferenceAnswer]
+
+_BATCH = 64
+_RERUN_TOP = 10
+
+
+class Answers:
+    def __init__(self, engine: ReferenceEngine, candidate_context: int, served: Served) -> None:
+        self._engine = engine
+        self._context = engine.identity.info.max_model_len
+        self._candidate_context = candidate_context
+        self._served = served
+        # Many exchanges put the same question to the reference.
+        self._scores: dict[Pair, Scores | Refusal] = {}
+        self._reruns: dict[bytes, OwnAnswer | Refusal] = {}
+
+    def fill(self, items: Sequence[Pending], progress: Progress) -> None:
+        meanings = Meanings(self._engine, [e.request for e, _ in items if e.completion])
+        total, done = work_of(*(exchange.request for exchange, _ in items)), 0.0
+        for batch in _batches(items):
+            check = REGISTRY[batch[0][0].episode.check]
+            progress(f"reference: {check.name}", done / total)
+            done += work_of(*(exchange.request for exchange, _ in batch))
+            answered = [item for item in batch if item[0].completion and self._fits(*item)]
+            for exchange, answer in answered:
+                answer.limit = meanings.doubt(exchange.request)
+            self._rescore(
+                [(e, a) for e, a in answered if check.rescores(e.request) and not a.limit]
+            )
+            pinned = [(e, a) for e, a in answered if a.scores is None and is_pinned(e.request)]
+            self._rerun([*pinned, *(item for item in batch if self._is_doubtful(item[0]))])
+            self._rescore_prompts(answered)
+
+    def _fits(self, exchange: Exchange, answer: ReferenceAnswer) -> bool:
+        """The reference's context must not end a request where the candidate's does not."""
+        ours, theirs = self._context, self._candidate_context
+        if token_limit(exchange.request, ours) < token_limit(exchange.request, theirs):
+            answer.limit = f"its max_model_len is {ours}, and the candidate's {theirs}"
+        return answer.limit is None
+
+    def _is_doubtful(self, exchange: Exchange) -> bool:
+        """Unanswered, and only the reference can show whether that is a fault."""
+        is_odd = isinstance(exchange.outcome, Malformed) and needs_a_feature(exchange.request)
+        return is_odd or self._served.is_erratic(exchange)
+
+    def _rescore(self, items: Sequence[Pending]) -> None:
+        # Too many tokens are a finding already, and might not fit the context.
+        items = [(e, a) for e, a in items if 0 < len(e.tokens) <= (e.request.max_tokens or 0)]
+        scored = self._scored([(e.request.prompt, e.tokens) for e, _ in items])
+        for (_, answer), scores in zip(items, scored, strict=True):
+            if isinstance(scores, Refusal):
+                answer.limit = scores.reason
+            else:
+                answer.scores = scores
+
+    def _rescore_prompts(self, items: Sequence[Pending]) -> None:
+        items = [(e, a) for e, a in items if getattr(e.outcome, "prompt_scores", None)]
+        prompts = (exchange.request.prompt for exchange, _ in items)
+        scored = self._scored([(prompt[:UNSCORED], prompt[UNSCORED:]) for prompt in prompts])
+        for (_, answer), scores in zip(items, scored, strict=True):
+            answer.prompt_scores = scores if isinstance(scores, Scores) else None
+
+    def _scored(self, pairs: Sequence[Pair]) -> list[Scores | Refusal]:
+        new = list(dict.fromkeys(pair for pair in pairs if pair not in self._scores))
+        self._scores.update(zip(new, self._engine.rescore(new), strict=True))
+        return [self._scores[pair] for pair in pairs]
+
+    def _rerun(self, items: Sequence[Pending]) -> None:
+        reruns = self._generated([self._as_rerun(exchange) for exchange, _ in items])
+        for (exchange, answer), rerun in zip(items, reruns, strict=True):
+            if isinstance(rerun, Refusal):
+                answer.limit = rerun.reason
+                continue
+            answer.rerun, answer.limit = rerun, None
+            if not isinstance(theirs := exchange.outcome, Finished):
+                continue
+            ours = rerun.finished.completion
+            if needs_nudge(exchange.request, theirs.completion, ours):
+                tokens = theirs.completion.tokens, ours.tokens
+                answer.nudge = nudge(self._engine, replace(rerun.request, stream=False), *tokens)
+            elif rerun.request.stream and _is_parsed_otherwise(theirs, rerun.finished):
+                # A parser may make more of blocks than of single tokens.
+                [whole] = self._generated([replace(rerun.request, stream=False)])
+                if isinstance(whole, OwnAnswer) and whole.finished.completion.tokens == ours.tokens:
+                    answer.unstreamed = whole.finished.message
+
+    def _as_rerun(self, exchange: Exchange) -> Request:
+        request = replace(
+            exchange.request, logprobs=max(exchange.request.logprobs or 0, _RERUN_TOP)
+        )
+        if exchange.completion is None:
+            return request
+        limit = token_limit(request, self._candidate_context)
+        if limit != token_limit(request, self._context):
+            request = replace(request, max_tokens=limit)
+        return replace(request, seed=None, n=1, prompt_logprobs=None)
+
+    def _generated(self, requests: Sequence[Request]) -> list[OwnAnswer | Refusal]:
+        keys = list(map(msgspec.msgpack.encode, requests))
+        new = {key: r for key, r in zip(keys, requests, strict=True) if key not in self._reruns}
+        self._reruns.update(zip(new, self._engine.generate([*new.values()]), strict=True))
+        return [self._reruns[key] for key in keys]
+
+
+def _is_parsed_otherwise(theirs: Finished, ours: Finished) -> bool:
+    if theirs.message is None or ours.message is None:
+        return False
+    same_tokens = theirs.completion.tokens == ours.completion.tokens
+    return same_tokens and not are_alike(theirs.message, ours.message)
+
+
+def _batches(items: Sequence[Pending]) -> Iterator[list[Pending]]:
+    def key(item: Pending) -> tuple[str, str]:
+        return item[0].episode.check, item[0].request.logprobs_mode
+
+    for _, group in itertools.groupby(items, key):
+        while batch := list(itertools.islice(group, _BATCH)):
+            yield batch
