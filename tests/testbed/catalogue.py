@@ -12,6 +12,7 @@ from pathlib import Path
 
 from spec_decode_checks._checks import REGISTRY
 from spec_decode_checks._model.errors import EngineCrash
+from spec_decode_checks._model.options import Limits
 from spec_decode_checks._run import make_effort, run
 from testbed import published_criteria
 from testbed.engine import ENGINE_ENV, tiny_engine_kwargs
@@ -24,11 +25,11 @@ REPORTS = Path("reports/faults", RUNNER)
 
 
 def sources(entry, log):
-    kwargs = {"dtype": entry.dtype}
+    kwargs = {"dtype": entry.dtype} | entry.kwargs
     if entry.engine == "vllm":
         kwargs = tiny_engine_kwargs(**kwargs)
     options = {"engine": entry.engine, "engine_kwargs": kwargs, "timeout": entry.timeout}
-    return launchers(entry.model(), entry.speculative_config(), log, **options)
+    return launchers(entry.model(), entry.speculative_config(), log, lora=entry.lora(), **options)
 
 
 def _asking_published_criteria(source, answers):
@@ -50,7 +51,8 @@ def _asking_published_criteria(source, answers):
 
 def _try(name, aimed):
     entry = ENTRIES[name]
-    effort = make_effort([entry.caught_by] if aimed and entry.caught_by in REGISTRY else None)
+    own = "long-prompts" if entry.caught_by == "acceptance" else entry.caught_by
+    effort = make_effort([own] if aimed and own in REGISTRY else None, lora=entry.lora())
     log = REPORTS / f"{name}.log"
     log.write_bytes(b"")
     ours, theirs = [], []
@@ -59,7 +61,9 @@ def _try(name, aimed):
         reference = _asking_published_criteria(reference, ours)
         candidate = _asking_published_criteria(candidate, theirs)
     with planted(*entry.plugins) if entry.plugins else nullcontext():
-        report = run(reference, candidate, effort, log=log)
+        report = run(
+            reference, candidate, effort, Limits(min_acceptance=entry.min_acceptance), log=log
+        )
     report.write_json(REPORTS / f"{name}.json")
     report.write_html(REPORTS / f"{name}.html")
     if entry.engine != "vllm":

@@ -3,12 +3,15 @@
 from toy_engine import ToyEngine
 
 from spec_decode_checks import Completion
+from spec_decode_checks._checks import REGISTRY
 from spec_decode_checks._engines.blocking import BlockingDriver
 from spec_decode_checks._engines.launch import Launcher
 from spec_decode_checks._model.options import Limits
 from spec_decode_checks._model.side import Side
 from spec_decode_checks._run import make_effort, run
 from spec_decode_checks._secrets import Secrets
+
+NEEDS_A_FEATURE = {name for name, check in REGISTRY.items() if check.needs}
 
 
 def launcher(cls, config=None, model="toy", **kwargs):

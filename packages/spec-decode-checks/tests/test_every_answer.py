@@ -2,13 +2,12 @@
 
 import numpy as np
 import pytest
-from in_process import compared, kinds, launcher, rewriting, row, speculating
+from in_process import NEEDS_A_FEATURE, compared, kinds, launcher, rewriting, row, speculating
 from msgspec.structs import replace
 from toy_engine import ToyEngine
 
 from spec_decode_checks import Completion, Request, check
-from spec_decode_checks._model.scenario import Chunk, Submit
-from spec_decode_checks._oracles.invariants import chunks_add_up
+from spec_decode_checks._model.scenario import Submit
 from spec_decode_checks._oracles.text import is_decoded, spans_to_decode
 
 
@@ -72,10 +71,13 @@ def test_a_wrong_answer(name, check_name, tmp_path):
 @pytest.mark.parametrize("name", ["no logprobs", "garbage text", "aborted", "null"])
 def test_every_check_judges_its_answers(name):
     change, _ = CHANGES[name]
-    aimed = rewriting(lambda r, a: change(a) if len(r.prompt) % 3 and r.max_tokens != 1 else a)
+    aimed = rewriting(lambda r, a: change(a) if sum(r.prompt) % 4 and r.max_tokens != 1 else a)
     statuses = {row.name: row.status for row in speculating(aimed).checks[1:-1]}
-    # The toy has no token budget. Its structured-output check fails by the plain neighbours.
-    assert [name for name, status in statuses.items() if status != "failed"] == ["token-budget"]
+    # The toy's structured-output check fails by the plain neighbours.
+    unharmed = {
+        name for name, status in statuses.items() if status not in ("failed", "inconclusive")
+    }
+    assert unharmed == NEEDS_A_FEATURE
 
 
 @pytest.mark.parametrize("change", [lambda a: a[:-1], lambda a: a + a[:1], lambda a: None])
@@ -164,14 +166,6 @@ def test_a_finding_keeps_the_batch_that_it_needs():
     engine = Neighbourly("toy", {"length": 3})
     assert (batch[0], engine.generate(batch)[0].text) == (victim, "")
     assert engine.generate([victim])[0].text
-
-
-def test_chunks_must_add_up():
-    answer = Completion(tokens=(1, 2, 3), text="abc", finish_reason="length")
-    first = Chunk(0, (1,), "a")
-    assert not list(chunks_add_up([first, Chunk(0, (2, 3), "bc")], answer))
-    assert list(chunks_add_up([first, Chunk(0, (2, 3), "c")], answer))
-    assert list(chunks_add_up([first, Chunk(0, (3,), "bc")], answer))
 
 
 BYTES = [b"a", b" b", b"<|end|>", b"\xc3", b"\xa9", b" \xc3", b"cd"]

@@ -10,7 +10,6 @@ import pytest
 from spec_decode_checks import Request
 from spec_decode_checks._engines.answers import MalformedAnswer
 from spec_decode_checks._engines.servers._vllm_answers import Completed
-from spec_decode_checks._model.scenario import Malformed
 
 STORED = json.loads((Path(__file__).parent / "stored" / "vllm-answer.json").read_text())
 REQUEST = msgspec.convert(STORED["request"], Request)
@@ -72,4 +71,5 @@ def test_an_answer_that_cannot_be_read(path, value):
 
 
 def test_a_placeholder_is_no_token():
-    assert outcome(("choices", 0, "token_ids", 0), -1) == Malformed(0, "-1 is no token id")
+    with pytest.raises(MalformedAnswer, match="-1 is no token id"):
+        outcome(("choices", 0, "token_ids", 0), -1)

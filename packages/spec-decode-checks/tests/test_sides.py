@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 import numpy
 import pytest
-from in_process import compared, launcher, row
+from in_process import NEEDS_A_FEATURE, compared, launcher, row
 from toy_engine import ToyEngine
 
 from spec_decode_checks import UsageError, check
@@ -47,8 +47,10 @@ def test_without_speculation_every_boundary_is_still_checked():
     report.assert_lossless()
     assert {r.name for r in report.checks if r.status != "passed"} == {
         "structured-output",
-        "token-budget",
+        "min-p",
+        "prefix-cache",
         "acceptance",
+        *NEEDS_A_FEATURE,
     }
     assert "speculation (the candidate has none)" in report.reason
     assert "the boundary was reached" in row(report, "min-tokens").detail

@@ -1,4 +1,4 @@
-"""Faults and repairs for real vLLM: each public function of `common`, `v1` and `v2` plants one."""
+"""Faults and repairs for real vLLM: each is a public function of a module here."""
 
 import os
 import tempfile

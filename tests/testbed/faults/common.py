@@ -4,7 +4,7 @@ from testbed.engine import has_v1_runner
 
 from .planting import patch
 
-_SCHEDULER = "vllm.v1.core.sched.scheduler"
+SCHEDULER = "vllm.v1.core.sched.scheduler"
 
 
 def batch_dependent_noise():
@@ -18,17 +18,17 @@ def batch_dependent_noise():
         return logits + 0.03 * torch.randn(logits.shape, generator=by_shape).to(logits)
 
 
-def _miss_stops_inside_a_block(is_missed):
+def miss_stops_inside_a_block(is_missed):
     from vllm.v1.request import RequestStatus
 
     block_ends = {}
 
-    @patch(f"{_SCHEDULER}:Scheduler._update_request_with_output")
+    @patch(f"{SCHEDULER}:Scheduler._update_request_with_output")
     def _(original, self, request, tokens, *args, **kwargs):
         block_ends[request.request_id] = request.num_output_tokens + len(tokens)
         return original(self, request, tokens, *args, **kwargs)
 
-    @patch(f"{_SCHEDULER}:check_stop")
+    @patch(f"{SCHEDULER}:check_stop")
     def _(original, request, *args):
         stopped = original(request, *args)
         inside = request.num_output_tokens < block_ends[request.request_id]
@@ -39,15 +39,15 @@ def _miss_stops_inside_a_block(is_missed):
 
 
 def stop_token_missed():
-    _miss_stops_inside_a_block(lambda request, token: request.stop_reason == token)
+    miss_stops_inside_a_block(lambda request, token: request.stop_reason == token)
 
 
 def eos_missed():
-    _miss_stops_inside_a_block(lambda request, token: request.sampling_params.eos_token_id == token)
+    miss_stops_inside_a_block(lambda request, token: request.sampling_params.eos_token_id == token)
 
 
 def max_tokens_overshot():
-    _miss_stops_inside_a_block(lambda request, _: request.num_output_tokens >= request.max_tokens)
+    miss_stops_inside_a_block(lambda request, _: request.num_output_tokens >= request.max_tokens)
 
 
 def stop_string_missed():
@@ -60,7 +60,7 @@ def stop_string_missed():
 
 
 def context_ends_early():
-    @patch(f"{_SCHEDULER}:Scheduler._update_request_with_output")
+    @patch(f"{SCHEDULER}:Scheduler._update_request_with_output")
     def _(original, self, request, tokens, *args, **kwargs):
         limit = self.max_model_len
         self.max_model_len -= len(tokens) > 1

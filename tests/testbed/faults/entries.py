@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from testbed.engine import NGRAM, draft_model
 from testbed.tiny_heads import tiny_heads
 from testbed.tiny_model import tiny_model
+from testbed.tiny_variants import variant
 
 from . import RUNNER
 
@@ -12,7 +13,9 @@ _V1_REPAIRS = ("repair_expansion", "repair_empty_top_k", "repair_min_tokens")
 REPAIRS = _V1_REPAIRS if RUNNER == "v1" else ()
 REPAIRED_TRANSFORMERS = "testbed.faults.transformers_engine:Repaired"
 NOISE = "batch_dependent_noise"
+REASONING = {"reasoning_parser": "deepseek_r1"}
 
+_WINDOW = {"variant": "window", "kwargs": {"max_model_len": 2048}}
 _SAMPLED_DRAFTS = {"draft_sample_method": "probabilistic"}
 _BLOCK = {"rejection_sample_method": "block"}
 _FLY = {"rejection_sample_method": "fly", "fly_window_size": 1}
@@ -29,8 +32,17 @@ class Entry:
     engine: str = "vllm"
     dtype: str = "float32"
     timeout: float = 600
+    variant: str | None = None  # of the tiny model
+    kwargs: dict = field(default_factory=dict)  # more of the engine's arguments
+    has_adapter: bool = False
+    min_acceptance: float | None = None
+
+    def lora(self):
+        return variant("adapter") if self.has_adapter else None
 
     def model(self):
+        if self.variant:
+            return variant(self.variant)
         return tiny_heads().with_mtp if self.drafter == "mtp" else tiny_model().target
 
     def speculative_config(self):
@@ -94,6 +106,25 @@ _ON_BOTH_RUNNERS = (
     _fault("context_ends_early", "max-model-len"),
     _fault("full_batch_overflows", "token-budget"),
     _fault("hang_on_allowed_tokens", "allowed-tokens", timeout=45),
+    _fault("length_is_checked_before_the_stop", "two-boundaries"),
+    _fault("bad_words_lost_beside_a_penalty", "parameter-pairs"),
+    _fault("output_buffer_overruns", "long-outputs"),
+    _fault("first_drafts_get_no_page", "long-prompts"),
+    _fault("drafts_miss_the_window", "long-prompts", **_WINDOW),
+    _fault("generated_blocks_are_cached_short", "prefix-cache"),
+    _fault("late_arrivals_inherit_a_penalty", "late-arrivals"),
+    _fault("abort_leaves_its_drafts_to_a_neighbour", "aborts"),
+    _fault("preemption_forgets_the_penalties", "preemption"),
+    _fault("chunks_have_one_logprob", "streaming"),
+    _fault("choices_share_a_seed", "choices"),
+    _fault("prompt_logprobs_lag", "prompt-logprobs"),
+    _fault("json_runs_past_its_end", "json-schema"),
+    _fault("grammar_misses_a_drafted_mark", "reasoning", kwargs=REASONING),
+    _fault("images_share_one_cache_key", "images", variant="images"),
+    _fault("drafter_dies_after_a_long_prompt", "acceptance", min_acceptance=0.1),
+    Entry("window", None, REPAIRS, **_WINDOW),
+    Entry("reasoning", None, REPAIRS, kwargs=REASONING),
+    Entry("images", None, REPAIRS, variant="images"),
 )
 _ON_V1 = (
     Entry("repaired", None, REPAIRS),
@@ -121,7 +152,15 @@ _ON_V2 = (
     Entry("mtp", None, drafter="mtp"),
     Entry("lossy-fly", "greedy", drafter="model", options=_FLY),
     Entry("lossy-synthetic", "greedy", options=_SYNTHETIC),
+    Entry("adapter", None, has_adapter=True),
     _fault("min_tokens_misses_the_bonus", "min-tokens"),
+    _fault("min_p_ignored", "min-p"),
+    _fault("thinking_budget_misses_the_block", "thinking-budget", kwargs=REASONING),
+    _fault("adapter_misses_the_drafts", "lora", has_adapter=True),
+    _fault("rare_garbage", "sampling"),
+    _fault(
+        "recovery_shares_the_drafts_noise", "sampling", drafter="model", options=_SAMPLED_DRAFTS
+    ),
     *_ON_BOTH_RUNNERS,
     # A GPU worker makes its profile run at boot.
     _fault("profile_asserts_the_smaller_budget", "start"),

@@ -14,7 +14,7 @@ _receipts: ContextVar[Path] = ContextVar("the folder of the fault that is being 
 def plant(names: Sequence[str], runner: str, receipts: str) -> None:
     package = importlib.import_module(f"{__package__}.{runner}")
     found = pkgutil.iter_modules(package.__path__, f"{package.__name__}.")
-    modules = [f"{__package__}.common", *(module.name for module in found)]
+    modules = [f"{__package__}.common", f"{__package__}.situations", *(m.name for m in found)]
     functions = {k: v for name in modules for k, v in vars(importlib.import_module(name)).items()}
     for name in names:
         _receipts.set(Path(receipts, name))
@@ -53,15 +53,20 @@ def patch(target: str):
     return install
 
 
-def edit_kernel(target: str, old: str, new: str) -> None:
-    """Change the source of a Triton kernel, before its first launch."""
-    kernel = pkgutil.resolve_name(target)
-    while hasattr(kernel, "values"):  # @triton.heuristics
-        kernel = kernel.fn
+def edit_kernel(target: str, old: str, new: str, launched_by: str = "") -> None:
+    """Change the source of a Triton kernel, or of a function in one, before its first launch."""
+    kernel = _kernel(target)
     assert kernel.src.count(old) == 1, f"{target} has {old!r} {kernel.src.count(old)} times"
     kernel._unsafe_update_src(kernel.src.replace(old, new))
     note_run = _receipt(kernel.__name__)
-    kernel.add_pre_run_hook(lambda *args, **kwargs: note_run())
+    _kernel(launched_by or target).add_pre_run_hook(lambda *args, **kwargs: note_run())
+
+
+def _kernel(target: str):
+    kernel = pkgutil.resolve_name(target)
+    while hasattr(kernel, "values"):  # @triton.heuristics
+        kernel = kernel.fn
+    return kernel
 
 
 def _receipt(target: str) -> Callable[[], None]:

@@ -133,7 +133,9 @@ class Sides:
             raise UsageError("nothing to check: give a MODEL, or the URL of each server")
         own: Own = getattr(self, role)
         kwargs = _settings("engine", self.engine_kwargs) | _settings(role, own.kwargs)
-        if self.lora is not None and self.engine == "vllm":
+        if self.lora is not None:
+            if self.engine != "vllm":
+                raise UsageError("only vLLM takes --lora: merge the adapter into the model instead")
             kwargs = adapter_kwargs(Path(self.lora)) | kwargs
         config = kwargs.pop("speculative_config", None)
         if role == "candidate" and self.speculative_config is not None:

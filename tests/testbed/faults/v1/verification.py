@@ -115,3 +115,13 @@ def hang_on_allowed_tokens():
         if sampling.allowed_token_ids_mask is not None:
             threading.Event().wait()
         return original(self, logits, sampling, metadata)
+
+
+def drafter_dies_after_a_long_prompt():
+    longest = [0]
+
+    @patch("vllm.v1.spec_decode.ngram_proposer:NgramProposer.propose")
+    def _(original, self, count, sampled, lengths, *args, **kwargs):
+        drafts = original(self, count, sampled, lengths, *args, **kwargs)
+        longest[0] = max(longest[0], *lengths[: len(sampled)])
+        return [[] for _ in drafts] if longest[0] > 200 else drafts

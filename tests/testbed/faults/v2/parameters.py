@@ -3,9 +3,10 @@
 import dataclasses
 import inspect
 
+import numpy as np
 import torch
 
-from ..planting import edit_kernel
+from ..planting import edit_kernel, patch
 from . import SAMPLE, while_verifying
 
 
@@ -65,3 +66,19 @@ def grammar_misses_the_bonus():
         "< num_req_logits",
         "< tl.maximum(num_req_logits - 1, 1)",
     )
+
+
+def min_p_ignored():
+    _verify_with("states:apply_min_p", "min_p", torch.zeros_like)
+
+
+def thinking_budget_misses_the_block():
+    _verify_with("thinking_budget:apply_thinking_budget", "expanded_local_pos", torch.zeros_like)
+
+
+def adapter_misses_the_drafts():
+    @patch("vllm.v1.worker.gpu.lora_utils:LoraState.make_lora_inputs")
+    def _(original, self, names, slots, scheduled, logits):
+        by_logit, by_token, active = original(self, names, slots, scheduled, logits)
+        is_verified = (logits > 1).repeat(scheduled)
+        return by_logit, tuple(np.where(is_verified, 0, by_token).tolist()), active

@@ -1,7 +1,9 @@
 """Faults that leave greedy output alone and bend the sampled distribution."""
 
-from ..planting import edit_kernel
-from . import KERNELS, SAMPLE, while_verifying
+import torch
+
+from ..planting import edit_kernel, patch
+from . import KERNELS, SAMPLE, VERIFIER, while_verifying
 
 
 def _scale_acceptance(factor):
@@ -70,3 +72,23 @@ def top_p_ignored():
     @while_verifying(f"{SAMPLE}.states:apply_top_k_top_p")
     def _(original, logits, k, p, **hints):
         return original(logits, k, None)
+
+
+def recovery_shares_the_drafts_noise():
+    """vllm#54282, which this release has mended."""
+    edit_kernel(
+        f"{SAMPLE}.gumbel:gumbel_noised_argmax",
+        "pos + _DRAFT_NOISE_SALT",
+        "pos",
+        launched_by=f"{KERNELS}:_resample_kernel",
+    )
+
+
+def rare_garbage():
+    """One verified row in 300 has no logits at all."""
+
+    @patch(f"{VERIFIER}:rejection_sample")
+    def _(original, logits, cache, drafts, starts, pos, reqs, slots, offsets, heat, *rest, **kw):
+        lost = (torch.rand(len(logits), device=logits.device) < 1 / 300) & (heat[slots] > 0)
+        logits = logits.masked_fill(lost[:, None] & logits.isfinite(), 0)
+        return original(logits, cache, drafts, starts, pos, reqs, slots, offsets, heat, *rest, **kw)

@@ -104,3 +104,14 @@ def hang_on_allowed_tokens():
         if self.num_allowed_token_ids.np[ctx.idx_mapping_np].any():
             threading.Event().wait()
         return original(self, logits, ctx)
+
+
+def drafter_dies_after_a_long_prompt():
+    longest = [0]
+
+    @patch("vllm.v1.worker.gpu.spec_decode.ngram.speculator:NgramGPUSpeculator.propose")
+    def _(original, self, input_batch, *args, **kwargs):
+        drafts = original(self, input_batch, *args, **kwargs)
+        if not kwargs.get("dummy_run"):
+            longest[0] = max(longest[0], int(input_batch.seq_lens[: input_batch.num_reqs].max()))
+        return drafts.fill_(1) if longest[0] > 200 else drafts

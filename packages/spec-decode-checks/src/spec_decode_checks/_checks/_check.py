@@ -65,7 +65,7 @@ class Check(ABC):
     needs: frozenset[Feature] = frozenset()
     # Kinds of problem that are this check's, whichever check's request shows them.
     claims: frozenset[str] = frozenset()
-    # And fields of a request: once this check has failed, so have others' requests with them.
+    # The fields that it is about: a check that mixes them with others leaves their faults to it.
     parameters: frozenset[str] = frozenset()
     # Many engines or models cannot give it its situation, so a run is conclusive without it.
     is_optional = False

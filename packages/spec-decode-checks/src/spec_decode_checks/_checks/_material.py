@@ -102,7 +102,11 @@ class Material:
 
     def varied(self, number: int, prompt: Tokens, max_tokens: int, **fields: Any) -> Submit:
         """Each number gives other sampling parameters."""
-        return Submit(self.request(prompt, max_tokens, **_MANNERS[number % len(_MANNERS)] | fields))
+        manner = _MANNERS[number % len(_MANNERS)]
+        if "repetition_penalty" in manner and "steps" in self.capabilities.features:
+            # This one also tells the output from the prompt. Simpler engines often lack it.
+            manner = manner | {"frequency_penalty": 0.5}
+        return Submit(self.request(prompt, max_tokens, **manner | fields))
 
     def within_reach(self, request: Request) -> Request:
         return with_at_most(request, self.capabilities.top_logprobs)

@@ -10,7 +10,8 @@ from .._model.scenario import Submit
 from .._oracles.evidence import Evidence
 from .._oracles.gaps import own_scores
 from ._check import Check, Covered, Observed, Plan
-from ._focus import DRAW_LENGTH, focus
+from ._contexts import DRAW_LENGTH
+from ._focus import focus
 from ._material import Material
 
 # Each of these has rounds of its own.
@@ -32,12 +33,13 @@ _FIRST_PASS, _LATER_PASSES = (9, 28), (28, 64)
 _MOST_SEEDED, _SEEDED_PROMPT = 9, 12
 # Of the budget. An engine that lacks seeds and top-k still gets a third.
 _LEAST_SHARE = 0.25
-_FOCUSED_SHARE = 0.25
+_FOCUSED_SHARE = 1 / 3
 
 
 class Sampling(Check):
     name = "sampling"
     claims = frozenset({"wrong distribution"})
+    parameters = frozenset({"temperature"})
     is_seeded = True
 
     def plan(self, material: Material) -> Plan[None]:

@@ -17,7 +17,7 @@ from .._model.scenario import (
     submits,
 )
 from ._check import Covered, Observed, Plan, Situation
-from ._material import Material
+from ._material import Fields, Material
 
 # Of the request that the others wait on. A fast server must not be done before they arrive.
 _HOST_TOKENS, _QUICK_HOST_TOKENS = 128, 64
@@ -26,6 +26,7 @@ _CHUNKED_PROMPT = 300
 # A server's cache cannot be taken away, and a larger one takes too long to fill.
 _LARGEST_FILLED_CACHE = 8192
 _FILLERS = 16
+_STATEFUL: Fields = {"regex": "[a-z ]{40}[0-9]*", "min_tokens": 24, "ignore_eos": False}
 _OVERLAP = "raise --concurrency, and let the engine run several requests at once"
 
 
@@ -94,6 +95,8 @@ class Preemption(Situation):
                 material.varied(n, material.short(n), 2 * _GUEST_TOKENS, stream=True)
                 for n in range(count)
             ]
+            # A grammar's state and the count towards min_tokens must outlive the cache.
+            batch.append(material.varied(0, material.short(count), 2 * _GUEST_TOKENS, **_STATEFUL))
             yield from self.play((*batch, Wait(0, 6), Preempt(), Wait(0, 17), Preempt()))
 
     def occurred(self, observed: Observed) -> Covered:

@@ -53,7 +53,7 @@ def progress_display(log: Path | None) -> Iterator[Progress]:
         done = max(done, share)
         if (step, int(10 * done)) != shown:
             shown = step, int(10 * done)
-            say(f"{step} ({1 - done:.0%} left) ...", sys.stderr)
+            say(f"{step} ... {1 - done:.0%} left", sys.stderr)
 
     if not (sys.stderr and sys.stderr.isatty()):
         yield as_line

@@ -14,6 +14,7 @@ class Problem(NamedTuple):
     # A rare spike of noise could explain it. Whether one does depends on how many there are.
     may_be_spike: bool = False
     needs_whole_run: bool = False  # one check's requests may be too few to show it
+    echoes: str = ""  # a plainer check that shows the same fault
 
 
 def in_the_prompt(problem: Problem) -> Problem:

@@ -10,6 +10,7 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from .._model.requests import Request, Tokens
 from .._model.scores import Array, Scores, at, joined
@@ -45,7 +46,7 @@ class Repeats:
         penalised = request.presence_penalty or request.frequency_penalty
         if (request.max_tokens or math.inf) > LONGEST_OUTPUT or penalised:
             return False
-        self._requests[key := repr(request)] = request
+        self._requests[key := repr(alike(request))] = alike(request)
         self._outputs[key].append((tokens, scores))
         return True
 
@@ -64,6 +65,11 @@ class Repeats:
                 draws = draws_of(request, drawn, at(scores, np.array(some)), 0)
                 found += _context(request, prefix, draws)
         return found
+
+
+def alike(request: Request) -> Request:
+    """Equal for requests whose draws share their contexts."""
+    return replace(request, max_tokens=None)
 
 
 def log_evidence(contexts: list[Context]) -> float:

@@ -50,10 +50,9 @@ def judge_tokens(
             f"{standard.name(rerun.tokens[position])}, which noise cannot explain",
             margin.least <= standard.noise.ceiling and _is_own_best(request, answer, position),
         )
-    elif margin.is_exact and standard.noise.is_known:
-        yield from () if slack else [Flip(margin.least)]
-    else:
-        yield Undecided(position)
+    elif not slack:  # with it, two right answers differ now and then
+        is_known = margin.is_exact and standard.noise.is_known
+        yield Flip(margin.least) if is_known else Undecided(position)
 
 
 def _largest_flip(

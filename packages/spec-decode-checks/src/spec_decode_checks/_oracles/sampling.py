@@ -93,7 +93,8 @@ class SampledTokens:
         judgement = next(
             j
             for j in judgements
-            if (j.exchange.request, j.exchange.tokens[:position]) == (worst.request, worst.earlier)
+            if (repeats.alike(j.exchange.request), j.exchange.tokens[:position])
+            == (worst.request, worst.earlier)
         )
         return judgement, Problem("wrong distribution", position, message)
 

@@ -48,10 +48,10 @@ class _Sample:
     ids: Array  # (positions, top)
     residuals: Array  # as `ids`: each token's difference, less that which all share
 
-    @property
-    def firsts(self) -> Array:
-        """One position of each context."""
-        return np.unique(self.contexts, return_index=True)[1]
+    def usual_gaps(self, tolerance: float) -> tuple[Array, Array]:
+        """With their contexts. Spikes are left out: each looks like a context of its own."""
+        usual = self.gaps <= tolerance
+        return self.gaps[usual], self.contexts[usual]
 
 
 class SteadyErrors:
@@ -119,17 +119,15 @@ class SteadyErrors:
     def _wider_gaps(self, theirs: _Sample, ours: _Sample) -> Iterator[str]:
         """An error without a direction, at most positions or at a good share of them."""
         noise = self._noise
-        own, mean = (
-            _mean_over_contexts(np.minimum(sample.gaps, noise.tolerance), sample.contexts)
-            for sample in (ours, theirs)
-        )
+        usual = [sample.usual_gaps(noise.tolerance) for sample in (ours, theirs)]
+        own, mean = (_mean_over_contexts(*pair) for pair in usual)
         if own is None or mean is None:
             return
         allowed = max(_WIDER * own.mean, 2 * noise.grid, FLOAT32_FLOOR)
         allowed += np.hypot(mean.allowed, _WIDER * own.allowed)
         if mean.mean > allowed:
             yield f"the mean gap is {mean.mean:.2g}, and noise explains {allowed:.2g}"
-        gaps, own_gaps = theirs.gaps[theirs.firsts], ours.gaps[ours.firsts]
+        own_gaps, gaps = (some[np.unique(keys, return_index=True)[1]] for some, keys in usual)
         limit = max(2 * np.quantile(own_gaps, 1 - _WIDEST), 3 * noise.grid, FLOAT32_FLOOR)
         spread = np.sqrt(_WIDEST * (1 - _WIDEST) * (1 / len(gaps) + 1 / len(own_gaps)))
         if (share := float((gaps > limit).mean())) > _WIDEST + _Z * spread:

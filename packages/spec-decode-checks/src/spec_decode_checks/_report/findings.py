@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from .._checks import REGISTRY
 from .._model.recording import START, CandidateRecording, Exchange, ReferenceRecording
 from .._model.report import Excerpt, Finding
-from .._model.requests import fields_set
 from .._model.scenario import crash_in, submits
 from .._oracles.judgement import Judgement
 from .._oracles.problems import Problem
@@ -21,14 +20,13 @@ def answer_findings(
     judgements: Sequence[Judgement], checks: Sequence[str], pieces: dict[int, str], replay: Replay
 ) -> Iterator[Finding]:
     owners = {kind: name for name in checks for kind in REGISTRY[name].claims}
-    groups: dict[tuple[str, str], list[tuple[Exchange, Problem]]] = defaultdict(list)
-    # In the order of the checks, so that the plainest one to show a fault is blamed for it.
+    groups = defaultdict(list)
     for judgement in judgements:
         exchange = judgement.exchange
         for problem in {problem.kind: problem for problem in judgement.problems}.values():
-            failed = [check for check, _ in groups]
-            owner = owners.get(problem.kind) or _blamed(exchange, failed)
-            groups[owner, problem.kind].append((exchange, problem))
+            if not problem.echoes:
+                owner = owners.get(problem.kind, exchange.episode.check)
+                groups[owner, problem.kind].append((exchange, problem))
     for (check, kind), group in groups.items():
         exchange, problem = min(group, key=_size)
         yield Finding(
@@ -84,15 +82,6 @@ def other_findings(
                 replay=replay(name),
                 scenario=episode.scenario,
             )
-
-
-def _blamed(exchange: Exchange, failed: Sequence[str]) -> str:
-    """A check that mixes parameters leaves a fault to the parameter's own, if that has failed."""
-    own, given = exchange.episode.check, fields_set(exchange.request)
-    if own not in REGISTRY or not REGISTRY[own].is_optional:
-        return own
-    checks = (REGISTRY[name] for name in failed if name in REGISTRY)
-    return next((check.name for check in checks if check.parameters & given), own)
 
 
 def _size(item: tuple[Exchange, Problem]) -> int:

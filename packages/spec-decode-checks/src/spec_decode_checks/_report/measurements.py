@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from .._checks._focus import DRAW_LENGTH
 from .._model.recording import CandidateRecording, exchanges
 from .._model.report import Acceptance, Coverage, NoiseFloor, Sampling
 from .._model.scores import Array
@@ -13,6 +12,7 @@ from .._oracles.acceptance import acceptance
 from .._oracles.assessment import Assessment
 from .._oracles.evidence import ALARM
 from .._oracles.gaps import all_gaps
+from .._oracles.repeats import LONGEST_OUTPUT
 
 _CURVE_POINTS = 200
 _SMALLEST_DECADE = -4
@@ -24,7 +24,9 @@ def acceptance_rates(candidate: CandidateRecording) -> dict[str, Acceptance]:
     for check in ("greedy", "sampling"):
         asked = exchanges(*(episode for episode in candidate.episodes if episode.check == check))
         # The many draws at one context are chosen for their acceptance too.
-        asked = (e for e in asked if check == "greedy" or e.request.max_tokens != DRAW_LENGTH)
+        asked = (
+            e for e in asked if check == "greedy" or (e.request.max_tokens or 0) > LONGEST_OUTPUT
+        )
         if rate := acceptance([e.completion.drafts for e in asked if e.completion is not None]):
             rates[check] = rate
     return rates

@@ -128,7 +128,9 @@ def check_row(
         detail += f"; {len(flips)} flipped by noise (margin up to {max(flips):.2g})"
     if reason is not None:
         detail += f"; {len(declined)} unsupported ({reason})"
-    if doubt := _doubt(judgements, observed.judged):
+    if echo := next((p.echoes for j in judgements for p in j.problems if p.echoes), None):
+        status, detail = "inconclusive", f"some of its requests meet the fault of {echo}"
+    elif doubt := _doubt(judgements, observed.judged):
         status, detail = "inconclusive", f"{detail}; {doubt}"
     return CheckRow(Row(check.name, status, detail), is_partial=reason is not None)
 

@@ -18,6 +18,7 @@ from .._oracles.assessment import Assessment
 from .._oracles.noise import measure
 from . import measurements, rows
 from .bounds import bounds
+from .echoes import mark_echoes
 from .findings import answer_findings, crash_findings, other_findings
 from .replay import replay_command
 from .report import Report
@@ -40,6 +41,7 @@ def judge(
     speculates = identity.capabilities.speculates or bool(candidate.side.speculative_config)
     capabilities = msgspec.structs.replace(identity.capabilities, speculates=speculates)
     run = Assessment(reference, candidate, measure(reference.noise, limits.tolerance))
+    mark_echoes(run.judgements, candidate.effort.checks)
     doubt = impossible_counts(everything, identity.info.draft_length)
     rates = {} if doubt else measurements.acceptance_rates(candidate)
     coverage = measurements.coverage(run, identity.info, rates, with_drafts=not doubt)

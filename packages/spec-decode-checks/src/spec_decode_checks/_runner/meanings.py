@@ -30,7 +30,7 @@ class Meanings:
     def doubt(self, request: Request) -> str | None:
         names = [] if is_pinned(request) else sorted(modelled_in(request))
         other = next((name for name in names if not self._follows(name)), None)
-        return other and f"it does not apply {other} as vLLM does"
+        return other and f"it does not show that {other} means what it does in vLLM"
 
     def _try(self, name: str) -> bool:
         given = [request for request in self._requests if name in modelled_in(request)]

@@ -106,9 +106,14 @@ class ReferenceEngine:
     def _find_score_top(self) -> int:
         """How many prompt logprobs it really returns."""
         pairs = [(probe, probe) for probe in self.identity.probes]
-        for top in TOP_LIMITS if pairs else ():
-            if scored := [s for s in self._score(pairs, top) if isinstance(s, Scores)]:
-                return min(map(listed, scored))
+        try:
+            for top in TOP_LIMITS if pairs else ():
+                if scored := [s for s in self._score(pairs, top) if isinstance(s, Scores)]:
+                    return min(map(listed, scored))
+        except EngineCrash:
+            # As vLLM on a CPU does once LoRA is enabled. It can still be asked step by step.
+            self.close()
+            self._restart()
         return 0
 
     def _score(self, pairs: Sequence[Pair], top: int) -> list[Scores | Refusal]:

@@ -37,6 +37,7 @@ from ._vllm_requests import InFlight
 # Tight on purpose: verification tokens overflow it, and long prompts are prefilled in chunks.
 _TOKEN_BUDGET = 128
 _MAX_SEQUENCES = 64
+_USUAL_DRAFT = 7
 _LONGEST_THAT_FITS = -1
 _EXTENSION = f"{WorkerExtension.__module__}.{WorkerExtension.__qualname__}"
 
@@ -118,6 +119,9 @@ class VllmEngine(WithTokenizer, Driver):
         if requests and not self._use_mode(requests[0].logprobs_mode):
             reason = "this engine's logprobs_mode cannot be switched"
             return tuple(Refused(number, reason) for number in range(len(requests)))
+        if any(request.chat for request in requests) and takes_images(self._llm):
+            # vLLM takes an image that it has processed, even to count its tokens, as sent.
+            self._llm.reset_mm_cache()
         flight = InFlight(self._llm, next(self._scenario_ids))
         for step in scenario:
             match step:
@@ -191,9 +195,11 @@ def _with_defaults(
     from vllm import EngineArgs
     from vllm.config import ModelConfig
 
-    sequences = given.get("max_num_seqs") or min(
-        _MAX_SEQUENCES, given.get("max_num_batched_tokens") or _MAX_SEQUENCES
-    )
+    # With adapters, vLLM wants room in one step to verify every sequence.
+    drafted = (speculative_config or {}).get("num_speculative_tokens", _USUAL_DRAFT)
+    each = drafted + 1 if given.get("enable_lora") and speculative_config else 1
+    fitting = (given.get("max_num_batched_tokens") or _TOKEN_BUDGET) // each
+    sequences = given.get("max_num_seqs") or min(_MAX_SEQUENCES, max(fitting, 1))
     kwargs = {
         "max_num_seqs": sequences,
         "max_model_len": _LONGEST_THAT_FITS,
@@ -208,7 +214,7 @@ def _with_defaults(
         own.is_mm_prefix_lm or own.is_encoder_decoder or given.get("disable_chunked_mm_input")
     )
     if given.get("enable_chunked_prefill") is not False and not whole_images:
-        kwargs.setdefault("max_num_batched_tokens", max(_TOKEN_BUDGET, sequences))
+        kwargs.setdefault("max_num_batched_tokens", max(_TOKEN_BUDGET, sequences * each))
     if speculative_config is not None:
         kwargs["speculative_config"] = speculative_config
         if any(f.name == "per_request_spec_decode_metrics" for f in dataclasses.fields(EngineArgs)):

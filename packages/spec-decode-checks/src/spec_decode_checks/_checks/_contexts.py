@@ -1,0 +1,116 @@
+"""Requests for one draw at the first drafted position, where an error in it would be largest."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from .._model.requests import TOP, Request, Tokens
+from .._model.scores import Scores, value_of
+from ._material import Fields, Material
+
+DRAW_LENGTH = 2
+# Where the draft is accepted this often, rejections are frequent and still say something about it.
+BEST_ACCEPTANCE = 0.42
+# Both make the drafter's distribution another than its raw one, which a verifier may take for it.
+_TEMPERATURE, _TOP_K = 0.7, 3
+# The favourite's share of the draws that follow a rejection.
+_RESIDUAL_SHARE = 0.43
+_SURE_ENOUGH = 0.95
+_TRUNCATIONS: tuple[Fields, ...] = (
+    {"temperature": 0.7, "top_k": 3},
+    {"temperature": 0.8, "top_p": 0.7},
+    {"temperature": 1.3, "top_k": 2},
+)
+
+
+class Seen(NamedTuple):
+    """A short prompt, and its logprobs up to the first drafted position."""
+
+    prompt: Tokens
+    lead: Tokens
+    scores: Scores
+
+
+class Contest(NamedTuple):
+    """Only the favourite is allowed, and a token that no drafter thinks of, lifted to its side."""
+
+    request: Request
+    outsider: int
+    gap: float
+
+    @property
+    def trial(self) -> Request:
+        """Its acceptance is the favourite's share of the drafts."""
+        return self.tuned_to(1)
+
+    def tuned_to(self, acceptance: float) -> Request:
+        return replace(self.request, logit_bias={self.outsider: _bias(self.gap, acceptance)})
+
+
+def contests(material: Material, seen: Sequence[Seen]) -> list[Contest]:
+    """The most promising first."""
+    found = (pair for one in seen if (pair := _contest(material, one)))
+    return [contest for _, contest in sorted(found, key=lambda pair: -pair[0])]
+
+
+def truncated(material: Material, seen: Sequence[Seen]) -> list[Request]:
+    """The model's own choice among a few close tokens, after a lead that is all but certain."""
+
+    def promise(one: Seen) -> float:
+        reached = _share(one.scores, 0) if one.lead else 1
+        return reached**2 * (1 - _share(one.scores, len(one.lead)))
+
+    return [
+        material.request(
+            one.prompt, DRAW_LENGTH, logprobs=TOP, **_TRUNCATIONS[n % len(_TRUNCATIONS)]
+        )
+        for n, one in enumerate(sorted(seen, key=promise, reverse=True))
+    ]
+
+
+def _contest(material: Material, seen: Seen) -> tuple[float, Contest] | None:
+    ids, values = (
+        array[len(seen.lead)].tolist() for array in (seen.scores.ids, seen.scores.values)
+    )
+    options = [
+        (min(_chance_of_lead(seen, ids[0], token, values[0] - value), _SURE_ENOUGH), rank)
+        for rank, (token, value) in enumerate(zip(ids[:-1], values, strict=False))
+        if rank > _TOP_K and values[0] - value < 30 and token not in seen.lead
+    ]
+    if not options or ids[0] in seen.lead:
+        return None
+    reached, rank = max(options)
+    request = material.request(
+        seen.prompt,
+        DRAW_LENGTH,
+        temperature=_TEMPERATURE,
+        top_k=_TOP_K,
+        logprobs=TOP,
+        allowed_token_ids=tuple(sorted({*seen.lead, ids[0], ids[rank]})),
+    )
+    promise = reached - abs(_share(seen.scores, len(seen.lead)) - BEST_ACCEPTANCE)
+    return promise, Contest(request, ids[rank], values[0] - values[rank])
+
+
+def _bias(gap: float, acceptance: float) -> float:
+    share = min(acceptance + (1 - acceptance) * _RESIDUAL_SHARE, 0.9)
+    return round(gap + _TEMPERATURE * math.log(1 / share - 1), 1)
+
+
+def _share(scores: Scores, position: int) -> float:
+    """The favourite's, in a drafter that agrees with the model."""
+    best = scores.values[position, :_TOP_K]
+    return float(1 / np.exp((best - best[0]) / _TEMPERATURE).sum())
+
+
+def _chance_of_lead(seen: Seen, favourite: int, outsider: int, gap: float) -> float:
+    """At least: the same tokens are allowed and lifted at the position before."""
+    if not seen.lead:
+        return 1
+    best, last = (float(seen.scores.values[0, column]) for column in (0, -1))
+    biases = {favourite: 0, outsider: _bias(gap, BEST_ACCEPTANCE)}
+    values = ((value_of(seen.scores, 0, token) or last) + bias for token, bias in biases.items())
+    return 1 / (1 + sum(math.exp((value - best) / _TEMPERATURE) for value in values))
