@@ -50,14 +50,14 @@ PLOT = Path("reports/power.svg")
 
 
 def material_of(engine):
-    prompts = tokenized_prompts(engine, engine.info().max_model_len, None, quick=False)
-    given = identify(engine, Secrets()), make_effort(), prompts, str
+    prompts = tokenized_prompts(engine, engine.info().max_model_len, None, make_effort())
+    given = identify(engine, Secrets()), make_effort(), prompts, engine
     batch = next(GREEDY.baseline(Material(*given)))
     return Material(*given, list(exchanges(Episode(GREEDY.name, batch, engine.run(batch)))))
 
 
 def long_answers(engine, material):
-    for batch in sampling.rounds(material):
+    for batch in sampling.rounds(material, material.effort.sampled_tokens):
         requests = [submit.request for submit in batch]
         for request, answer in zip(requests, generate(engine, requests), strict=True):
             if request.temperature and request.logprobs:

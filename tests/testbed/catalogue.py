@@ -52,7 +52,7 @@ def _asking_published_criteria(source, answers):
 def _try(name, aimed):
     entry = ENTRIES[name]
     own = "long-prompts" if entry.caught_by == "acceptance" else entry.caught_by
-    effort = make_effort([own] if aimed and own in REGISTRY else None, lora=entry.lora())
+    effort = make_effort([own] if aimed and own in REGISTRY else entry.only, lora=entry.lora())
     log = REPORTS / f"{name}.log"
     log.write_bytes(b"")
     ours, theirs = [], []

@@ -9,13 +9,14 @@ import numpy as np
 
 from spec_decode_checks import Request
 from spec_decode_checks._model.requests import LogprobsMode
+from spec_decode_checks._run import make_effort
 from spec_decode_checks._runner.prompts import tokenized_prompts
 from testbed.launchers import generate
 
 
 def answers(engine):
     """Ask one engine all that the three criteria look at."""
-    prompts = tokenized_prompts(engine, engine.info().max_model_len, None, quick=False)
+    prompts = tokenized_prompts(engine, engine.info().max_model_len, None, make_effort())
     short = [
         generate(
             engine,

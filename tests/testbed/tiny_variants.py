@@ -6,9 +6,9 @@ import shutil
 import sys
 from pathlib import Path
 
-from testbed.random_models import random_model
+from testbed.random_models import SIZES
 from testbed.tiny_chats import CHAT_TEMPLATE
-from testbed.tiny_model import tiny_model, trained_once
+from testbed.tiny_model import END, paragraphs, tiny_model, trained_once
 
 WINDOW = 96
 LONG_CONTEXT = 32768
@@ -86,20 +86,33 @@ def _images(target: Path, folder: Path) -> None:
 
 
 def _recurrent(target: Path, folder: Path) -> None:
-    """An untrained Qwen3-Next, with one layer of gated delta nets and one of attention."""
-    made = random_model(
-        folder.parent,
-        str(target),
-        "qwen3_next",
-        num_experts=0,
+    """A Qwen3-Next, with one layer of gated delta nets and one of attention, briefly trained."""
+    import torch
+    import transformers as hf
+
+    torch.manual_seed(0)
+    words = hf.AutoTokenizer.from_pretrained(target)
+    config = hf.Qwen3NextConfig(
+        **SIZES | {"initializer_range": 0.02, "max_position_embeddings": 1024},
         layer_types=["linear_attention", "full_attention"],
-        linear_key_head_dim=32,
-        linear_value_head_dim=32,
-        linear_num_key_heads=2,
-        linear_num_value_heads=2,
-        max_position_embeddings=1024,
+        linear_num_key_heads=1,
+        linear_num_value_heads=1,
+        # vLLM wants experts. With all of them chosen, no router can flip.
+        num_experts=2,
+        num_experts_per_tok=2,
+        moe_intermediate_size=64,
+        shared_expert_intermediate_size=64,
     )
-    Path(made).rename(folder)
+    model = hf.Qwen3NextForCausalLM(config)
+    windows = torch.tensor(words(END.join(paragraphs())).input_ids).unfold(0, 64, 1)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=5e-3)
+    for _ in range(200):
+        batch = windows[torch.randint(len(windows), (12,))]
+        model(input_ids=batch, labels=batch).loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    model.save_pretrained(folder)
+    words.save_pretrained(folder)
 
 
 _MAKERS = {"window": _window, "adapter": _adapter, "images": _images, "recurrent": _recurrent}

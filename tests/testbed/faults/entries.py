@@ -16,6 +16,16 @@ NOISE = "batch_dependent_noise"
 REASONING = {"reasoning_parser": "deepseek_r1"}
 
 _WINDOW = {"variant": "window", "kwargs": {"max_model_len": 2048}}
+_RECURRENT = {
+    "variant": "recurrent",
+    "dtype": "bfloat16",
+    "kwargs": {"max_model_len": 1024, "enable_prefix_caching": False},
+}
+# A grammar, the end of the context and a full step shorten even a padded draft.
+_WITH_WHOLE_DRAFTS = (
+    *("greedy", "logprobs", "penalties", "stop-tokens", "two-boundaries", "long-outputs"),
+    *("long-prompts", "late-arrivals", "aborts", "streaming", "choices", "sampling"),
+)
 _SAMPLED_DRAFTS = {"draft_sample_method": "probabilistic"}
 _BLOCK = {"rejection_sample_method": "block"}
 _FLY = {"rejection_sample_method": "fly", "fly_window_size": 1}
@@ -35,6 +45,7 @@ class Entry:
     variant: str | None = None  # of the tiny model
     kwargs: dict = field(default_factory=dict)  # more of the engine's arguments
     has_adapter: bool = False
+    only: tuple[str, ...] | None = None  # the checks, where the engine is right in no others
     min_acceptance: float | None = None
 
     def lora(self):
@@ -137,6 +148,15 @@ _ON_V1 = (
     _real_bug("real-unset-temperatures", "sampling", "expansion"),
     _real_bug("real-empty-top-k", "sampling", "empty_top_k"),
     _real_bug("real-min-tokens-bonus", "min-tokens", "min_tokens"),
+    Entry("real-adapter-leaks", "lora", REPAIRS, has_adapter=True, only=("lora",)),
+    Entry("real-recurrent-short-drafts", "greedy", REPAIRS, only=("greedy",), **_RECURRENT),
+    Entry(
+        "repaired-recurrent",
+        None,
+        (*REPAIRS, "repair_uneven_drafts"),
+        only=_WITH_WHOLE_DRAFTS,
+        **_RECURRENT,
+    ),
     *_ON_BOTH_RUNNERS,
     _fault("profile_asserts_the_smaller_budget", "token-budget"),
 )

@@ -1,7 +1,7 @@
 """Repairs for vLLM's own bugs, which make it a correct engine."""
 
 from ..planting import patch
-from . import VERIFIER
+from . import PROPOSE, VERIFIER
 
 
 def repair_expansion():
@@ -37,3 +37,13 @@ def repair_min_tokens():
             return original(self, metadata, draft_probs, logits, sampling)
         finally:
             guard.logits_slice = whole
+
+
+def repair_uneven_drafts():
+    """Recurrent layers put their state back only after a draft of the full length."""
+
+    @patch(PROPOSE)
+    def _(original, self, scheduled, sampled, *args, **kwargs):
+        drafts = zip(original(self, scheduled, sampled, *args, **kwargs), sampled, strict=True)
+        count = self.num_spec_tokens
+        return [(list(draft) + last[-1:] * count)[:count] for draft, last in drafts]

@@ -4,7 +4,7 @@ import copy
 import threading
 
 from ..planting import patch
-from . import VERIFIER
+from . import PROPOSE, VERIFIER
 
 
 def _change_logits(change):
@@ -120,8 +120,8 @@ def hang_on_allowed_tokens():
 def drafter_dies_after_a_long_prompt():
     longest = [0]
 
-    @patch("vllm.v1.spec_decode.ngram_proposer:NgramProposer.propose")
-    def _(original, self, count, sampled, lengths, *args, **kwargs):
-        drafts = original(self, count, sampled, lengths, *args, **kwargs)
-        longest[0] = max(longest[0], *lengths[: len(sampled)])
+    @patch(PROPOSE)
+    def _(original, self, *args, **kwargs):
+        drafts = original(self, *args, **kwargs)
+        longest[0] = max(longest[0], *self.input_batch.num_tokens_no_spec[: len(drafts)])
         return [[] for _ in drafts] if longest[0] > 200 else drafts

@@ -99,7 +99,7 @@ class Check(ABC):
         return Covered("passed", f"{observed.tokens:,} tokens")
 
     def without_requests(self, observed: Observed) -> Covered:
-        return Covered("uncovered", "no request ran")
+        return Covered("uncovered", "no request ran: give prompts that get drafts accepted")
 
     def ask(self, batch: Iterable[Submit]) -> Plan[list[Exchange]]:
         """Run one batch. What is refused is asked again, and then without its logprobs.

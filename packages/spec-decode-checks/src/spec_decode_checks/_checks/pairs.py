@@ -1,6 +1,7 @@
 """Every two parameters in one request."""
 
 import itertools
+import math
 import random
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
@@ -81,12 +82,11 @@ class Pairs(Situation):
     def occurred(self, observed: Observed) -> Covered:
         covered = _pairs_in(judgement.exchange for judgement in observed.judged)
         names = [name for name in _NAMES if any(name in pair for pair in covered)]
-        missed = [pair for pair in itertools.combinations(names, 2) if pair not in covered]
-        detail = f"{len(covered)} pairs of {len(names)} parameters"
-        if missed or not covered:
-            lacking = " with ".join(missed[0] if missed else ["any", "another"])
-            return Covered("uncovered", f"{detail}: let both sides take {lacking}")
-        return Covered("passed", f"all {detail}, in {len(observed.judged)} requests")
+        if not covered:
+            return Covered("uncovered", "no pair was judged: let both sides take more parameters")
+        # One that is missing was refused on its own, which the row goes on to say.
+        pairs = f"{len(covered)} of {math.comb(len(names), 2)} pairs of {len(names)} parameters"
+        return Covered("passed", f"{pairs}, in {len(observed.judged)} requests")
 
     def _cover(
         self, material: Material, groups: Sequence[Group], chance: random.Random

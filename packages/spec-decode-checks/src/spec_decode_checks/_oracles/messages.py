@@ -61,7 +61,9 @@ def _letters(text: str) -> str:
 
 def _essence(message: Message) -> tuple[str, str, list[tuple[str, Any]]]:
     calls = [(name, _parsed(arguments)) for name, arguments in message.calls]
-    return message.reasoning.strip(), message.content.strip(), calls
+    # The opening tag is never drafted. It leaks when a busy server sends two steps as one chunk.
+    reasoning = re.sub(r"^\s*<\w+>", "", message.reasoning)
+    return reasoning.strip(), message.content.strip(), calls
 
 
 def _parsed(arguments: str) -> Any:

@@ -68,6 +68,8 @@ def judge(
     reference_drafts = any(own.finished.completion.drafts for own in reference.own_answers)
     limit = candidate.effort.length_limit(identity.info.max_model_len)
     cap = limit if limit < identity.info.max_model_len else None
+    final = {row.name: row for row in table}
+    checks = [check._replace(row=final[check.row.name]) for check in checks]
     reach = bounds(run, checks, capabilities, reference_drafts, cap)
     verdict, reason = _verdict(table, shared, reach)
     if verdict == "lossless" and recorded_apart and _are_the_same(reference, candidate):

@@ -56,6 +56,8 @@ def finding_request(finding: Finding) -> str:
 def _request(request: Request) -> str:
     fields = msgspec.to_builtins(request)
     parts = [f"a prompt of {len(fields.pop('prompt'))} tokens"]
+    if chat := fields.pop("chat", None):
+        parts[0] += f" (a chat of {len(chat['messages'])} messages)"
     for name, value in fields.items():
         if isinstance(value, tuple):
             value = f"{len(value)} ids" if len(value) > _SHOWN_IDS else repr(list(value))
