@@ -56,7 +56,9 @@ def peak_evidence(kwargs):
         )
         positions, columns = draws.probabilities.shape
         # The bets on the tail are left out: the logprobs do not say how often they would win.
-        draws = draws._replace(deep_chances=np.ones((positions, len(DEPTHS))))
+        draws = draws._replace(
+            deep_chances=np.ones((positions, len(DEPTHS))), surprise=np.ones(positions)
+        )
         gains = np.array(
             [
                 bets.settle(draws._replace(drawn=np.full(positions, column)), first, latest).gains

@@ -65,8 +65,9 @@ def main():
         subprocess.run(["tar", "-x"], input=old, cwd=folder, check=True)
         for name, options in (("A default run", ()), ("A quick run", ("--quick",))):
             then, now = (engine_seconds(source, folder, *options) for source in (folder, ROOT))
-            met = "yes" if now / then <= GOAL else "no"
-            print(f"| {name}, {now:.0f} s | {then:.0f} s | {now / then:.2f} | At most {GOAL} | {met} |")
+            ratio = now / then
+            met = "yes" if ratio <= GOAL else "no"
+            print(f"| {name}, {now:.0f} s | {then:.0f} s | {ratio:.2f} | At most {GOAL} | {met} |")
 
 
 if __name__ == "__main__":

@@ -84,21 +84,24 @@ class AimedCheck(BoundaryCheck):
         self._aim = aim
 
     def plan(self, material: Material) -> Plan[None]:
-        groups = [self.unaimed(material), *aimed(material, self._aim, material.effort.repeats)]
-        batch = [submit for group in groups for submits in group for submit in submits]
+        unaimed = self.unaimed(material)
+        groups = list(aimed(material, self._aim, material.effort.repeats))
+        batch = unaimed + [submit for group in groups for submits in group for submit in submits]
         # Plain neighbours show a parameter that leaks from one request to another.
         if batch and self.has_neighbours:
             for number, window in enumerate(material.windows[: material.effort.repeats]):
                 plain = _submit(material, window, {"max_tokens": 2 * window.block + 2})
                 batch.insert(3 * number, plain)
         yield from self.ask(batch)
+        some = unaimed[: material.effort.repeats + 1]
+        sampled = _sampled(material, some + [submits[0] for group in groups for submits in group])
         for number, fields in enumerate(OTHER_PATHS):
             # A third of each offset's spots, and one at least.
             spots = (s for g in groups if g for s in g[number % len(g) :: len(OTHER_PATHS)])
-            yield from self.ask(changed(submit, fields) for submits in spots for submit in submits)
-        yield from self.ask(_sampled(material, [submits[0] for g in groups for submits in g]))
+            batch = [changed(submit, fields) for submit in itertools.chain(some, *spots)]
+            yield from self.ask([*batch, *(() if number else sampled)])
 
-    def unaimed(self, material: Material) -> list[list[Submit]]:
+    def unaimed(self, material: Material) -> list[Submit]:
         return []
 
 

@@ -59,6 +59,7 @@ class Material:
         self.effort = effort
         self.prompts = prompts
         self.decode, self.encode = tokenizer.decode, tokenizer.encode
+        self.sampled_tokens = 0  # that the checks so far were given, and the sampling tests weigh
         self.limit = effort.length_limit(self.info.max_model_len)
         self.kv_block = self.capabilities.layout.block_size or _USUAL_KV_BLOCK
         outputs = [

@@ -22,11 +22,11 @@ _PENALTIES: tuple[Fields, ...] = (
 
 
 class Penalties(AimedCheck):
-    def unaimed(self, material: Material) -> list[list[Submit]]:
+    def unaimed(self, material: Material) -> list[Submit]:
         """Penalties of each kind and sign, which run through several blocks."""
         settings = _PENALTIES * 2 * material.effort.repeats
         return [
-            [Submit(material.request(window.prompt, 24, logprobs=BOUNDARY_TOP, **fields))]
+            Submit(material.request(window.prompt, 24, logprobs=BOUNDARY_TOP, **fields))
             for fields, window in zip(settings, itertools.cycle(material.windows), strict=False)
         ]
 

@@ -90,7 +90,7 @@ class TwoBoundaries(AimedCheck):
         groups = aimed(material, self._aim, material.effort.repeats // 2)
         batch = [submit for group in groups for submits in group for submit in submits]
         yield from self.ask(batch)
-        for number, fields in enumerate(OTHER_PATHS):
+        for number, fields in enumerate(() if material.effort.quick else OTHER_PATHS):
             yield from self.ask(changed(s, fields) for s in batch[number :: 2 * len(OTHER_PATHS)])
 
 

@@ -17,10 +17,10 @@ from ._material import Fields, Material
 
 Group = tuple[str, ...]
 
-_LENGTH = 12
-# As in `sampling`: a seeded prompt must not be cut into chunks, so such batches stay small.
-_SEEDED_PROMPT, _SEEDED_BATCH = 12, 4
-_BATCH = 24
+_LENGTH = 10
+# As in `sampling`: a seeded prompt must not be cut into chunks, and a grammar can delay it.
+_SEEDED_PROMPT, _SEEDED_BATCH = 8, 4
+_BATCH = 48
 
 
 def _without_a_letter(spot: Spot) -> str:
@@ -29,32 +29,36 @@ def _without_a_letter(spot: Spot) -> str:
     return rf"[\n -{chr(letter - 1)}{chr(letter + 1)}-~]*"
 
 
-# What each parameter is set to, so that it bites at a spot. First those that change the tokens.
-_SHAPING: dict[str, Callable[[Spot], object]] = {
+_Aim = Callable[[Spot], object]
+# What each parameter is set to. Those of a later stage are aimed at the earlier stages' output.
+_GENERAL: dict[str, _Aim] = {
     "temperature": lambda _: 0.9,
-    "top_k": lambda _: 6,
-    "top_p": lambda _: 0.85,
-    "min_p": lambda _: 0.15,
+    "top_k": lambda _: 4,
+    "top_p": lambda _: 0.6,
+    "min_p": lambda _: 0.3,
     "seed": lambda _: 0,
     "n": lambda _: 2,
     "logprobs": lambda _: TOP,
     "prompt_logprobs": lambda _: 3,
     "stream": lambda _: True,
     "ignore_eos": lambda _: True,
-    "presence_penalty": lambda _: 0.8,
-    "frequency_penalty": lambda _: -0.4,
-    "repetition_penalty": lambda _: 1.15,
-    "logit_bias": lambda spot: {spot.token: -4.0},
+    "presence_penalty": lambda _: -1.8,
+    "frequency_penalty": lambda _: 1.9,
+    "repetition_penalty": lambda _: 1.3,
     "allowed_token_ids": lambda spot: tuple(sorted({*spot.earlier, *spot.prompt} - {spot.token})),
-    "bad_words": lambda spot: (*spot.new_texts(), " the")[:1],
     "regex": _without_a_letter,
 }
-_ENDINGS: dict[str, Callable[[Spot], object]] = {
-    "min_tokens": lambda spot: len(spot.earlier),
-    "stop_token_ids": lambda spot: (spot.token,),
-    "stop": lambda spot: (*spot.new_texts(), ".")[:1],
+_BANS: dict[str, _Aim] = {
+    "logit_bias": lambda spot: {spot.token: -20.0},
+    "bad_words": lambda spot: (*spot.new_texts(), spot.text if spot.text.strip() else " the")[:1],
 }
-_NAMES = (*_SHAPING, *_ENDINGS)
+_ENDINGS: dict[str, _Aim] = {
+    "min_tokens": lambda spot: len(spot.earlier) + 1,
+    "stop_token_ids": lambda spot: (spot.token,),
+    "stop": lambda spot: (*spot.new_texts(), spot.text or ".")[:1],
+}
+_AIMS = _GENERAL | _BANS | _ENDINGS
+_NAMES = tuple(_AIMS)
 _SAMPLING = {"temperature", "top_k", "top_p", "min_p", "seed", "n"}
 
 
@@ -91,26 +95,27 @@ class Pairs(Situation):
     def _cover(
         self, material: Material, groups: Sequence[Group], chance: random.Random
     ) -> Plan[set[Group]]:
-        """Endings are aimed at what the other parameters turn out to make of the output."""
-        shaping = [tuple(name for name in group if name in _SHAPING) for group in groups]
-        tries = list(_first_tries(material, shaping, chance, _LENGTH))
-        answered = yield from self._send(tries)
-        outputs = {id(exchange.request): exchange for exchange in answered}
-        ended = [
-            _with_endings(material, outputs[id(request)], group, chance)
-            for request, group in zip(tries, groups, strict=True)
-            if id(request) in outputs and _ENDINGS.keys() & group
-        ]
-        answered += yield from self._send([*ended, *_left_to_chance(material, groups, chance)])
+        general = [tuple(name for name in group if name in _GENERAL) for group in groups]
+        latest = list(_first_tries(material, general, chance, _LENGTH))
+        answered = yield from self._send([*latest, *_left_to_chance(material, groups, chance)])
+        for stage in (_BANS, _ENDINGS):
+            outputs = {id(exchange.request): exchange for exchange in answered}
+            changed = {
+                number: _aimed(material, outputs[id(latest[number])], names, chance)
+                for number, group in enumerate(groups)
+                if id(latest[number]) in outputs and (names := [n for n in group if n in stage])
+            }
+            answered += yield from self._send(changed.values())
+            latest = [changed.get(number, request) for number, request in enumerate(latest)]
         return _pairs_in(answered)
 
     def _send(self, requests: Iterable[Request]) -> Plan[list[Exchange]]:
         given, answered = list(requests), []
         seeded = [Submit(request) for request in given if request.seed is not None]
         others = [Submit(request) for request in given if request.seed is None]
-        while seeded or others:
-            answered += yield from self.ask([*seeded[:_SEEDED_BATCH], *others[:_BATCH]])
-            seeded, others = seeded[_SEEDED_BATCH:], others[_BATCH:]
+        for some, size in ((seeded, _SEEDED_BATCH), (others, _BATCH)):
+            for start in range(0, len(some), size):
+                answered += yield from self.ask(some[start : start + size])
         return answered
 
 
@@ -141,7 +146,7 @@ def _fields(material: Material, group: Collection[str], chance: random.Random) -
     position = material.lead + chance.randrange(window.block) if window else 0
     # Some plain English is always allowed, since a grammar may forbid all of the prompt.
     spot = spot_at(material, sum(material.english, prompt), expected, position)
-    fields = {name: (_SHAPING | _ENDINGS)[name](spot) for name in group}
+    fields = {name: _AIMS[name](spot) for name in group}
     if "seed" in group:
         fields["seed"] = chance.getrandbits(30)
     if _SAMPLING & fields.keys():
@@ -160,9 +165,10 @@ def _first_tries(
         yield _fitting(material.request(max_tokens=length, **fields))
 
 
-def _with_endings(
-    material: Material, exchange: Exchange, group: Group, chance: random.Random
+def _aimed(
+    material: Material, exchange: Exchange, names: Sequence[str], chance: random.Random
 ) -> Request:
+    """At the longest block of the answer."""
     request, answer = exchange.request, exchange.completion
     windows = material.windows_of(request.prompt, answer) if answer else []
     tokens = exchange.tokens or request.prompt
@@ -171,11 +177,12 @@ def _with_endings(
         longest = max(windows, key=lambda window: window.block)
         start = len(longest.prompt) - len(request.prompt) + material.lead
         places = places[start : start + longest.block]
-    fields: Fields = {
-        name: aim(spot_at(material, request.prompt, tokens, chance.choice(places))) or 1
-        for name, aim in _ENDINGS.items()
-        if name in group
-    }
+    fields: Fields = {}
+    for name in names:
+        spot = spot_at(material, request.prompt, tokens, chance.choice(places))
+        fields[name] = _AIMS[name](spot)
+        if name == "min_tokens":
+            fields["stop_token_ids"] = (spot.token,)  # for it to hold back
     return _fitting(replace(request, **fields))
 
 
@@ -185,7 +192,9 @@ def _left_to_chance(
     for group in groups:
         weighable = [name for name in group if name not in UNMODELLED]
         if _SAMPLING & {*weighable} and len(weighable) > 1:
-            yield material.request(max_tokens=_LENGTH, **_fields(material, weighable, chance))
+            yield material.request(
+                max_tokens=3 * _LENGTH // 2, **_fields(material, weighable, chance)
+            )
 
 
 def _fitting(request: Request) -> Request:

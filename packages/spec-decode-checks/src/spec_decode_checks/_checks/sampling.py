@@ -18,13 +18,17 @@ from ._material import Material
 SETTINGS: tuple[dict[str, Any], ...] = (
     {"temperature": 1.0},
     {"temperature": 0.8, "top_k": 5},
-    {"temperature": 0.6},
+    {"temperature": 0.5},  # where a stray token stands out most
     {"temperature": 1.0, "top_p": 0.8},
     {"temperature": 1.3, "top_k": 12},
     {"temperature": 0.7, "top_k": 10, "top_p": 0.9},
 )
 # With these the best 20 logprobs say less, so they run only in the rounds that mix settings.
-_MIXED_IN: tuple[dict[str, Any], ...] = ({"temperature": 1.2}, {"temperature": 0.7, "top_p": 0.95})
+_MIXED_IN: tuple[dict[str, Any], ...] = (
+    {"temperature": 1.2},
+    {"temperature": 0.3},
+    {"temperature": 0.7, "top_p": 0.95},
+)
 _ROUNDS = (0, 1, "mixed", 2, 3, "silent", 4, 5)
 # Requests and tokens in a round. The first pass over the rounds is small and is never cut short.
 _FIRST_PASS, _LATER_PASSES = (9, 28), (28, 64)
@@ -33,6 +37,8 @@ _FIRST_PASS, _LATER_PASSES = (9, 28), (28, 64)
 _MOST_SEEDED, _SEEDED_PROMPT = 9, 12
 # Of the budget. An engine that lacks seeds and top-k still gets a third.
 _LEAST_SHARE = 0.25
+# Other checks' sampled tokens are weighed too, and may stand in for this much.
+_BORROWED_SHARE = 0.4
 _FOCUSED_SHARE = 1 / 3
 
 
@@ -49,6 +55,7 @@ class Sampling(Check):
         if material.capabilities.speculates and not material.info.lookup_range:
             draws = int(_FOCUSED_SHARE * budget / DRAW_LENGTH)
             budget -= DRAW_LENGTH * (yield from focus(self.ask, material, draws))
+        budget -= min(material.sampled_tokens, int(_BORROWED_SHARE * budget))
         evidence, plain_fault, unanswered = Evidence(material.info), False, set()
         for number, batch in enumerate(rounds(material, budget)):
             kind = number % len(_ROUNDS)
@@ -65,7 +72,7 @@ class Sampling(Check):
                     plain_fault |= len(evidence.add(request, answer.tokens, own)) > 0
 
     def work(self, material: Material) -> float:
-        return 1.1 * material.effort.sampled_tokens
+        return 0.9 * material.effort.sampled_tokens
 
     def rescores(self, request: Request) -> bool:
         return True
@@ -80,7 +87,9 @@ class Sampling(Check):
         budget = observed.effort.sampled_tokens
         if tokens < _LEAST_SHARE * budget:
             return Covered("inconclusive", f"only {tokens:,} of {budget:,} tokens could be weighed")
-        detail = f"{tokens:,} tokens"
+        everything = sum(len(j.exchange.tokens) for j in observed.run.judgements if j.is_weighed)
+        detail = f"{everything:,} tokens"
+        detail += f", {everything - tokens:,} of them from other checks" * (everything > tokens)
         if (most := max((context.draws for context in sampled.contexts), default=0)) > 1:
             detail += f"; up to {most:,} draws at one context"
         return Covered("passed", detail)

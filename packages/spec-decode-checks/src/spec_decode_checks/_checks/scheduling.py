@@ -20,7 +20,7 @@ from ._check import Covered, Observed, Plan, Situation
 from ._material import Fields, Material
 
 # Of the request that the others wait on. A fast server must not be done before they arrive.
-_HOST_TOKENS, _QUICK_HOST_TOKENS = 128, 64
+_HOST_TOKENS, _QUICK_HOST_TOKENS = 96, 48
 _GUEST_TOKENS = 16
 _CHUNKED_PROMPT = 300
 # A server's cache cannot be taken away, and a larger one takes too long to fill.
@@ -125,7 +125,7 @@ def _needing_a_block(material: Material, count: int, held: int) -> Iterator[Subm
     length = min(max(held, -(-32 // block) * block) - distance, material.limit // 2)
     for number in range(count):
         prompt = material.padded(material.short(number), length, start=400 + 13 * number)
-        yield material.varied(number, prompt, distance + 2 * _GUEST_TOKENS, stream=True)
+        yield material.varied(number, prompt, distance + _GUEST_TOKENS, stream=True)
 
 
 def _smaller_cache(observed: Observed) -> str:

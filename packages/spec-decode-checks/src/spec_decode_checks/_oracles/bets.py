@@ -60,7 +60,7 @@ BETS = (
     ),
     *(
         Bet(None, "tokens from beyond the listed logprobs are too frequent")
-        for _ in range(len(tail.DEPTHS) * len(tail.SHARES))
+        for _ in range(tail.BETS)
     ),
     *(
         Bet(None, f"{event} is too frequent in some requests and too rare in others")
@@ -124,7 +124,7 @@ def settle(draws: Draws, first: Iterable[Proposal], latest: Iterable[Proposal]) 
     ]
     shape_gains = _gain(ratios, np.abs(rivals - p[:, None, :]).sum(axis=2), draws)
 
-    tail_gains = tail.gains(draws.deep_chances, draws.deep)
+    tail_gains = tail.gains(draws.deep_chances, draws.deep, draws.surprise)
     gains = np.hstack(
         [event_gains.reshape(len(p), -1), shape_gains * informative[:, None], tail_gains]
     )

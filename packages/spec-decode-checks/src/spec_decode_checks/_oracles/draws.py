@@ -31,6 +31,7 @@ class Draws(NamedTuple):
     distortion: float  # bound on the relative error of each probability
     deep: Array  # (positions, depths), the emitted token lies that far below the list
     deep_chances: Array  # as `deep`: how likely that is at most
+    surprise: Array  # (positions,), at least how much likelier any token alike would make it
     added: Array  # as `ids`: what penalties and bias add to each tempered logit
 
 
@@ -93,5 +94,11 @@ def draws_of(
     above = np.maximum((weights * sure).sum(axis=1), values[:, 0] > values[:, -1] + slack)
     deep_chances = below / np.maximum(below + above[:, None], 1e-300) * ratio
     deep = emitted <= values[:, -1:] + ROUNDING - DEPTHS
+    lag = np.minimum((values[:, 0] - emitted[:, 0]) / request.temperature, 50)
+    # Any range of ids that is fixed before the draw will do for the vocabulary.
+    span = vocabulary or np.maximum.accumulate(ids.max(axis=1)).clip(max(request.prompt)) + 1
+    surprise = above * np.exp(lag) / ratio * (np.array(tokens) < span) / span
     added = np.pad(np.clip(added / request.temperature, -20, 20), ((0, 0), (0, 1)))
-    return Draws(ids, probabilities, drawn, forbidden, float(ratio - 1), deep, deep_chances, added)
+    return Draws(
+        ids, probabilities, drawn, forbidden, float(ratio - 1), deep, deep_chances, surprise, added
+    )

@@ -37,7 +37,8 @@ class SampledTokens:
                 judgement.note(problem)
         self.contexts = self._repeats.contexts()
         if blamed := self._lost_bet(judgements) or self._wrong_context(judgements):
-            blamed[0].note(blamed[1])
+            elsewhere = blamed[0].exchange.episode.check != "sampling"
+            blamed[0].note(blamed[1]._replace(needs_whole_run=elsewhere))
         if symptom := self.choices.symptom():
             second = next(j for j in judgements if j.exchange.choice and _is_drawn(j))
             second.note(Problem("dependent choices", None, symptom))

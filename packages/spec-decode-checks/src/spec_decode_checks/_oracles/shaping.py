@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._model.requests import Request, Tokens, fields_set
-from .._model.scores import IMPOSSIBLE, Array, Scores
+from .._model.scores import IMPOSSIBLE, ROUNDING, Array, Scores
 
 # Their effect follows from logprobs alone. That of the others needs the logits, or the tokenizer.
 MODELLED = {"presence_penalty", "frequency_penalty", "logit_bias", "allowed_token_ids", "min_p"}
@@ -41,8 +41,10 @@ def shape(request: Request, tokens: Tokens, scores: Scores) -> Shaped:
         return IMPOSSIBLE if is_banned else added(request, counts[token], token)
 
     changes, unlisted, emitted = [], [], []
-    for token, row in zip(tokens, scores.ids.tolist(), strict=True):
-        changes.append([change(listed) for listed in row])
+    # Whether a token that ties with the last is listed may depend on the draw itself.
+    surely_listed = np.where(scores.values > scores.values[:, -1:] + ROUNDING, scores.ids, PADDING)
+    for token, row in zip(tokens, surely_listed.tolist(), strict=True):
+        changes.append([IMPOSSIBLE if listed == PADDING else change(listed) for listed in row])
         special = (allowed or {*counts, *(request.logit_bias or ())}) - set(row)
         unlisted.append(max([-_OUT_OF_REACH if allowed else 0.0, *map(change, special)]))
         emitted.append(change(token))

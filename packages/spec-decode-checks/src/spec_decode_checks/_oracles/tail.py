@@ -1,7 +1,7 @@
 """Bets that tokens from beyond the listed ones are too frequent.
 
 Their probabilities are unknown, but their sum has a bound: they share what the list leaves of 1,
-and none is likelier than the last that is listed.
+and none is likelier than the last that is listed. The emitted token's own probability is known.
 """
 
 import numpy as np
@@ -11,6 +11,7 @@ from .._model.scores import ROUNDING, Array
 # How far below the last listed logprob a token lies, and the share of draws that are such garbage.
 DEPTHS = np.array([0.0, 3.0, 7.0])
 SHARES = np.array([0.002, 0.02, 0.3])
+BETS = (len(DEPTHS) + 1) * len(SHARES)
 # Above that of any model in use, for an engine that does not tell its own.
 LARGEST_VOCABULARY = 2**19
 _SUM_ROUNDING = 1e-5
@@ -36,8 +37,10 @@ def weight_below(
     return weight
 
 
-def gains(chances: Array, hits: Array) -> Array:
+def gains(chances: Array, hits: Array, surprise: Array) -> Array:
     """`chances` bounds from above how likely each depth is: (positions, depths)."""
     chances, hits = np.maximum(chances, 1e-12)[:, :, None], hits[:, :, None]
     ratios = np.where(chances < 0.5, 1 - SHARES + SHARES * hits / chances, 1)
-    return np.log(ratios).reshape(len(chances), -1)
+    any_token_alike = 1 - SHARES + SHARES * surprise[:, None]
+    gained: Array = np.log(np.hstack([ratios.reshape(len(chances), -1), any_token_alike]))
+    return gained

@@ -13,8 +13,8 @@ from .._checks.greedy import GREEDY
 from .._engines.launch import Launcher
 from .._model.errors import UsageError
 from .._model.options import Effort
-from .._model.recording import AGAIN, START, CandidateRecording
-from .._model.requests import Chat, Prompt, Refusal, Tokens
+from .._model.recording import AGAIN, START, CandidateRecording, Episode, exchanges
+from .._model.requests import Chat, Prompt, Refusal, Tokens, is_pinned
 from .._model.scenario import crash_in, submits, work_of
 from .._model.side import Identity
 from .identity import identify, recorded_side
@@ -70,6 +70,7 @@ class _CandidateRun:
         self._texts: dict[Tokens, str] = {}
         self._work: dict[str, float] = {}
         self._done = Counter[str]()
+        self._sampled_tokens = 0
 
     def run(self, given: Sequence[Prompt] | None) -> None:
         identity, effort = self._identity, self._effort
@@ -87,6 +88,7 @@ class _CandidateRun:
         for check in checks:
             self._check = check.name
             self._follow(check.plan(material))
+            material.sampled_tokens = self._sampled_tokens
             self._done[check.name] = math.ceil(self._work[check.name])
             is_last = check is checks[-1] and check is not GREEDY
             if baseline and identity.capabilities.speculates and (check.wears or is_last):
@@ -110,7 +112,12 @@ class _CandidateRun:
                 done = sum(min(self._done[name], work) for name, work in self._work.items())
                 self._progress(f"candidate: {self._check}", done / (sum(self._work.values()) or 1))
                 self._done[self._check] += int(work_of(*(s.request for s in submits(scenario))))
-                scenario = plan.send(self._supervisor.run(self._check, scenario))
+                trace = self._supervisor.run(self._check, scenario)
+                answered = exchanges(Episode(self._check, scenario, trace))
+                self._sampled_tokens += sum(
+                    len(e.tokens) for e in answered if not is_pinned(e.request)
+                )
+                scenario = plan.send(trace)
         except StopIteration as end:
             result: _Result = end.value
             return result

@@ -15,7 +15,7 @@ from .._oracles.gaps import own_scores
 from .._oracles.shaping import modelled_in
 from .reference_engine import ReferenceEngine
 
-_TRIALS, _LENGTH = 4, 16
+_TRIALS, _LENGTH = 4, 12
 _LONGEST_PROMPT = 32
 # Within what a reference that gives no logprobs with its tokens can be held to.
 _RESCORING_ERROR = 0.1
