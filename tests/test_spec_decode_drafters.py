@@ -7,16 +7,8 @@ import pytest
 from spec_decode_checks import Request, assert_logprobs_match, check
 from spec_decode_checks._engines.offline.vllm import VllmEngine, _with_defaults
 from spec_decode_checks._model.scenario import (
-    Abort,
-    Aborted,
-    Chunk,
-    Preempt,
     ReadBudget,
-    Submit,
-    Wait,
-    outcomes,
 )
-from spec_decode_checks._oracles.invariants import chunks_add_up
 from spec_decode_checks._oracles.lookup import proposals
 from testbed.engine import NGRAM, tiny_engine_kwargs
 from testbed.faults import planted
@@ -50,24 +42,6 @@ def test_ngram_drafts_are_worked_out_as_this_runner_makes_them(ngram_engine):
         offsets = [max(p.offset, 0) for p in proposals(prompt, answer.tokens, info)]
         assert offsets == [offset for size in answer.blocks for offset in range(size)]
         assert max(offsets) > 1
-
-
-def test_a_scenario_with_a_stream_an_abort_a_preemption_and_a_late_arrival(ngram_engine):
-    requests = [
-        Request(prompt=prompt, max_tokens=60, ignore_eos=True)
-        for prompt in ngram_engine.tokenize(PROMPTS[:3])
-    ]
-    streamed, aborted, late = Submit(requests[0], stream=True), *map(Submit, requests[1:])
-    scenario = (streamed, aborted, Wait(0, 8), Abort(1), late, Wait(2, 4), Preempt())
-    trace = ngram_engine.run(scenario)
-    first, second, third = outcomes(scenario, trace)
-    assert second == Aborted(1)
-    undisturbed = generate(ngram_engine, requests[::2])
-    assert [first.completion.tokens, third.completion.tokens] == [a.tokens for a in undisturbed]
-    chunks = [event for event in trace if isinstance(event, Chunk)]
-    assert not list(chunks_add_up(chunks, first.completion))
-    before_the_abort = [event for event in trace[: trace.index(second)] if isinstance(event, Chunk)]
-    assert 8 <= sum(len(chunk.tokens) for chunk in before_the_abort) < 12
 
 
 @pytest.mark.v2_runner

@@ -7,21 +7,25 @@ import pytest
 
 from determinism_kwargs import determinism_kwargs
 from spec_decode_checks import check
+from spec_decode_checks._checks import REGISTRY
 from testbed.engine import NGRAM, tiny_engine_kwargs
 from testbed.faults import RUNNER, planted
-from testbed.faults.entries import ENTRIES, NOISE, REPAIRS
+from testbed.faults.entries import ENTRIES, NOISE, REASONING, REPAIRS
 from testbed.forcing import engine
+from testbed.tiny_variants import variant
 
 pytestmark = [pytest.mark.engine, pytest.mark.device_memory(gib=2)]
+
+ONE_PARAMETER = [name for name, check in REGISTRY.items() if not check.is_optional]
 
 
 @pytest.fixture
 def check_vllm(tiny_model, device_lease, tmp_path):
-    def run(*plugins, **options):
-        kwargs = tiny_engine_kwargs(**device_lease.vllm_kwargs)
+    def run(*plugins, model=tiny_model.target, **options):
+        kwargs = tiny_engine_kwargs(**device_lease.vllm_kwargs, **REASONING)
         with planted(*plugins):
             log = tmp_path / "engines.log"
-            return check(tiny_model.target, NGRAM, engine_kwargs=kwargs, log=log, **options)
+            return check(model, NGRAM, engine_kwargs=kwargs, log=log, **options)
 
     return run
 
@@ -34,7 +38,12 @@ def test_a_correct_engine_is_lossless_despite_noise(check_vllm):
     report = check_vllm(*REPAIRS, NOISE, quick=True)
     report.assert_lossless()
     assert max(report.noise.largest_gaps.values()) > 0.1
-    assert with_status(report, "unsupported") == ({"logit-bias"} if RUNNER == "v1" else set())
+    refused = {"logit-bias", "min-p"} if RUNNER == "v1" else set()
+    assert {row.name for row in report.checks if row.status != "passed"} == {
+        "lora",
+        "images",
+        *refused,
+    }
     assert "the reference has it too" not in report.reason
     assert "in all 4 modes" in report.checks[2].detail
 
@@ -51,9 +60,52 @@ def test_each_of_several_faults_fails_its_own_check_and_no_other(check_vllm):
         )
     ]
     at_bonus = ENTRIES["real-min-tokens-bonus" if RUNNER == "v1" else "min-tokens-misses-the-bonus"]
-    report = check_vllm(*at_bonus.plugins, *(fault.plugins[-1] for fault in faults))
+    report = check_vllm(
+        *at_bonus.plugins, *(fault.plugins[-1] for fault in faults), only=ONE_PARAMETER
+    )
     assert report.verdict == "broken"
     assert with_status(report, "failed") == {fault.caught_by for fault in (*faults, at_bonus)}
+
+
+def failing(check_vllm, *names, beside=(), **options):
+    """The checks that fail with all these faults at once, and those that should."""
+    faults = [ENTRIES[name] for name in names if name in ENTRIES]
+    wanted = {fault.caught_by for fault in faults}
+    plugins, only = (fault.plugins[-1] for fault in faults), [*wanted & {*REGISTRY}, *beside]
+    report = check_vllm(*REPAIRS, *plugins, only=only, quick=True, **options)
+    print(report)
+    return with_status(report, "failed"), wanted
+
+
+def test_each_fault_that_waits_for_a_situation_fails_its_check(check_vllm):
+    failed, wanted = failing(
+        check_vllm,
+        *("length-is-checked-before-the-stop", "output-buffer-overruns", "min-p-ignored"),
+        *("generated-blocks-are-cached-short", "abort-leaves-its-drafts-to-a-neighbour"),
+        *("preemption-forgets-the-penalties", "choices-share-a-seed", "prompt-logprobs-lag"),
+        *("json-runs-past-its-end", "grammar-misses-a-drafted-mark"),
+        beside=["greedy", "late-arrivals", "streaming"],
+    )
+    assert failed == wanted
+
+
+def test_faults_on_a_model_that_reads_images(check_vllm):
+    failed, wanted = failing(
+        check_vllm,
+        *("images-share-one-cache-key", "late-arrivals-inherit-a-penalty"),
+        *("first-drafts-get-no-page", "thinking-budget-misses-the-block"),
+        beside=["greedy", "json-schema"],
+        model=variant("images"),
+    )
+    assert failed == wanted
+
+
+@pytest.mark.v2_runner
+def test_an_adapter_that_misses_the_drafts(check_vllm):
+    failed, wanted = failing(
+        check_vllm, "adapter-misses-the-drafts", beside=["greedy"], lora=variant("adapter")
+    )
+    assert failed == wanted == {"lora"}
 
 
 def test_a_planted_fault_that_never_ran_is_an_error(tiny_model, device_lease):

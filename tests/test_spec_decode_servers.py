@@ -8,11 +8,19 @@ import httpx
 import numpy as np
 import pytest
 
+from spec_decode_checks import Report
 from spec_decode_checks._command.main import main
 from testbed.engine import NGRAM, tiny_engine_kwargs
 from testbed.faults import RUNNER, planted
-from testbed.faults.entries import REPAIRS
+from testbed.faults.entries import REASONING, REPAIRS
 from testbed.server import cli_args, serve
+
+# The cache is small enough to fill.
+SERVER = REASONING | {
+    "enable_auto_tool_choice": True,
+    "tool_call_parser": "hermes",
+    "num_gpu_blocks_override": 24,
+}
 
 
 def counters(url):
@@ -26,7 +34,7 @@ def counters(url):
 @pytest.mark.device_memory(gib=6)
 def test_two_servers(tiny_model, device_lease, tmp_path, monkeypatch, capsys):
     def server(**overrides):
-        kwargs = tiny_engine_kwargs(**device_lease.vllm_kwargs, **overrides)
+        kwargs = tiny_engine_kwargs(**device_lease.vllm_kwargs, **SERVER, **overrides)
         flags = cli_args(kwargs | {"api_key": "sesame", "distributed_executor_backend": "uni"})
         return serve(tiny_model.target, *flags)
 
@@ -38,7 +46,8 @@ def test_two_servers(tiny_model, device_lease, tmp_path, monkeypatch, capsys):
 
     monkeypatch.chdir(tmp_path)
     key = ("--api-key", "sesame")
-    with planted(*REPAIRS, "stop_token_missed"), server() as reference:
+    faults = "stop_token_missed", "streamed_call_loses_its_end"
+    with planted(*REPAIRS, *faults), server() as reference:
         with server(speculative_config=NGRAM) as candidate:
             urls = ("--reference-url", reference, "--candidate-url", candidate)
             assert command("run", *urls, *key, "--quick", "--json", "run.json")[0] == 1
@@ -69,12 +78,15 @@ def test_two_servers(tiny_model, device_lease, tmp_path, monkeypatch, capsys):
     assert command("compare", "again", "plain", "--json", "plain.json")[0] == 0
     assert "speculation (the candidate has none)" in Path("plain.json").read_text()
 
+    print(Report.read_json("run.json"))
     found = statuses(tmp_path / "run.json")
     assert {name: status for name, status in found.items() if status != "passed"} == {
         "stop-tokens": "failed",
         "min-tokens": "failed",  # which ends its requests with stop tokens
-        **({"logit-bias": "unsupported"} if RUNNER == "v1" else {}),
-        "token-budget": "unsupported",
+        "tool-calls": "failed",
+        **dict.fromkeys(("two-boundaries", "parameter-pairs", "streaming"), "inconclusive"),
+        **dict.fromkeys(("logit-bias", "min-p") if RUNNER == "v1" else (), "unsupported"),
+        **dict.fromkeys(("lora", "images", "token-budget"), "unsupported"),
     }
     assert "the reference has it too" not in (tmp_path / "run.json").read_text()
     assert "sesame" not in (tmp_path / "run.json").read_text()
