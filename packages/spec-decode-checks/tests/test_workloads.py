@@ -11,9 +11,13 @@ from msgspec.structs import replace
 from toy_engine import ToyEngine
 from workload_engines import Roomy, SamplingDrafter
 
-from spec_decode_checks import Request, UsageError, check
+from spec_decode_checks import Completion, Request, UsageError, check
 from spec_decode_checks._model.options import Limits
 from spec_decode_checks._model.requests import fields_set
+from spec_decode_checks._model.scenario import Finished
+from spec_decode_checks._oracles.invariants import Invariants
+from spec_decode_checks._oracles.noise import measure
+from spec_decode_checks._oracles.problems import Standard
 
 PLAIN = Request(prompt=(), max_tokens=None)
 
@@ -202,3 +206,11 @@ def test_garbage_in_one_draw_of_300_where_nothing_forbids_it():
             return super()._choose(request, logits, proposed, draw)
 
     assert kinds(run(["sampling"], cls=Stray, quick=False)) == {"wrong distribution"}
+
+
+def test_a_stop_string_may_come_before_min_tokens():
+    request = Request(prompt=(1,), max_tokens=9, min_tokens=4, stop=("b",))
+    finished = Finished(0, Completion(tokens=(1, 2), text="ab", finish_reason="stop"))
+    invariants = Invariants(Standard(measure([]), {}), context=99, listed_logprobs=0)
+    assert not list(invariants.breaches(request, finished, ()))
+    assert list(invariants.breaches(replace(request, stop=()), finished, ()))

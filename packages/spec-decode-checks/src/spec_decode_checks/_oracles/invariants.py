@@ -76,7 +76,8 @@ class Invariants:
         elif count > limit or (reason == "length" and count < limit):
             message = f"the limit is {limit} tokens, and it ended after {count} ({reason})"
             yield Problem("wrong ending", None, message)
-        elif count < min(request.min_tokens, limit):
+        elif count < min(request.min_tokens, limit) and not request.stop:
+            # Engines differ in whether it holds back a stop string.
             message = f"min_tokens is {request.min_tokens}, and it ended after {count}"
             yield Problem("wrong ending", None, message)
         elif reason == "stop" and not stops and _may_stop(request) and not other_stops:
