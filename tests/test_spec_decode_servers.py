@@ -54,6 +54,8 @@ def test_two_servers(tiny_model, device_lease, tmp_path, monkeypatch, capsys):
 
             status, error = command("run", *urls, "--api-key", "wrong")
             assert (status, "refused the API key" in error) == (2, True)
+            status, error = command("run", *urls, *key, "--lora", "absent")
+            assert (status, "has no adapter 'absent'" in error) == (2, True)
             swapped = ("--reference-url", candidate, "--candidate-url", reference)
             status, error = command("run", *swapped, *key, "--quick", "--only", "greedy")
             assert (status, "the reference speculates" in error) == (2, True)

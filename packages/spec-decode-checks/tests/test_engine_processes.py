@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 from spec_decode_checks import UsageError, check
+from spec_decode_checks._model.options import patience
 
 
 @pytest.fixture
@@ -120,3 +121,7 @@ def test_a_signal_ends_the_engine(journal, toy_arguments, request, tmp_path, sen
         assert "Traceback" not in command.communicate()[1]
     assert command.returncode == status
     wait_until(lambda: not survivors(journal))
+
+
+def test_a_long_prompt_or_output_gets_more_time():
+    assert patience(600, 2000, 64) == 600 < patience(600, 10, 1100) < patience(600, 32768, 16)

@@ -1,5 +1,7 @@
 """Whatever is wrong with an answer, in whichever check, is a finding and never a traceback."""
 
+import itertools
+
 import numpy as np
 import pytest
 from in_process import NEEDS_A_FEATURE, compared, kinds, launcher, rewriting, row, speculating
@@ -71,7 +73,8 @@ def test_a_wrong_answer(name, check_name, tmp_path):
 @pytest.mark.parametrize("name", ["no logprobs", "garbage text", "aborted", "null"])
 def test_every_check_judges_its_answers(name):
     change, _ = CHANGES[name]
-    aimed = rewriting(lambda r, a: change(a) if sum(r.prompt) % 4 and r.max_tokens != 1 else a)
+    turns = itertools.cycle([True, False])
+    aimed = rewriting(lambda r, a: change(a) if r.max_tokens != 1 and next(turns) else a)
     statuses = {row.name: row.status for row in speculating(aimed).checks[1:-1]}
     # The toy's structured-output check fails by the plain neighbours.
     unharmed = {

@@ -1,6 +1,7 @@
 """Retries and failures of the transport, on loopback. The engine tests use real vLLM servers."""
 
 import threading
+from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -77,3 +78,42 @@ def test_failures_end_after_a_bounded_number_of_tries(answering, statuses, error
 def test_silence_is_a_hang(answering):
     with pytest.raises(EngineCrash, match=r"gave no answer in 0\.2 s"):
         answering(None, 200, timeout=0.2)
+
+
+EVENT = b'data: {"n": 1}\n\n'
+
+
+def streamed(body, kind="text/event-stream", length=None):
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.send_response(200)
+            self.send_header("Content-Type", kind)
+            self.send_header("Content-Length", str(length or len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.handle_request).start()
+        url = f"http://127.0.0.1:{server.server_port}"
+        with closing(http.Http(url, None, 60, 1, Secrets())) as client:
+            return list(client.events("/path", {}, dict))
+
+
+def test_a_stream_with_comments_and_any_line_ending():
+    body = b": alive\n\n" + EVENT + EVENT.replace(b"\n", b"\r\n") + b"data: [DONE]\n\n"
+    assert streamed(body) == [{"n": 1}, {"n": 1}]
+
+
+def test_an_error_inside_a_stream_means_what_its_code_means():
+    error = b'data: {"error": {"message": "because", "code": %d}}\n\n'
+    assert streamed(EVENT + error % 400) == [{"n": 1}, Refusal("because")]
+    with pytest.raises(EngineCrash, match="because"):
+        streamed(EVENT + error % 500)
+
+
+def test_a_stream_that_breaks_off_or_is_none():
+    with pytest.raises(EngineCrash, match="broke off"):
+        streamed(EVENT, length=999)
+    with pytest.raises(MalformedAnswer, match="no stream"):
+        streamed(b"{}", "application/json")

@@ -126,7 +126,8 @@ class Sides:
         if self.concurrency < 1:
             raise UsageError(f"--concurrency is {self.concurrency}: give 1 or more")
         key = self.api_key or os.environ.get("VLLM_API_KEY")
-        return server_launcher(own.url, key, self.timeout, self.concurrency, self.secrets)
+        adapter = None if self.lora is None else os.fspath(self.lora)
+        return server_launcher(own.url, key, self.timeout, self.concurrency, self.secrets, adapter)
 
     def _side(self, role: Role) -> Side:
         if self.model is None:

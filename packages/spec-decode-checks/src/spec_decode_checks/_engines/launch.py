@@ -24,7 +24,12 @@ def offline_launcher(side: Side, log: Path, timeout: float, secrets: Secrets) ->
 
 
 def server_launcher(
-    url: str, api_key: str | None, timeout: float, concurrency: int, secrets: Secrets
+    url: str,
+    api_key: str | None,
+    timeout: float,
+    concurrency: int,
+    secrets: Secrets,
+    adapter: str | None = None,
 ) -> Launcher:
     # httpx takes a while to import, and most runs have no server.
     from .servers._http import Http, public_url
@@ -33,6 +38,6 @@ def server_launcher(
     secrets.add(api_key)
     return Launcher(
         Side(url=public_url(url)),
-        lambda: VllmServer(Http(url, api_key, timeout, concurrency, secrets)),
+        lambda: VllmServer(Http(url, api_key, timeout, concurrency, secrets), adapter),
         secrets,
     )

@@ -77,8 +77,9 @@ class EngineProcess(Driver):
         return list(self._call("decode", spans))
 
     def run(self, scenario: Scenario) -> Trace:
-        longest = max((len(submit.request.prompt) for submit in submits(scenario)), default=0)
-        return tuple(self._call("run", scenario, timeout=patience(self._timeout, longest)))
+        requests = [submit.request for submit in submits(scenario)]
+        waits = (patience(self._timeout, len(r.prompt), r.max_tokens or 0) for r in requests)
+        return tuple(self._call("run", scenario, timeout=max(waits, default=None)))
 
     def score(self, pairs: Sequence[tuple[Tokens, Tokens]], top: int) -> list[Scores | Refusal]:
         longest = max((len(prompt) + len(tokens) for prompt, tokens in pairs), default=0)

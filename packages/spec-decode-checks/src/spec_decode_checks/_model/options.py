@@ -11,7 +11,7 @@ QUICK_SAMPLED_TOKENS = 4_000
 MAX_SAMPLED_TOKENS = 1_000_000
 TIMEOUT = 600.0
 LEAST_LENGTH = 64
-_USUAL_LENGTH = 2048
+_USUAL_PROMPT, _USUAL_OUTPUT = 2048, 200
 
 
 class Effort(msgspec.Struct, frozen=True, kw_only=True):
@@ -38,9 +38,9 @@ class Effort(msgspec.Struct, frozen=True, kw_only=True):
         return min(context, self.max_length or context)
 
 
-def patience(timeout: float, longest_prompt: int) -> float:
-    """A long prefill is no hang."""
-    return timeout * max(longest_prompt / _USUAL_LENGTH, 1)
+def patience(timeout: float, longest_prompt: int, longest_output: int = 0) -> float:
+    """A long prefill or output is no hang."""
+    return timeout * max(longest_prompt / _USUAL_PROMPT, longest_output / _USUAL_OUTPUT, 1)
 
 
 class Limits(msgspec.Struct, frozen=True, kw_only=True):

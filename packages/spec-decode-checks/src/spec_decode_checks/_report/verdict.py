@@ -53,7 +53,7 @@ def judge(
         accepted = rows.uncounted_row(doubt)
     elif speculates:
         accepted = rows.acceptance_row(rates.get("greedy"), run.judgements, floor)
-        if accepted.status == "passed":
+        if accepted.status != "failed":
             worn = rows.worn_row(rates.get("greedy"), [*later_rates(candidate.episodes)], floor)
     else:
         accepted = rows.plain_row(floor)

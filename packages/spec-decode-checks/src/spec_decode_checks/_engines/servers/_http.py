@@ -97,7 +97,10 @@ class Http:
     def send(
         self, method: str, path: str, body: dict[str, Any] | None = None, stream: bool = False
     ) -> httpx.Response:
-        seconds = patience(self._timeout, len((body or {}).get("prompt", ())))
+        asked = body or {}
+        seconds = patience(
+            self._timeout, len(asked.get("prompt", ())), asked.get("max_tokens") or 0
+        )
         timeout = httpx.Timeout(seconds, connect=10)
         for pause in (*_PAUSES, None):
             try:

@@ -26,8 +26,9 @@ _Shape = TypeVar("_Shape")
 
 
 class VllmServer(Driver):
-    def __init__(self, http: Http) -> None:
+    def __init__(self, http: Http, adapter: str | None = None) -> None:
         self._http = http
+        self._adapter = adapter
         try:
             self._describe()
             self._require_raw_logprobs()
@@ -44,7 +45,7 @@ class VllmServer(Driver):
         budgeted = Request(prompt=(1, 2, 3), max_tokens=1, thinking_token_budget=1)
         if isinstance(self._complete(0, budgeted), Finished):
             features.add("reasoning")
-        if self._has_adapters:
+        if self._adapter:
             features.add("lora")
         with suppress(EngineCrash):
             if not isinstance(self.tokenize([question_about(0)])[0], Refusal):
@@ -152,7 +153,16 @@ class VllmServer(Driver):
                 "give the root URL of a vLLM server"
             ) from None
         counters = self._counters().drafts
-        self._has_adapters = any(other.parent for other in others)
+        adapters = [other.id for other in others if other.parent]
+        if self._adapter and self._adapter not in adapters:
+            raise UsageError(
+                f"{self._http.url} has no adapter {self._adapter!r}: give --lora "
+                + (
+                    f"one of {', '.join(adapters)}"
+                    if adapters
+                    else "a name from its --lora-modules"
+                )
+            )
         self._served_name = model.id
         self._may_speculate = bool(counters.totals) or not counters.are_kept
         self._info = EngineInfo(
