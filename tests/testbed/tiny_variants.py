@@ -93,7 +93,7 @@ def _recurrent(target: Path, folder: Path) -> None:
     torch.manual_seed(0)
     words = hf.AutoTokenizer.from_pretrained(target)
     config = hf.Qwen3NextConfig(
-        **SIZES | {"initializer_range": 0.02, "max_position_embeddings": 1024},
+        **SIZES | {"initializer_range": 0.02, "max_position_embeddings": 2048},
         layer_types=["linear_attention", "full_attention"],
         linear_num_key_heads=1,
         linear_num_value_heads=1,

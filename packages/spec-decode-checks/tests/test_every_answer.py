@@ -132,6 +132,7 @@ def test_a_convention_for_sampled_requests_does_not_excuse_greedy_ones():
 @pytest.mark.parametrize(
     ("settings", "share"),
     [
+        ({"temperature": 0.5}, 0.02),
         ({"temperature": 0.6}, 0.02),
         ({"temperature": 1.0}, 0.1),
         ({"temperature": 1.2}, 0.9),

@@ -196,6 +196,6 @@ def test_a_limit_on_logprobs_that_both_sides_keep_without_a_word(noise):
 
 
 def test_a_small_part_of_the_sampling_budget_is_inconclusive():
-    report = speculating(refusing(lambda r: r.temperature not in (0, 0.6)), only=["sampling"])
+    report = speculating(refusing(lambda r: r.temperature not in (0, 0.5)), only=["sampling"])
     assert report.verdict == "inconclusive"
     assert "of 2,000 tokens could be weighed" in report.reason

@@ -19,7 +19,7 @@ _WINDOW = {"variant": "window", "kwargs": {"max_model_len": 2048}}
 _RECURRENT = {
     "variant": "recurrent",
     "dtype": "bfloat16",
-    "kwargs": {"max_model_len": 1024, "enable_prefix_caching": False},
+    "kwargs": {"max_model_len": 1280, "enable_prefix_caching": False},
 }
 # A grammar, the end of the context and a full step shorten even a padded draft.
 _WITH_WHOLE_DRAFTS = (

@@ -27,6 +27,7 @@ SETTINGS: tuple[dict[str, Any], ...] = (
 _MIXED_IN: tuple[dict[str, Any], ...] = (
     {"temperature": 1.2},
     {"temperature": 0.3},
+    {"temperature": 0.6},
     {"temperature": 0.7, "top_p": 0.95},
 )
 _ROUNDS = (0, 1, "mixed", 2, 3, "silent", 4, 5)

@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .._model.requests import COLD, Completion, Request, Tokens
+from .._model.requests import COLD, Completion, Request, Tokens, fields_set
 from .._model.scores import ROUNDING, common_prefix, value_of
 from .gaps import own_scores
 from .noise import FLOAT32_FLOOR
 from .problems import Flip, Problem, Remark, Standard, Undecided
-from .shaping import added
+from .shaping import UNMODELLED, added
 
 # At the lowest temperature, a token this far behind is drawn twice in a billion.
 _COLD_SLACK = 20 * COLD
@@ -48,7 +48,8 @@ def judge_tokens(
             position,
             f"the candidate chose {standard.name(answer.tokens[position])} and the reference "
             f"{standard.name(rerun.tokens[position])}, which noise cannot explain",
-            margin.least <= standard.noise.ceiling and _is_own_best(request, answer, position),
+            margin.least <= standard.noise.ceiling
+            and _fits_a_spike(request, answer, rerun, position, margin.least),
         )
     elif not slack:  # with it, two right answers differ now and then
         is_known = margin.is_exact and standard.noise.is_known
@@ -58,6 +59,16 @@ def judge_tokens(
 def _largest_flip(
     request: Request, answer: Completion, rerun: Completion, position: int, standard: Standard
 ) -> float:
+    moved = _moved(answer, rerun, position)
+    if request.repetition_penalty == 1 or moved is None or standard.noise.is_given:
+        return standard.flip_margin
+    # The penalty scales that noise, the bias that measured the margin, and the logits' offset.
+    factor = _penalty_factor(request)
+    seen = factor * (factor * moved + (factor - 1) * standard.noise.tolerance)
+    return min(seen + FLOAT32_FLOOR, standard.flip_margin)
+
+
+def _moved(answer: Completion, rerun: Completion, position: int) -> float | None:
     """Where both sides list both tokens, the noise at this very position is known."""
     sides = [own_scores(answer), own_scores(rerun)]
     values = [
@@ -65,12 +76,11 @@ def _largest_flip(
         for token in (answer.tokens[position], rerun.tokens[position])
     ]
     moved = [abs(a - b) for a, b in values if isinstance(a, float) and isinstance(b, float)]
-    if request.repetition_penalty == 1 or len(moved) < 2 or standard.noise.is_given:
-        return standard.flip_margin
-    # The penalty scales that noise, the bias that measured the margin, and the logits' offset.
-    factor = max(request.repetition_penalty, 1 / request.repetition_penalty)
-    seen = factor * (factor * sum(moved) + (factor - 1) * standard.noise.tolerance)
-    return min(seen + FLOAT32_FLOOR, standard.flip_margin)
+    return sum(moved) if len(moved) == 2 else None
+
+
+def _penalty_factor(request: Request) -> float:
+    return max(request.repetition_penalty, 1 / request.repetition_penalty)
 
 
 def _other_ending(request: Request, answer: Completion, rerun: Completion) -> Iterator[Problem]:
@@ -113,11 +123,17 @@ def _margin(request: Request, answer: Completion, rerun: Completion, position: i
     return _Margin(max(best + shift - float(reference.values[position, -1]), 0), is_exact=False)
 
 
-def _is_own_best(request: Request, answer: Completion, position: int) -> bool:
+def _fits_a_spike(
+    request: Request, answer: Completion, rerun: Completion, position: int, margin: float
+) -> bool:
     """A spike can explain a choice only if the candidate's own logprobs, if any, lead to it."""
     own = own_scores(answer)
     if own is None:
         return True
+    if fields_set(request) & UNMODELLED:
+        # A likelier token may be forbidden, so only the two that were chosen can be compared.
+        moved = _moved(answer, rerun, position)
+        return moved is None or 2 * _penalty_factor(request) ** 2 * moved >= margin
     earlier = answer.tokens[:position]
     allowed = request.allowed_token_ids
     rivals = [

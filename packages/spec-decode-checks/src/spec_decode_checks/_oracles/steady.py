@@ -64,14 +64,22 @@ class SteadyErrors:
         self._samples = (_sample(comparisons, noise), _sample(own, noise)) if usable else None
 
     def symptoms(self) -> Iterator[str]:
+        """One error can leave a trace in several trends, so the plainest comes first."""
         if self._samples is None:
             return
         theirs, ours = self._samples
         usual = float(np.median(ours.gaps))
-        if (trend := self._scale()) and abs(trend.mean) > trend.allowed:
+        trends = sorted(self._trends(theirs, ours, usual), reverse=True)
+        yield from (symptom for excess, symptom in trends if excess > 1)
+        yield from self._favoured_token(theirs, max(_LEAST_LEAD, usual / 2, self._noise.grid / 2))
+        yield from self._wider_gaps(theirs, ours)
+
+    def _trends(self, theirs: _Sample, ours: _Sample, usual: float) -> Iterator[tuple[float, str]]:
+        if trend := self._scale():
             yield (
+                abs(trend.mean) / trend.allowed,
                 f"the candidate's logits are scaled by {trend.mean:+.2%} on average, and noise "
-                f"explains {trend.allowed:.2%}"
+                f"explains {trend.allowed:.2%}",
             )
         for name, values, own, floor in (
             ("the candidate's logprobs are", theirs.shift, ours.shift, _LEAST_SHIFT),
@@ -79,13 +87,12 @@ class SteadyErrors:
         ):
             # Where one side is the noisier, choosing tokens by their noisy values leaves a trace.
             trend = _trend(values, theirs.contexts, max(floor, usual**2), own, ours.contexts)
-            if trend and abs(trend.mean) > trend.allowed:
+            if trend:
                 yield (
+                    abs(trend.mean) / trend.allowed,
                     f"{name} off by {trend.mean:+.2g} on average, and noise explains "
-                    f"{trend.allowed:.2g}"
+                    f"{trend.allowed:.2g}",
                 )
-        yield from self._favoured_token(theirs, max(_LEAST_LEAD, usual / 2, self._noise.grid / 2))
-        yield from self._wider_gaps(theirs, ours)
 
     def smallest_scale_error(self) -> float | None:
         """The least error in the scale of all logits that would show 9 times in 10."""

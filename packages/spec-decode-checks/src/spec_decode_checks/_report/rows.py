@@ -117,6 +117,9 @@ def check_row(
         covered = check.without_requests(observed)
         return CheckRow(Row(check.name, *(("unsupported", reason) if reason else covered)))
     status, detail = check.coverage(observed)
+    if echo := next((p.echoes for j in judgements for p in j.problems if p.echoes), None):
+        detail = f"some of its requests meet the fault of {echo}"
+        return CheckRow(Row(check.name, "inconclusive", detail), is_partial=reason is not None)
     if status == "uncovered" and reason is not None:
         return CheckRow(Row(check.name, "unsupported", reason))
     if status == "unsupported":
@@ -128,9 +131,7 @@ def check_row(
         detail += f"; {len(flips)} flipped by noise (margin up to {max(flips):.2g})"
     if reason is not None:
         detail += f"; {len(declined)} unsupported ({reason})"
-    if echo := next((p.echoes for j in judgements for p in j.problems if p.echoes), None):
-        status, detail = "inconclusive", f"some of its requests meet the fault of {echo}"
-    elif doubt := _doubt(judgements, observed.judged):
+    if doubt := _doubt(judgements, observed.judged):
         status, detail = "inconclusive", f"{detail}; {doubt}"
     return CheckRow(Row(check.name, status, detail), is_partial=reason is not None)
 
