@@ -1,12 +1,10 @@
-"""A whole run: the candidate, then the reference, then the verdict."""
+"""`check()`, and the options of a run."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import closing
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import msgspec
+from typing import Any
 
 from ._checks import REGISTRY
 from ._engines.interface import Engine
@@ -17,24 +15,17 @@ from ._model.options import (
     MAX_SAMPLED_TOKENS,
     QUICK_SAMPLED_TOKENS,
     SAMPLED_TOKENS,
+    SHRINK_MINUTES,
     TIMEOUT,
     Effort,
     Limits,
 )
-from ._model.requests import Prompt
 from ._report.report import Report
-from ._report.verdict import judge
-from ._runner.candidate import record_candidate
 from ._runner.identity import ensure_same_model, identify
 from ._runner.progress import Progress
-from ._runner.reference import record_reference
+from ._session import FollowUp, Interrupted, Prompts, Session
 from ._sides import CONCURRENCY, Own, PathLike, Sides, Variables
 from ._storage.prompts import load_prompts, validate_prompts
-
-
-class Prompts(NamedTuple):
-    texts: Sequence[Prompt] | None = None  # None: the built-in ones
-    file: str | None = None
 
 
 def check(
@@ -56,6 +47,7 @@ def check(
     prompts: PathLike | Iterable[Any] | None = None,
     quick: bool = False,
     only: Iterable[str] | None = None,
+    skip: Iterable[str] | None = None,
     sampled_tokens: int | None = None,
     seed: int = 0,
     max_length: int | None = None,
@@ -64,6 +56,10 @@ def check(
     min_acceptance: float | None = None,
     timeout: float = TIMEOUT,
     log: PathLike | None = None,
+    shrink_minutes: float = SHRINK_MINUTES,
+    reproducers: PathLike | None = None,
+    known: PathLike | None = None,
+    update_known: bool = False,
 ) -> Report:
     """Run `model` in two configurations, one engine at a time, and compare the two.
 
@@ -84,11 +80,17 @@ def check(
         lora=lora,
     )
     try:
-        effort = make_effort(only, quick, sampled_tokens, seed, max_length, lora)
+        effort = make_effort(only, quick, sampled_tokens, seed, max_length, lora, skip)
         limits = Limits(tolerance=tolerance, min_acceptance=min_acceptance)
         loaded = read_prompts(prompts)
         launchers = sides.both()
-        return run(*launchers, effort, limits, loaded, log=log_of(sides, *launchers))
+        files = (None if path is None else Path(path) for path in (known, reproducers))
+        follow_up = FollowUp.of(shrink_minutes, update_known, *files)
+        logged = log_of(sides, *launchers)
+        return run(*launchers, effort, limits, loaded, follow_up=follow_up, log=logged)
+    except Interrupted:
+        # Python ends with the signal's own status only on the class itself.
+        raise KeyboardInterrupt from None
     except UsageError as error:
         message = sides.secrets.mask(str(error))
     # Outside the handler, so that no traceback leads to the unmasked one.
@@ -102,26 +104,29 @@ def run(
     limits: Limits = Limits(),  # noqa: B008 - frozen
     prompts: Prompts = Prompts(),  # noqa: B008 - frozen
     *,
+    follow_up: FollowUp = FollowUp(),  # noqa: B008 - frozen
     log: Path | None = None,
     progress: Progress = lambda step, share: None,
 ) -> Report:
+    ensure_comparable(reference, candidate, limits)
+    session = Session(reference, candidate, limits, prompts, follow_up, log)
+    try:
+        judged = session.compare(effort, progress)
+        session.shrink(judged, progress)
+    except KeyboardInterrupt:
+        if (found := session.so_far()) is None:
+            raise
+        raise Interrupted(session.hand_over(*found, is_whole=False)) from None
+    return session.hand_over(session.report(judged), judged)
+
+
+def ensure_comparable(reference: Launcher, candidate: Launcher, limits: Limits) -> None:
     if limits.min_acceptance is not None and not (
         candidate.side.url or candidate.side.speculative_config
     ):
         raise UsageError("--min-acceptance needs a candidate that speculates: drop it")
     if reference.side.url:
         _try_the_servers(reference, candidate)
-    theirs = record_candidate(
-        candidate, effort, prompts.texts, lambda s, share: progress(s, share / 2), prompts.file
-    )
-    ours = record_reference(reference, theirs, lambda step, share: progress(step, (1 + share) / 2))
-    report = judge(ours, theirs, limits)
-    notes = list(report.notes)
-    if prompts.texts is not None and prompts.file is None and report.findings:
-        notes.append("To replay, save your prompts as JSON and add --prompts FILE.")
-    if log is not None:
-        notes.append(f"Engine logs: {log}")
-    return msgspec.structs.replace(report, notes=notes)
 
 
 def log_of(sides: Sides, *launchers: Launcher) -> Path | None:
@@ -143,13 +148,13 @@ def make_effort(
     seed: int = 0,
     max_length: int | None = None,
     lora: PathLike | None = None,
+    skip: Iterable[str] | None = None,
 ) -> Effort:
-    if isinstance(only, str):
-        only = [name.strip() for name in only.split(",")]
-    wanted = set(REGISTRY if only is None else only)
-    if not wanted or not wanted <= set(REGISTRY):
-        unknown = ", ".join(map(repr, sorted(wanted - set(REGISTRY)))) or "an empty list"
-        raise UsageError(f"{unknown} is no check: choose from {', '.join(REGISTRY)}")
+    wanted = set(REGISTRY) if only is None else _check_names(only)
+    if not wanted:
+        raise UsageError(f"an empty list is no check: choose from {', '.join(REGISTRY)}")
+    if not (wanted := wanted - _check_names(skip or ())):
+        raise UsageError("--skip leaves no check to run: skip fewer")
     if sampled_tokens is None:
         sampled_tokens = QUICK_SAMPLED_TOKENS if quick else SAMPLED_TOKENS
     if not 1 <= sampled_tokens <= MAX_SAMPLED_TOKENS:
@@ -167,6 +172,13 @@ def make_effort(
         max_length=max_length,
         lora=None if lora is None else os.fspath(lora),
     )
+
+
+def _check_names(given: Iterable[str]) -> set[str]:
+    names = {name.strip() for name in given.split(",")} if isinstance(given, str) else set(given)
+    if unknown := ", ".join(map(repr, sorted(names - set(REGISTRY)))):
+        raise UsageError(f"{unknown} is no check: choose from {', '.join(REGISTRY)}")
+    return names
 
 
 def _try_the_servers(reference: Launcher, candidate: Launcher) -> None:

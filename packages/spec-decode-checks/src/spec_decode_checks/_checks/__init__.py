@@ -4,6 +4,7 @@ import importlib
 import pkgutil
 
 from ._check import Check
+from ._unaimed import UNAIMED
 
 _FAMILIES = [
     importlib.import_module(f"{__name__}.{module.name}")
@@ -16,3 +17,4 @@ REGISTRY: dict[str, Check] = {
     for family in sorted(_FAMILIES, key=lambda family: family.PLACE)
     for check in family.CHECKS
 }
+EVERY_CHECK = REGISTRY | {UNAIMED.name: UNAIMED}

@@ -141,7 +141,7 @@ CHECKS = (
     AimedCheck("stop-tokens", _stop_tokens, "stop_token_ids"),
     AimedCheck("stop-strings", _stop_strings, "stop"),
     Eos(),
-    MaxTokens("max-tokens", _max_tokens),
+    MaxTokens("max-tokens", _max_tokens, "max_tokens"),
     AimedCheck("min-tokens", _min_tokens, "min_tokens"),
     ContextEnd(),
     TwoBoundaries("two-boundaries", _two_boundaries),

@@ -3,17 +3,18 @@
 import itertools
 import math
 import random
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
 from .._model.recording import Exchange
-from .._model.requests import COLD, TOP, Request, fields_set
+from .._model.requests import COLD, Request, fields_set
 from .._model.scenario import Submit
 from .._oracles.shaping import UNMODELLED
-from ._boundary import Spot, spot_at
+from ._boundary import spot_at
 from ._check import Covered, Observed, Plan, Situation
 from ._material import Fields, Material
+from ._parameters import AIMS, BANS, ENDINGS, GENERAL
 
 Group = tuple[str, ...]
 
@@ -23,42 +24,7 @@ _SEEDED_PROMPT, _SEEDED_BATCH = 8, 4
 _BATCH = 48
 
 
-def _without_a_letter(spot: Spot) -> str:
-    """A grammar that no other parameter can leave without a token."""
-    letter = ord(next((c for c in spot.text if "b" <= c <= "y"), "e"))
-    return rf"[\n -{chr(letter - 1)}{chr(letter + 1)}-~]*"
-
-
-_Aim = Callable[[Spot], object]
-# What each parameter is set to. Those of a later stage are aimed at the earlier stages' output.
-_GENERAL: dict[str, _Aim] = {
-    "temperature": lambda _: 0.9,
-    "top_k": lambda _: 4,
-    "top_p": lambda _: 0.6,
-    "min_p": lambda _: 0.3,
-    "seed": lambda _: 0,
-    "n": lambda _: 2,
-    "logprobs": lambda _: TOP,
-    "prompt_logprobs": lambda _: 3,
-    "stream": lambda _: True,
-    "ignore_eos": lambda _: True,
-    "presence_penalty": lambda _: -1.8,
-    "frequency_penalty": lambda _: 1.9,
-    "repetition_penalty": lambda _: 1.3,
-    "allowed_token_ids": lambda spot: tuple(sorted({*spot.earlier, *spot.prompt} - {spot.token})),
-    "regex": _without_a_letter,
-}
-_BANS: dict[str, _Aim] = {
-    "logit_bias": lambda spot: {spot.token: -20.0},
-    "bad_words": lambda spot: (*spot.new_texts(), spot.text if spot.text.strip() else " the")[:1],
-}
-_ENDINGS: dict[str, _Aim] = {
-    "min_tokens": lambda spot: len(spot.earlier) + 1,
-    "stop_token_ids": lambda spot: (spot.token,),
-    "stop": lambda spot: (*spot.new_texts(), spot.text or ".")[:1],
-}
-_AIMS = _GENERAL | _BANS | _ENDINGS
-_NAMES = tuple(_AIMS)
+_NAMES = tuple(AIMS)
 _SAMPLING = {"temperature", "top_k", "top_p", "min_p", "seed", "n"}
 
 
@@ -95,10 +61,10 @@ class Pairs(Situation):
     def _cover(
         self, material: Material, groups: Sequence[Group], chance: random.Random
     ) -> Plan[set[Group]]:
-        general = [tuple(name for name in group if name in _GENERAL) for group in groups]
+        general = [tuple(name for name in group if name in GENERAL) for group in groups]
         latest = list(_first_tries(material, general, chance, _LENGTH))
         answered = yield from self._send([*latest, *_left_to_chance(material, groups, chance)])
-        for stage in (_BANS, _ENDINGS):
+        for stage in (BANS, ENDINGS):
             outputs = {id(exchange.request): exchange for exchange in answered}
             changed = {
                 number: _aimed(material, outputs[id(latest[number])], names, chance)
@@ -146,7 +112,7 @@ def _fields(material: Material, group: Collection[str], chance: random.Random) -
     position = material.lead + chance.randrange(window.block) if window else 0
     # Some plain English is always allowed, since a grammar may forbid all of the prompt.
     spot = spot_at(material, sum(material.english, prompt), expected, position)
-    fields = {name: _AIMS[name](spot) for name in group}
+    fields = {name: AIMS[name](spot) for name in group}
     if "seed" in group:
         fields["seed"] = chance.getrandbits(30)
     if _SAMPLING & fields.keys():
@@ -180,7 +146,7 @@ def _aimed(
     fields: Fields = {}
     for name in names:
         spot = spot_at(material, request.prompt, tokens, chance.choice(places))
-        fields[name] = _AIMS[name](spot)
+        fields[name] = AIMS[name](spot)
         if name == "min_tokens":
             fields["stop_token_ids"] = (spot.token,)  # for it to hold back
     return _fitting(replace(request, **fields))

@@ -10,13 +10,14 @@ from typing import Any, NoReturn
 
 from .._checks import REGISTRY
 from .._engines.registry import BUILT_IN
-from .._model.options import QUICK_SAMPLED_TOKENS, SAMPLED_TOKENS, TIMEOUT
+from .._model.options import QUICK_SAMPLED_TOKENS, SAMPLED_TOKENS, SHRINK_MINUTES, TIMEOUT
 from .._secrets import is_secret_name
 from .._sides import CONCURRENCY
 
 _NAME = "spec-decode-checks"
 _EXIT_CODES = (
-    "Exit codes: 0 lossless, 1 broken, 2 bad usage or a reference that cannot run, 3 inconclusive."
+    "Exit codes: 0 lossless or only known findings, 1 broken, 2 bad usage or a reference that "
+    "cannot run, 3 inconclusive."
 )
 
 
@@ -41,15 +42,23 @@ def build_parser(mask: Callable[[str], str] = str) -> argparse.ArgumentParser:
         )
 
     run = command("run", "Check a model in two configurations, or two running servers.")
-    _add_engine(
-        run,
-        {
-            "--reference-url": "a vLLM server to compare with",
-            "--candidate-url": "the vLLM server under test",
-        },
-    )
-    _add_effort(run)
-    _add_verdict(run)
+    explore = command("explore", "Search for bugs with generated scenarios, on the same two sides.")
+    explore.add_argument("--minutes", type=float, required=True, metavar="N", help="how long")
+    urls = {
+        "--reference-url": "a vLLM server to compare with",
+        "--candidate-url": "the vLLM server under test",
+    }
+    for both_sides in (run, explore):
+        _add_engine(both_sides, urls)
+        _add_effort(both_sides)
+        _add_verdict(both_sides)
+        _add_findings(both_sides)(
+            "--shrink-minutes",
+            type=float,
+            default=SHRINK_MINUTES,
+            metavar="N",
+            help=f"for making findings small; 0: none (default: {SHRINK_MINUTES:g})",
+        )
 
     record = command(
         "record", "Save one engine's answers: first the candidate's, then the reference's."
@@ -68,6 +77,7 @@ def build_parser(mask: Callable[[str], str] = str) -> argparse.ArgumentParser:
     compare.add_argument("reference", type=Path, metavar="REFERENCE")
     compare.add_argument("candidate", type=Path, metavar="CANDIDATE")
     _add_verdict(compare)
+    _add_findings(compare)
     return parser
 
 
@@ -108,6 +118,7 @@ def _add_effort(parser: argparse.ArgumentParser) -> None:
     add("--prompts", type=Path, metavar="FILE", help="text, JSON or JSON Lines (default: built in)")
     add("--quick", action="store_true", help="a smaller run, which can miss slight faults")
     add("--only", metavar="CHECK,...", help=f"any of: {', '.join(REGISTRY)}")
+    add("--skip", metavar="CHECK,...", help="leave these out")
     add(
         "--sampled-tokens",
         type=int,
@@ -132,6 +143,15 @@ def _add_verdict(parser: argparse.ArgumentParser) -> None:
     add("--min-acceptance", type=float, metavar="SHARE", help="fail below this greedy rate")
     add("--json", type=Path, metavar="FILE", help="write the report as JSON")
     add("--html", type=Path, metavar="FILE", help="write the report as one web page")
+    add("--junit", type=Path, metavar="FILE", help="write the report as JUnit XML")
+
+
+def _add_findings(parser: argparse.ArgumentParser) -> Callable[..., object]:
+    add = parser.add_argument_group("findings").add_argument
+    add("--reproducers", type=Path, metavar="DIR", help="write a script and an issue for each")
+    add("--known", type=Path, metavar="FILE", help="TOML; exit with 0 if it lists every finding")
+    add("--update-known", action="store_true", help="write that file, and keep its reasons")
+    return add
 
 
 def _json_object(text: str) -> dict[str, Any]:

@@ -50,7 +50,7 @@ def progress_display(log: Path | None) -> Iterator[Progress]:
 
     def as_line(step: str, share: float) -> None:
         nonlocal shown, done
-        done = max(done, share)
+        done = share if _starts_anew(step, shown[0]) else max(done, share)
         if (step, int(10 * done)) != shown:
             shown = step, int(10 * done)
             say(f"{step} ... {1 - done:.0%} left", sys.stderr)
@@ -66,6 +66,15 @@ def progress_display(log: Path | None) -> Iterator[Progress]:
         *columns, console=Console(stderr=True), transient=True, speed_estimate_period=600
     ) as bar:
         task = bar.add_task("", total=1)
-        yield lambda step, share: bar.update(
-            task, description=step, completed=max(share, bar.tasks[0].completed)
-        )
+
+        def as_bar(step: str, share: float) -> None:
+            if _starts_anew(step, bar.tasks[0].description):
+                bar.reset(task)
+            bar.update(task, description=step, completed=max(share, bar.tasks[0].completed))
+
+        yield as_bar
+
+
+def _starts_anew(step: str, before: str) -> bool:
+    """Shrinking has a budget of its own."""
+    return step.startswith("shrinking") and not before.startswith("shrinking")

@@ -2,30 +2,34 @@
 
 import argparse
 import dataclasses
+import functools
 import shlex
 import signal
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from .._explore import explore
 from .._model.errors import UsageError
 from .._model.options import Effort, Limits
 from .._model.recording import CandidateRecording, ReferenceRecording
+from .._model.report import exit_code
 from .._model.side import Role
+from .._report.causes import with_estimates
 from .._report.report import Report
-from .._report.verdict import judge
+from .._report.verdict import Judged
 from .._run import log_of, make_effort, read_prompts, run
 from .._runner.candidate import record_candidate
 from .._runner.reference import record_reference
 from .._secrets import Secrets
+from .._session import FollowUp, Interrupted
 from .._sides import Own, Sides
 from .._storage import recordings
 from .._storage.files import ensure_writable
 from .arguments import build_parser
 from .console import print_report, progress_display, say
 
-_EXIT_CODES = {"lossless": 0, "broken": 1, "inconclusive": 3}
 _NO_VERDICT = 2
 _INTERRUPTED = 130
 
@@ -42,7 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             return _compare(options)
         sides = _sides(options)
         secrets = sides.secrets
-        return (_run_both if options.command == "run" else _record)(options, sides)
+        return (_record if options.command == "record" else _run_both)(options, sides)
     except UsageError as error:
         say(f"spec-decode-checks: {secrets.mask(str(error))}", sys.stderr)
         return _NO_VERDICT
@@ -60,9 +64,16 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run_both(options: argparse.Namespace, sides: Sides) -> int:
     effort, limits, prompts = _effort(options), _limits(options), read_prompts(options.prompts)
     launchers = sides.both()
-    log = log_of(sides, *launchers)
-    with progress_display(log) as progress:
-        report = run(*launchers, effort, limits, prompts, log=log, progress=progress)
+    follow_up, log = _follow_up(options, options.shrink_minutes), log_of(sides, *launchers)
+    command: Callable[..., Report] = functools.partial(run, *launchers, effort)
+    if options.command == "explore":
+        command = functools.partial(explore, *launchers, effort, options.minutes)
+    try:
+        with progress_display(log) as progress:
+            report = command(limits, prompts, follow_up=follow_up, log=log, progress=progress)
+    except Interrupted as interruption:
+        _deliver(interruption.report, options)
+        raise
     return _deliver(report, options)
 
 
@@ -92,17 +103,19 @@ def _record(options: argparse.Namespace, sides: Sides) -> int:
 
 
 def _compare(options: argparse.Namespace) -> int:
-    limits = _limits(options)
+    limits, follow_up = _limits(options), _follow_up(options, minutes=0)
     reference = recordings.load(options.reference, ReferenceRecording)
     candidate = recordings.load(options.candidate, CandidateRecording)
     try:
-        report = judge(reference, candidate, limits, recorded_apart=True)
+        judged = Judged(reference, candidate, limits, recorded_apart=True)
+        causes = with_estimates([], judged.failures)
+        report = judged.report(causes)
     except (LookupError, TypeError, ValueError) as error:
         if isinstance(error, UsageError) or (reference.verified and candidate.verified):
             raise
         files = f"{options.reference} or {options.candidate}"
         raise UsageError(f"{files} is damaged ({error!r}): record both again") from None
-    return _deliver(report, options)
+    return _deliver(follow_up.apply(report, causes, judged), options)
 
 
 def _sides(options: argparse.Namespace) -> Sides:
@@ -135,7 +148,12 @@ def _effort(options: argparse.Namespace) -> Effort:
         options.seed,
         options.max_length,
         options.lora,
+        options.skip,
     )
+
+
+def _follow_up(options: argparse.Namespace, minutes: float) -> FollowUp:
+    return FollowUp.of(minutes, options.update_known, options.known, options.reproducers)
 
 
 def _limits(options: argparse.Namespace) -> Limits:
@@ -146,8 +164,8 @@ def _ensure_outputs(options: argparse.Namespace) -> None:
     def paths(*names: str) -> list[Path]:
         return [path for name in names if (path := getattr(options, name, None))]
 
-    taken = {path.resolve() for path in paths("prompts", "reference", "candidate", "log")}
-    for path in paths("json", "html", "output"):
+    taken = {path.resolve() for path in paths("prompts", "reference", "candidate", "log", "known")}
+    for path in paths("json", "html", "junit", "output"):
         ensure_writable(path)
         if path.resolve() in taken:
             raise UsageError(f"{path} is named twice and would be overwritten: choose another name")
@@ -160,6 +178,8 @@ def _deliver(report: Report, options: argparse.Namespace) -> int:
             report.write_json(options.json)
         if options.html:
             report.write_html(options.html)
+        if options.junit:
+            report.write_junit(options.junit)
     finally:
         print_report(report)
-    return _EXIT_CODES[report.verdict]
+    return exit_code(report)

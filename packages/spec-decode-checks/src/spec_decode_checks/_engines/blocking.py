@@ -7,9 +7,10 @@ from msgspec.structs import replace
 from .._model.requests import UNSCORED, Chat, Prompt, Refusal, Request, Tokens, fields_set
 from .._model.scenario import Finished, Malformed, Outcome, Refused, Scenario, Trace, submits
 from .._model.scores import Scores
-from .._model.side import EngineInfo, Feature, Layout
+from .._model.side import EngineInfo, Feature, Layout, Setup
 from .answers import MalformedAnswer, one_each, outcome_of, scores_of, text_of, tokens_of
 from .interface import Driver, Engine
+from .setup import own_setup
 
 # An engine that was written before them would ignore these, and then look broken.
 _NEVER_GIVEN = {"n", "json_schema", "thinking_token_budget", "lora", "chat"}
@@ -30,6 +31,9 @@ class BlockingDriver(Driver):
 
     def layout(self) -> Layout:
         return Layout()
+
+    def setup(self) -> Setup:
+        return own_setup(**getattr(self._engine, "_hardware", {}))
 
     def speculates(self) -> bool:
         return self._speculates or bool(self.info().draft_length)

@@ -68,13 +68,13 @@ def python_for(side: Side) -> Iterator[tuple[str, dict[str, str]]]:
     # Another environment sees this package, and none of the others that are installed beside it.
     with tempfile.TemporaryDirectory(prefix="spec-decode-checks-") as folder:
         Path(folder, _PACKAGE.name).symlink_to(_PACKAGE)
-        paths = [folder, *asked_for, os.environ.get("PYTHONPATH", ""), _engine_folder(side.engine)]
+        paths = [folder, *asked_for, os.environ.get("PYTHONPATH", ""), engine_folder(side.engine)]
         programs = [str(Path(side.python).parent), env.get("PATH", os.defpath)]
         search = {"PYTHONPATH": filter(None, paths), "PATH": programs}
         yield side.python, env | {name: os.pathsep.join(parts) for name, parts in search.items()}
 
 
-def _engine_folder(engine: str) -> str:
+def engine_folder(engine: str) -> str:
     """Where the user's own engine is, unless it is installed."""
     name = engine.partition(":")[0].partition(".")[0]
     spec = importlib.util.find_spec(name) if ":" in engine and name else None

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from .._model.options import TIMEOUT
 from .._model.side import Side
 from .._secrets import Secrets
 from .interface import Driver
@@ -15,11 +16,15 @@ class Launcher:
     side: Side
     open: Callable[[], Driver]
     secrets: Secrets
+    timeout: float = TIMEOUT
 
 
 def offline_launcher(side: Side, log: Path, timeout: float, secrets: Secrets) -> Launcher:
     return Launcher(
-        side, lambda: EngineProcess(side, log=log, timeout=timeout, secrets=secrets), secrets
+        side,
+        lambda: EngineProcess(side, log=log, timeout=timeout, secrets=secrets),
+        secrets,
+        timeout,
     )
 
 
@@ -40,4 +45,5 @@ def server_launcher(
         Side(url=public_url(url)),
         lambda: VllmServer(Http(url, api_key, timeout, concurrency, secrets), adapter),
         secrets,
+        timeout,
     )

@@ -17,7 +17,7 @@ from .._model.options import patience
 from .._model.requests import Chat, Prompt, Refusal, Tokens
 from .._model.scenario import Scenario, Trace, submits
 from .._model.scores import Scores
-from .._model.side import EngineInfo, Feature, Layout, Side
+from .._model.side import EngineInfo, Feature, Layout, Setup, Side
 from .._secrets import Secrets
 from .engine_log import EngineLog
 from .interface import Driver
@@ -66,6 +66,9 @@ class EngineProcess(Driver):
 
     def layout(self) -> Layout:
         return cast(Layout, self._call("layout"))
+
+    def setup(self) -> Setup:
+        return cast(Setup, self._call("setup"))
 
     def speculates(self) -> bool:
         return bool(self._call("speculates"))

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from .._model.requests import Request
+from .._model.requests import TOP, Request
 
 
 def sampling_fields(request: Request) -> dict[str, Any]:
@@ -23,6 +23,22 @@ def grammar_fields(request: Request) -> dict[str, str] | None:
     """vLLM's `structured_outputs`."""
     given = {"regex": request.regex, "json": request.json_schema}
     return {kind: grammar for kind, grammar in given.items() if grammar is not None} or None
+
+
+def http_body(request: Request) -> dict[str, Any]:
+    body = sampling_fields(request) | {
+        "return_token_ids": True,
+        "return_tokens_as_token_ids": True,
+        "structured_outputs": grammar_fields(request),
+    }
+    if request.stream:
+        body |= {"stream": True, "stream_options": {"include_usage": True}}
+    if request.chat is None:
+        return body | {"prompt": request.prompt}
+    # Here the emitted token takes one of the listed places, whatever its rank.
+    top = request.logprobs and min(request.logprobs + 1, TOP)
+    chat: dict[str, Any] = msgspec.to_builtins(request.chat)
+    return body | chat | {"logprobs": bool(top), "top_logprobs": top}
 
 
 def verified_steps(metric: Callable[[str], Any]) -> tuple[tuple[int, int], ...]:

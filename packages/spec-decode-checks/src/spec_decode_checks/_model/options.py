@@ -10,8 +10,14 @@ SAMPLED_TOKENS = 32_000
 QUICK_SAMPLED_TOKENS = 4_000
 MAX_SAMPLED_TOKENS = 1_000_000
 TIMEOUT = 600.0
+SHRINK_MINUTES = 10.0
 LEAST_LENGTH = 64
 _USUAL_PROMPT, _USUAL_OUTPUT = 2048, 200
+
+
+class Exploring(msgspec.Struct, frozen=True):
+    minutes: float
+    within: tuple[str, ...]  # the checks whose parameters and situations it may use
 
 
 class Effort(msgspec.Struct, frozen=True, kw_only=True):
@@ -23,6 +29,7 @@ class Effort(msgspec.Struct, frozen=True, kw_only=True):
     seed: int
     max_length: int | None = None
     lora: str | None = None
+    exploring: Exploring | None = None
 
     @property
     def repeats(self) -> int:

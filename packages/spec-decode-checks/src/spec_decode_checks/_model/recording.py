@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from .options import Effort
+from .options import TIMEOUT, Effort
 from .requests import Completion, Message, Request, Tokens
 from .scenario import Finished, Outcome, Scenario, Submit, Trace, outcomes, submits
 from .scores import Scores
@@ -59,6 +59,7 @@ class CandidateRecording(msgspec.Struct, kw_only=True, tag="candidate"):
     side: Side
     effort: Effort
     prompt_file: str | None = None
+    timeout: float = TIMEOUT
     identity: Identity | None = None  # None: it never started
     episodes: list[Episode] = []
     notes: list[str] = []
@@ -109,4 +110,5 @@ class ReferenceRecording(msgspec.Struct, kw_only=True, tag="reference"):
     pieces: dict[int, str] = {}
     unknown_token: int | None = None  # emitted by the candidate, and beyond the vocabulary
     shared_crashes: list[str] = []  # signatures of the candidate's crashes that it has too
+    own_crashes: list[str] = []  # on requests that no check planned
     verified: bool = True  # as the candidate's

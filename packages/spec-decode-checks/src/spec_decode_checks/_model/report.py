@@ -1,6 +1,6 @@
 """The result of a run. The attributes are the keys of its JSON file.
 
-Those that may be UNSET are absent from the files of the first release.
+Those that may be UNSET are absent where they do not apply, and from the first release's files.
 """
 
 from typing import Literal
@@ -10,11 +10,14 @@ from msgspec import UNSET, UnsetType
 
 from .requests import Request
 from .scenario import Scenario
+from .side import Role, Setup
 
 FORMAT_VERSION = 1
 
 Verdict = Literal["lossless", "broken", "inconclusive"]
 Status = Literal["passed", "failed", "inconclusive", "unsupported", "uncovered"]
+
+_EXIT_CODES = {"lossless": 0, "broken": 1, "inconclusive": 3}
 
 
 class Row(msgspec.Struct, frozen=True):
@@ -32,6 +35,16 @@ class Excerpt(msgspec.Struct, frozen=True, kw_only=True):
     after: list[str]
 
 
+class Recurrence(msgspec.Struct, frozen=True):
+    times: int
+    tries: int
+
+
+class Known(msgspec.Struct, frozen=True):
+    reason: str
+    link: str
+
+
 class Finding(msgspec.Struct, frozen=True, kw_only=True):
     check: str
     kind: str
@@ -43,6 +56,13 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     excerpt: Excerpt | None = None
     traceback: str = ""
     scenario: Scenario | UnsetType = UNSET  # all that ran with it
+    id: str | UnsetType = UNSET
+    earlier: tuple[Scenario, ...] | UnsetType = UNSET  # what must run before that
+    needs: list[str] | UnsetType = UNSET
+    conditions: str | UnsetType = UNSET
+    recurrence: Recurrence | UnsetType = UNSET  # in a fresh engine
+    known: Known | UnsetType = UNSET
+    reproducer: str | UnsetType = UNSET
 
 
 class Coverage(msgspec.Struct, frozen=True, kw_only=True):
@@ -103,3 +123,14 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     sampling: Sampling
     notes: list[str]
     bounds: Bounds | UnsetType = UNSET
+    environment: dict[Role, Setup] | UnsetType = UNSET
+
+
+def exit_code(result: Result) -> int:
+    """Known findings are let pass, if the run could have shown a new one."""
+    if result.verdict != "broken" or not all(finding.known for finding in result.findings):
+        return _EXIT_CODES[result.verdict]
+    whole_run = (row for row in result.checks if row.name in ("noise-floor", "acceptance"))
+    is_blind = any(row.status == "inconclusive" for row in whole_run)
+    is_explained = any(finding.kind == "crash" for finding in result.findings)
+    return _EXIT_CODES["inconclusive"] if is_blind and not is_explained else 0

@@ -67,6 +67,16 @@ class Capabilities(msgspec.Struct, frozen=True, kw_only=True):
     layout: Layout = Layout()
 
 
+class Setup(msgspec.Struct, frozen=True, kw_only=True):
+    """What a bug report must say. Empty where an engine does not tell."""
+
+    versions: dict[str, str] = {}
+    device: str = ""
+    dtype: str = ""
+    variables: dict[str, str] = {}
+    defaults: dict[str, int] = {}  # arguments that this tool chose
+
+
 class Identity(msgspec.Struct, frozen=True, kw_only=True):
     """Enough to tell two models apart, and to ask each for no more than it can do."""
 
@@ -74,3 +84,4 @@ class Identity(msgspec.Struct, frozen=True, kw_only=True):
     capabilities: Capabilities
     probes: tuple[Tokens, ...]
     first_logprobs: tuple[Scores, ...]
+    setup: Setup = msgspec.field(default_factory=Setup)

@@ -12,7 +12,7 @@ from .gaps import Comparison
 from .judgement import Judge, Judgement
 from .lookup import offsets_of
 from .noise import Noise
-from .problems import Problem, Standard
+from .problems import STEADY, Problem, Standard
 from .sampling import SampledTokens
 from .spikes import Spikes, count_spikes
 from .steady import SteadyErrors
@@ -42,7 +42,7 @@ class Assessment:
         prompted = [(j, j.prompt_comparison) for j in self.judgements if j.prompt_comparison]
         if "wrong prompt logprobs" not in kinds:
             for symptom in SteadyErrors([c for _, c in prompted], standard).symptoms():
-                prompted[0][0].note(Problem("wrong prompt logprobs", None, symptom))
+                prompted[0][0].note(Problem("wrong prompt logprobs", None, symptom, variant=STEADY))
 
     @property
     def raw_comparisons(self) -> list[Comparison]:

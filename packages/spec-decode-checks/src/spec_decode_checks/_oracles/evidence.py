@@ -38,6 +38,7 @@ _STRATA = (
 _SHARES = np.array([0.5, *[0.5 / (len(_STRATA) - 1)] * (len(_STRATA) - 1)])
 _LOG_WEIGHTS = np.log(_SHARES / len(bets.BETS))[:, None]
 _CHANCE_BINS = 200
+_PLAIN_Z = 3.7
 _Z_FOR_90_PERCENT_POWER = 1.2816
 
 
@@ -50,6 +51,7 @@ class Evidence:
         self._best_label = np.zeros(shape, int)
         self._expected = np.zeros((len(_STRATA), len(bets.EVENTS)))
         self._observed = np.zeros_like(self._expected)
+        self._variance = np.zeros_like(self._expected)
         self._draft_chances = np.zeros(_CHANCE_BINS)
         self.tokens = 0
         self.is_informed = False  # one logprob a position says nothing about a draw
@@ -72,6 +74,7 @@ class Evidence:
         self._best_gain = np.maximum(self._best_gain, gains)
         self._expected += strata @ outcome.chances
         self._observed += strata @ outcome.hits
+        self._variance += strata @ (outcome.chances * (1 - outcome.chances))
         chances = outcome.chances[:, self._draft_event]
         bins = (chances[chances > 0] * _CHANCE_BINS).astype(int)
         self._draft_chances += np.bincount(bins, minlength=_CHANCE_BINS)
@@ -95,6 +98,12 @@ class Evidence:
                 f"where {self._expected[stratum, event]:,.0f} were expected"
             )
         return f"over {_STRATA[stratum]}, {symptom}", int(self._best_label[stratum, index])
+
+    def draft_bias(self) -> str:
+        """Whether drafts are plainly accepted too often or too seldom, if either."""
+        excess = (self._observed - self._expected) / np.sqrt(self._variance + 1)
+        furthest = max(excess[:, self._draft_event], key=abs)
+        return "" if abs(furthest) < _PLAIN_Z else "lenient" if furthest > 0 else "strict"
 
     def smallest_leniency(self) -> float | None:
         """The least excess of acceptance that these positions would show 9 times in 10."""

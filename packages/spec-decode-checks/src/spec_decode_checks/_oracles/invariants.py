@@ -12,7 +12,7 @@ from .._model.scenario import Finished
 from .._model.scores import ROUNDING, Scores, common_prefix, listed
 from . import messages
 from .gaps import own_scores
-from .problems import Problem, Standard, in_the_prompt
+from .problems import EARLY, LATE, Problem, Standard, in_the_prompt
 from .text import is_decoded
 
 _SHOWN_CHARACTERS = 60
@@ -36,7 +36,7 @@ class Invariants:
             yield from self._wrong_rank(answer, own)
         # Engines differ by a token in where their context ends.
         if count != limit and not _may_stop(request) and len(request.prompt) + limit < self.context:
-            yield Problem("wrong ending", None, f"asked for {limit} tokens, and got {count}")
+            yield _wrong_ending(f"asked for {limit} tokens, and got {count}", count > limit)
 
     def breaches(
         self, request: Request, finished: Finished, readings: Sequence[str]
@@ -72,16 +72,17 @@ class Invariants:
         other_stops = not request.ignore_eos or request.stop or request.regex
         if stops and stops[-1] >= request.min_tokens and stops != [count - 1]:
             token = self.standard.name(answer.tokens[stops[0]])
-            yield Problem("wrong ending", stops[0], f"the request ran on past its stop {token}")
+            message = f"the request ran on past its stop {token}"
+            yield _wrong_ending(message, is_late=True)._replace(position=stops[0] + 1)
         elif count > limit or (reason == "length" and count < limit):
             message = f"the limit is {limit} tokens, and it ended after {count} ({reason})"
-            yield Problem("wrong ending", None, message)
+            yield _wrong_ending(message, count > limit)
         elif count < min(request.min_tokens, limit) and not request.stop:
             # Engines differ in whether it holds back a stop string.
             message = f"min_tokens is {request.min_tokens}, and it ended after {count}"
-            yield Problem("wrong ending", None, message)
+            yield _wrong_ending(message, is_late=False)
         elif reason == "stop" and not stops and _may_stop(request) and not other_stops:
-            yield Problem("wrong ending", None, "the request stopped without a stop token")
+            yield _wrong_ending("the request stopped without a stop token", is_late=False)
 
     def _logprobs(self, request: Request, answer: Completion) -> Iterator[Problem]:
         scores = answer.logprobs
@@ -98,9 +99,9 @@ class Invariants:
             message = f"asked for {request.logprobs} logprobs a token, and got {counts.min()}"
             yield Problem("missing logprobs", int(counts.argmin()), message)
             return
-        for message, where in _misshapen(request, answer, scores):
+        for variant, message, where in _misshapen(request, answer, scores):
             for position in np.flatnonzero(where)[:1].tolist():
-                yield Problem("malformed logprobs", position, message)
+                yield Problem("malformed logprobs", position, message, variant=variant)
 
     def _prompt_logprobs(self, request: Request, scores: Scores | None) -> Iterator[Problem]:
         tokens = request.prompt[UNSCORED:]
@@ -129,25 +130,31 @@ class Invariants:
             )
 
 
+def _wrong_ending(message: str, is_late: bool) -> Problem:
+    return Problem("wrong ending", None, message, variant=LATE if is_late else EARLY)
+
+
 def _may_stop(request: Request) -> bool:
     return bool(not request.ignore_eos or request.stop_token_ids or request.stop or request.regex)
 
 
-def _misshapen(request: Request, answer: Completion, scores: Scores) -> Iterator[tuple[str, Any]]:
+def _misshapen(
+    request: Request, answer: Completion, scores: Scores
+) -> Iterator[tuple[str, str, Any]]:
     real = scores.ids >= 0
-    yield "the emitted token has no logprob", np.isnan(scores.chosen)
-    yield "a logprob is NaN or infinitely large", ~(scores.values < np.inf).all(axis=1)
+    yield "absent", "the emitted token has no logprob", np.isnan(scores.chosen)
+    yield "nan", "a logprob is NaN or infinitely large", ~(scores.values < np.inf).all(axis=1)
     with np.errstate(invalid="ignore", over="ignore"):
-        yield "the list is not in order", (np.diff(scores.values, axis=1) > 0).any(axis=1)
+        yield "order", "the list is not in order", (np.diff(scores.values, axis=1) > 0).any(axis=1)
         ordered = np.sort(scores.ids, axis=1)
         twice = (ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] >= 0)
-        yield "a token is listed twice", twice.any(axis=1)
+        yield "twice", "a token is listed twice", twice.any(axis=1)
         own_entry = scores.ids == np.array(answer.tokens)[:, None]
         differs = np.abs(scores.values - scores.chosen[:, None]) > ROUNDING
-        yield "the emitted token has two logprobs", (own_entry & differs).any(axis=1)
+        yield "twice", "the emitted token has two logprobs", (own_entry & differs).any(axis=1)
         last = np.where(real, scores.values, np.inf).min(axis=1)
         left_out = ~own_entry.any(axis=1) & (scores.chosen > last + ROUNDING)
-        yield "the emitted token beats a listed one and is not listed", left_out
+        yield "unlisted", "the emitted token beats a listed one and is not listed", left_out
         if request.logprobs_mode.endswith("logprobs"):
             total = (np.exp(scores.values) * real).sum(axis=1)
-            yield "the probabilities add up to more than 1", total > _MOST_PROBABILITY
+            yield "sum", "the probabilities add up to more than 1", total > _MOST_PROBABILITY

@@ -69,6 +69,29 @@ def blocks_of(prompt: Tokens, completion: Completion, info: EngineInfo) -> Token
     return tuple(blocks)
 
 
+class Place(NamedTuple):
+    """Of a token within its step."""
+
+    offset: int
+    is_bonus: bool  # it follows a draft that was accepted whole
+
+
+def place_of(
+    prompt: Tokens, completion: Completion, position: int, info: EngineInfo
+) -> Place | None:
+    """None where it could only be guessed."""
+    is_known = completion.blocks is not None or info.lookup_range
+    if not is_known or not 0 <= position < len(completion.tokens):
+        return None
+    offsets = offsets_of(prompt, completion, info)
+    offset, drafted = offsets[position], info.draft_length
+    with_accepted = [size for size, accepted in completion.drafts if accepted]
+    # The last step may have been cut down to one token.
+    if offset and 0 <= len(with_accepted) - offsets.count(1) <= 1:
+        drafted = with_accepted[offsets[: position + 1].count(1) - 1]
+    return Place(offset, offset == drafted)
+
+
 def offsets_of(prompt: Tokens, completion: Completion, info: EngineInfo) -> list[int]:
     """Each token's place within its step."""
     return [offset for size in blocks_of(prompt, completion, info) for offset in range(size)]

@@ -15,6 +15,11 @@ class Problem(NamedTuple):
     may_be_spike: bool = False
     needs_whole_run: bool = False  # one check's requests may be too few to show it
     echoes: str = ""  # a plainer check that shows the same fault
+    # Tells two bugs of one kind apart. It is part of a finding's id, as the kind is.
+    variant: str = ""
+
+
+LATE, EARLY, STEADY = "late", "early", "steady"
 
 
 def in_the_prompt(problem: Problem) -> Problem:

@@ -8,7 +8,7 @@ from .._model.requests import COLD, Completion, Request, Tokens, fields_set
 from .._model.scores import ROUNDING, common_prefix, value_of
 from .gaps import own_scores
 from .noise import FLOAT32_FLOOR
-from .problems import Flip, Problem, Remark, Standard, Undecided
+from .problems import EARLY, LATE, Flip, Problem, Remark, Standard, Undecided
 from .shaping import UNMODELLED, added
 
 # At the lowest temperature, a token this far behind is drawn twice in a billion.
@@ -86,11 +86,13 @@ def _penalty_factor(request: Request) -> float:
 def _other_ending(request: Request, answer: Completion, rerun: Completion) -> Iterator[Problem]:
     position = min(len(answer.tokens), len(rerun.tokens))
     if len(answer.tokens) != len(rerun.tokens) or answer.finish_reason != rerun.finish_reason:
+        own, right = ((len(a.tokens), a.finish_reason == "length") for a in (answer, rerun))
         yield Problem(
             "wrong ending",
             min(position, len(answer.tokens) - 1),
             f"the candidate ended after {len(answer.tokens)} tokens ({answer.finish_reason}) and "
             f"the reference after {len(rerun.tokens)} ({rerun.finish_reason})",
+            variant=LATE if own > right else EARLY,
         )
     elif answer.text != rerun.text and request.chat is None:
         yield Problem(

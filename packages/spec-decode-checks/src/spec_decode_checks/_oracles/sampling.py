@@ -78,7 +78,10 @@ class SampledTokens:
                 symptom, number = evidence.strongest()
                 strength = int(max(log10 for _, log10 in evidence.history))
                 message = f"{symptom} (p < 1e-{strength}, plain after {evidence.alarm_at:,} tokens)"
-                return judgements[number], Problem("wrong distribution", None, message)
+                bias = evidence.draft_bias()
+                return judgements[number], Problem(
+                    "wrong distribution", None, message, variant=bias
+                )
         return None
 
     def _wrong_context(self, judgements: Sequence[Judgement]) -> tuple[Judgement, Problem] | None:

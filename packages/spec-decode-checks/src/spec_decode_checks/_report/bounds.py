@@ -19,12 +19,13 @@ def bounds(
     candidate: Capabilities,
     reference_drafts: bool,
     cap: int | None,
+    asked: Sequence[str],
 ) -> Bounds:
     judged = [j.exchange for j in run.judgements if j.is_judged and j.exchange.completion]
     return Bounds(
         longest_prompt=max((len(e.request.prompt) for e in judged), default=0),
         longest_output=max((len(e.tokens) for e in judged), default=0),
-        not_tested=list(_not_tested(run, rows, candidate, reference_drafts, cap)),
+        not_tested=list(_not_tested(run, rows, candidate, reference_drafts, cap, asked)),
     )
 
 
@@ -34,6 +35,7 @@ def _not_tested(
     candidate: Capabilities,
     reference_drafts: bool,
     cap: int | None,
+    asked: Sequence[str],
 ) -> Iterator[str]:
     if cap is not None:
         yield f"sequences of over {cap:,} tokens (--max-length)"
@@ -54,5 +56,5 @@ def _not_tested(
         yield "speculation (the candidate has none)"
     elif reference_drafts:
         yield "faults of speculation that both sides share"
-    left_out = [name for name in REGISTRY if name not in {row.name for row, _ in rows}]
+    left_out = [name for name in REGISTRY if name not in asked]
     yield from left_out if len(left_out) <= _MOST_NAMED else [f"{len(left_out)} other checks"]

@@ -28,7 +28,8 @@ def replay_command(
     if len(starts) < 2:
         urls = ["--reference-url", ours.url] if ours.url else []
         words = [*_sides({"candidate": theirs, "reference": ours}), *requests, *urls]
-        return shlex.join([_PROGRAM, "run", *words, *selection, *verdict])
+        command = "explore" if candidate.effort.exploring else "run"
+        return shlex.join([_PROGRAM, command, *words, *selection, *verdict])
     # One run starts both sides from one model, with one engine, on one machine.
     files = ("reference.recording", "candidate.recording")
     steps = (
@@ -77,8 +78,11 @@ def _own_arguments(
 
 def _selection(candidate: CandidateRecording, name: str) -> Iterator[str]:
     effort = candidate.effort
-    if name in (*effort.checks, GREEDY.name):
-        names: tuple[str, ...] = (name,)
+    if effort.exploring is not None:
+        yield from ("--minutes", f"{effort.exploring.minutes:g}")
+        names = effort.exploring.within
+    elif name in (*effort.checks, GREEDY.name):
+        names = (name,)
     elif name and name != AGAIN:
         names = (GREEDY.name,) if name == "acceptance" else effort.checks[:1]
     else:
@@ -91,7 +95,7 @@ def _selection(candidate: CandidateRecording, name: str) -> Iterator[str]:
         yield from ("--max-length", str(effort.max_length))
     if effort.lora is not None:
         yield from ("--lora", effort.lora)
-    if any(REGISTRY[name].is_seeded for name in names):
+    if effort.exploring or any(REGISTRY[name].is_seeded for name in names):
         yield from ("--sampled-tokens", str(effort.sampled_tokens), "--seed", str(effort.seed))
 
 

@@ -7,9 +7,10 @@ from typing import Self
 import msgspec
 
 from .._model.errors import UsageError
-from .._model.report import FORMAT_VERSION, Result
+from .._model.report import FORMAT_VERSION, Result, exit_code
 from .._storage.files import read_limited, write_atomically
 from .html import page
+from .junit import junit
 from .terminal import plain_text
 
 _MAX_MIB = 256
@@ -23,9 +24,9 @@ class Report(Result, frozen=True, kw_only=True):
     """What `check()` returns. `str(report)` is the text that the command prints."""
 
     def assert_lossless(self) -> None:
-        """Raise AssertionError with the whole report, unless the verdict is lossless."""
+        """Raise AssertionError with the whole report, unless it is lossless but for `known`."""
         __tracebackhide__ = True
-        if self.verdict != "lossless":
+        if exit_code(self):
             subject = "speculative decoding" if self.acceptance else "the candidate"
             raise AssertionError(f"{subject} is {self.verdict}\n\n{self}")
 
@@ -34,6 +35,9 @@ class Report(Result, frozen=True, kw_only=True):
 
     def write_html(self, path: str | os.PathLike[str]) -> None:
         write_atomically(Path(path), page(self).encode())
+
+    def write_junit(self, path: str | os.PathLike[str]) -> None:
+        write_atomically(Path(path), junit(self))
 
     @classmethod
     def read_json(cls, path: str | os.PathLike[str]) -> Self:

@@ -2,17 +2,15 @@
 
 import io
 import re
-from collections.abc import Iterator
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from .._model.report import Finding, Result
+from .._model.report import Result
 from . import wording
 
 WIDTH = 100
-_TRACEBACK_LINES = 8
 _STYLES = {
     "lossless": "bold green",
     "broken": "bold red",
@@ -44,23 +42,12 @@ def render(report: Result, console: Console) -> None:
     console.print(text(f"{report.model} on {report.candidate}\n"), soft_wrap=True)
     console.print(table)
     for finding in report.findings:
-        console.print(text("\n" + wording.finding_heading(finding), _STYLES["failed"]))
-        for line in _finding_lines(finding):
-            console.print(text(f"  {line}"), soft_wrap=True)
+        heading, *lines = wording.finding_text(finding)
+        console.print(text("\n" + heading, _STYLES["uncovered" if finding.known else "failed"]))
+        for line in lines:
+            console.print(text(line), soft_wrap=True)
     console.print(text("\n" + wording.coverage_sentence(report.coverage)))
     for note in filter(None, (wording.bounds_sentence(report), *report.notes)):
         console.print(text(note), soft_wrap=True)
     verdict = f"\n{report.verdict.upper()}: {report.reason}"
     console.print(text(verdict, _STYLES[report.verdict]), soft_wrap=True)
-
-
-def _finding_lines(finding: Finding) -> Iterator[str]:
-    yield finding.message
-    if (excerpt := finding.excerpt) is not None:
-        before = "".join([*excerpt.prompt, *excerpt.before][-12:])
-        yield f"text:    {before!r} >>{excerpt.token!r}<<"
-    if request := wording.finding_request(finding):
-        yield f"request: {request}"
-    for line in finding.traceback.splitlines()[-_TRACEBACK_LINES:]:
-        yield f"| {line}"
-    yield f"replay:  {finding.replay}"

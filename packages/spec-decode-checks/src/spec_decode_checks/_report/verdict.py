@@ -1,25 +1,30 @@
 """Two recordings become a report."""
 
 import functools
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from .._checks import REGISTRY
+from .._checks import EVERY_CHECK
 from .._checks._check import Observed
+from .._model.case import Case
 from .._model.errors import UsageError
 from .._model.options import SAMPLED_TOKENS, Limits
 from .._model.recording import AGAIN, CandidateRecording, ReferenceRecording, exchanges
-from .._model.report import Acceptance, Bounds, Finding, Row, Verdict
+from .._model.report import Acceptance, Bounds, Row, Verdict
 from .._model.scenario import crash_in
 from .._model.side import Identity
 from .._oracles.acceptance import impossible_counts, later_rates
 from .._oracles.assessment import Assessment
 from .._oracles.noise import measure
+from .._oracles.problems import Problem
 from . import measurements, rows
 from .bounds import bounds
+from .causes import Cause, with_estimates
 from .echoes import mark_echoes
-from .findings import answer_findings, crash_findings, other_findings
+from .failures import BELOW_THE_FLOOR, Failure, answer_failures, crash_failures, other_failures
+from .findings import finding_of
 from .replay import replay_command
 from .report import Report
 from .wording import bounds_phrase
@@ -31,66 +36,110 @@ def judge(
     limits: Limits,
     recorded_apart: bool = False,
 ) -> Report:
-    everything = list(exchanges(*candidate.episodes))
-    if reference.run_id != candidate.run_id or len(reference.answers) != len(everything):
-        raise UsageError(
-            "the reference's recording answers another candidate recording: "
-            "record the reference again, with --candidate"
-        )
-    identity = candidate.identity or reference.identity
-    speculates = identity.capabilities.speculates or bool(candidate.side.speculative_config)
-    capabilities = msgspec.structs.replace(identity.capabilities, speculates=speculates)
-    run = Assessment(reference, candidate, measure(reference.noise, limits.tolerance))
-    mark_echoes(run.judgements, candidate.effort.checks)
-    doubt = impossible_counts(everything, identity.info.draft_length)
-    rates = {} if doubt else measurements.acceptance_rates(candidate)
-    coverage = measurements.coverage(run, identity.info, rates, with_drafts=not doubt)
-    checks = list(
-        _check_rows(candidate, identity, run, rates, reference.pieces, drafts_are_counted=not doubt)
-    )
-    floor, worn = limits.min_acceptance, None
-    if doubt:
-        accepted = rows.uncounted_row(doubt)
-    elif speculates:
-        accepted = rows.acceptance_row(rates.get("greedy"), run.judgements, floor)
-        if accepted.status != "failed":
-            worn = rows.worn_row(rates.get("greedy"), [*later_rates(candidate.episodes)], floor)
-    else:
-        accepted = rows.plain_row(floor)
-    accepted = worn or accepted
+    """Without an engine, and so with nothing shrunk."""
+    judged = Judged(reference, candidate, limits, recorded_apart)
+    return judged.report(with_estimates([], judged.failures))
 
-    findings = _findings(reference, candidate, limits, run, accepted, is_worn=bool(worn))
-    shared = _shared_crashes(reference, candidate)
-    table = [rows.noise_row(run), *(check.row for check in checks), accepted]
-    table = _with_failures(table, findings, shared)
-    order = [row.name for row in table]
-    findings.sort(key=lambda finding: order.index(finding.check))
-    reference_drafts = any(own.finished.completion.drafts for own in reference.own_answers)
-    limit = candidate.effort.length_limit(identity.info.max_model_len)
-    cap = limit if limit < identity.info.max_model_len else None
-    final = {row.name: row for row in table}
-    checks = [check._replace(row=final[check.row.name]) for check in checks]
-    reach = bounds(run, checks, capabilities, reference_drafts, cap)
-    verdict, reason = _verdict(table, shared, reach)
-    if verdict == "lossless" and recorded_apart and _are_the_same(reference, candidate):
-        remedy = "give what differs as --candidate-kwargs, --candidate-env or --candidate-python"
-        verdict, reason = "inconclusive", f"both sides were started alike: {remedy}"
-    is_verified = reference.verified and candidate.verified
-    return Report(
-        verdict=verdict,
-        reason=reason,
-        model=identity.info.model,
-        reference=reference.identity.info.name,
-        candidate=identity.info.name,
-        checks=table,
-        findings=findings,
-        coverage=coverage,
-        noise=measurements.noise_floor(run),
-        acceptance=rates,
-        sampling=measurements.sampling(run),
-        notes=list(_notes(candidate, may_be_damaged=bool(findings) and not is_verified)),
-        bounds=reach,
-    )
+
+class Judged:
+    def __init__(
+        self,
+        reference: ReferenceRecording,
+        candidate: CandidateRecording,
+        limits: Limits,
+        recorded_apart: bool = False,
+    ) -> None:
+        everything = list(exchanges(*candidate.episodes))
+        if reference.run_id != candidate.run_id or len(reference.answers) != len(everything):
+            raise UsageError(
+                "the reference's recording answers another candidate recording: "
+                "record the reference again, with --candidate"
+            )
+        self.reference, self.candidate, self.limits = reference, candidate, limits
+        self._recorded_apart = recorded_apart
+        self.identity = identity = candidate.identity or reference.identity
+        speculates = identity.capabilities.speculates or bool(candidate.side.speculative_config)
+        self._capabilities = msgspec.structs.replace(identity.capabilities, speculates=speculates)
+        self.run = Assessment(reference, candidate, measure(reference.noise, limits.tolerance))
+        mark_echoes(self.run.judgements, candidate.effort.checks)
+        self._doubt = impossible_counts(everything, identity.info.draft_length)
+        self._rates = {} if self._doubt else measurements.acceptance_rates(candidate)
+        self._accepted, is_worn = self._acceptance_row()
+        self.failures = [
+            *answer_failures(self.run.judgements, candidate, identity.info, reference.pieces),
+            *crash_failures(candidate, reference),
+            *other_failures(candidate, reference),
+            *self._below_the_floor(is_worn),
+        ]
+
+    def report(self, causes: Sequence[Cause]) -> Report:
+        reference, candidate, run = self.reference, self.candidate, self.run
+        identity, rates, is_counted = self.identity, self._rates, not self._doubt
+        checks = list(_check_rows(candidate, identity, run, rates, reference.pieces, is_counted))
+        replay = functools.partial(replay_command, candidate, reference, self.limits)
+        findings = [finding_of(cause, replay) for cause in causes]
+        shared = _shared_crashes(reference, candidate)
+        table = [rows.noise_row(run), *(check.row for check in checks), self._accepted]
+        table = _with_failures(table, causes, shared)
+        order = [row.name for row in table]
+        findings.sort(key=lambda finding: order.index(finding.check))
+        reference_drafts = any(own.finished.completion.drafts for own in reference.own_answers)
+        effort = candidate.effort
+        limit = effort.length_limit(identity.info.max_model_len)
+        cap = limit if limit < identity.info.max_model_len else None
+        final = {row.name: row for row in table}
+        checks = [check._replace(row=final[check.row.name]) for check in checks]
+        asked = effort.exploring.within if effort.exploring else effort.checks
+        reach = bounds(run, checks, self._capabilities, reference_drafts, cap, asked)
+        verdict, reason = _verdict(table, shared, reach)
+        if verdict == "lossless" and self._recorded_apart and _are_the_same(reference, candidate):
+            remedy = (
+                "give what differs as --candidate-kwargs, --candidate-env or --candidate-python"
+            )
+            verdict, reason = "inconclusive", f"both sides were started alike: {remedy}"
+        is_verified = reference.verified and candidate.verified
+        return Report(
+            verdict=verdict,
+            reason=reason,
+            model=identity.info.model,
+            reference=reference.identity.info.name,
+            candidate=identity.info.name,
+            checks=table,
+            findings=findings,
+            coverage=measurements.coverage(run, identity.info, rates, with_drafts=is_counted),
+            noise=measurements.noise_floor(run),
+            acceptance=rates,
+            sampling=measurements.sampling(run),
+            notes=list(_notes(candidate, may_be_damaged=bool(findings) and not is_verified)),
+            bounds=reach,
+            environment={"reference": reference.identity.setup, "candidate": identity.setup},
+        )
+
+    def _acceptance_row(self) -> tuple[Row, bool]:
+        """And whether it is about a later part of the run."""
+        floor, greedy = self.limits.min_acceptance, self._rates.get("greedy")
+        if self._doubt:
+            return rows.uncounted_row(self._doubt), False
+        if not self._capabilities.speculates:
+            return rows.plain_row(floor), False
+        first = rows.acceptance_row(greedy, self.run.judgements, floor)
+        if first.status == "failed":
+            return first, False
+        worn = rows.worn_row(greedy, [*later_rates(self.candidate.episodes)], floor)
+        return worn or first, bool(worn)
+
+    def _below_the_floor(self, is_worn: bool) -> Iterator[Failure]:
+        row, episodes = self._accepted, self.candidate.episodes
+        if row.status == "failed":
+            greedy = next(episode.scenario for episode in episodes if episode.check == "greedy")
+            worst = min(later_rates(episodes), key=lambda again: again.rate.high, default=None)
+            wearing = worst.after if worst and is_worn else None
+            yield Failure(
+                check=row.name,
+                problem=Problem(BELOW_THE_FLOOR, None, row.detail, variant="later" * is_worn),
+                case=Case(greedy, None, tuple(e.scenario for e in episodes if e.check == wearing)),
+                source=AGAIN if is_worn else row.name,
+            )
 
 
 def _check_rows(
@@ -115,35 +164,7 @@ def _check_rows(
             pieces=pieces,
             offsets=range(longest + 1 if capabilities.speculates else 0),
         )
-        yield rows.check_row(REGISTRY[name], judgements, observed, drafts_are_counted)
-
-
-def _findings(
-    reference: ReferenceRecording,
-    candidate: CandidateRecording,
-    limits: Limits,
-    run: Assessment,
-    accepted: Row,
-    is_worn: bool,
-) -> list[Finding]:
-    replay = functools.partial(replay_command, candidate, reference, limits)
-    findings = [
-        *answer_findings(run.judgements, candidate.effort.checks, reference.pieces, replay),
-        *crash_findings(candidate, reference, replay),
-        *other_findings(candidate, reference, replay),
-    ]
-    if accepted.status == "failed":
-        greedy = (episode.scenario for episode in candidate.episodes if episode.check == "greedy")
-        findings.append(
-            Finding(
-                check=accepted.name,
-                kind="below the floor",
-                message=accepted.detail,
-                replay=replay(AGAIN if is_worn else accepted.name),
-                scenario=next(greedy),
-            )
-        )
-    return findings
+        yield rows.check_row(EVERY_CHECK[name], judgements, observed, drafts_are_counted)
 
 
 def _shared_crashes(reference: ReferenceRecording, candidate: CandidateRecording) -> dict[str, str]:
@@ -159,14 +180,18 @@ def _shared_crashes(reference: ReferenceRecording, candidate: CandidateRecording
 
 
 def _with_failures(
-    table: Sequence[Row], findings: Sequence[Finding], shared_crashes: dict[str, str]
+    table: Sequence[Row], causes: Sequence[Cause], shared_crashes: dict[str, str]
 ) -> list[Row]:
     *others, last = table
     by_name = {row.name: row for row in others}
     by_name |= {check: Row(check, "inconclusive", why) for check, why in shared_crashes.items()}
-    for check in dict.fromkeys(finding.check for finding in findings if finding.check != last.name):
-        kinds = dict.fromkeys(finding.kind for finding in findings if finding.check == check)
-        by_name[check] = Row(check, "failed", ", ".join(kinds))
+    kinds = defaultdict(list)
+    for cause in causes:
+        home = cause.at_home[0].check
+        for check in {home, *(f.check for f in cause.failures if not f.problem.echoes)}:
+            kinds[check].append(cause.smallest.kind + f" (see {home})" * (check != home))
+    for check in sorted(kinds.keys() - {last.name}):
+        by_name[check] = Row(check, "failed", ", ".join(dict.fromkeys(kinds[check])))
     return [*by_name.values(), last]
 
 
@@ -182,7 +207,7 @@ def _verdict(
     checks = table[1:-1]
     passed = sum(row.status == "passed" for row in checks)
     share = f"{passed} of {len(checks)} checks"
-    optional = {name for name, check in REGISTRY.items() if check.is_optional}
+    optional = {name for name, check in EVERY_CHECK.items() if check.is_optional}
     lacking = sum(row.status != "passed" and row.name not in optional for row in checks)
     if not passed or passed < lacking:
         few = f"only {share}" if passed else "no check"
@@ -200,7 +225,7 @@ def _are_the_same(reference: ReferenceRecording, candidate: CandidateRecording) 
 def _notes(candidate: CandidateRecording, may_be_damaged: bool) -> Iterator[str]:
     effort = candidate.effort
     yield from candidate.notes
-    if effort.quick:
+    if effort.quick and not effort.exploring:
         yield (
             f"A quick run samples up to {effort.sampled_tokens:,} tokens, not {SAMPLED_TOKENS:,}, "
             f"and tries each boundary {effort.repeats} times an offset: it can miss a slight bias "

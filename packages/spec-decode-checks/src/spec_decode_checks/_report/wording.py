@@ -1,12 +1,17 @@
 """Sentences that the terminal and the page share."""
 
+from collections.abc import Iterator
+
 import msgspec
 
+from .._model.case import Tally
 from .._model.report import Bounds, Coverage, Finding, Result
 from .._model.requests import Request
 from .._model.scenario import submits
+from .._model.side import Setup
 
-_SHOWN_IDS = 6
+_SHOWN_IDS = 12
+_TRACEBACK_LINES = 8
 
 
 def coverage_sentence(coverage: Coverage) -> str:
@@ -43,6 +48,55 @@ def finding_heading(finding: Finding) -> str:
     return f"{finding.check}: {finding.kind}" + (f" ({finding.count} times)" * (finding.count > 1))
 
 
+def finding_text(finding: Finding) -> Iterator[str]:
+    yield finding_heading(finding)
+    yield f"  {finding.message}"
+    if (excerpt := finding.excerpt) is not None:
+        before = "".join([*excerpt.prompt, *excerpt.before][-12:])
+        yield f"  text:    {before!r} >>{excerpt.token!r}<<"
+    if request := finding_request(finding):
+        yield f"  request: {request}"
+    for line in finding.traceback.splitlines()[-_TRACEBACK_LINES:]:
+        yield f"  | {line}"
+    for name, value in finding_facts(finding):
+        yield f"  {name + ':':<9}{value}"
+    yield f"  replay:  {finding.replay}"
+
+
+def finding_facts(finding: Finding) -> list[tuple[str, str]]:
+    known, again = finding.known, finding.recurrence
+    facts = {
+        "when": finding.conditions,
+        "recurs": again and f"{again.times} of {again.tries} times in a fresh engine",
+        "id": finding.id,
+        "known": known and (" ".join(filter(None, (known.reason, known.link))) or "yes"),
+        "script": finding.reproducer,
+    }
+    return [(name, value) for name, value in facts.items() if value]
+
+
+def tally_event(tally: Tally, pieces: dict[int, str]) -> str:
+    if len(tally.tokens) > 1:
+        return f"a token {'outside' if tally.is_negated else 'of'} {list(tally.tokens)}"
+    named = "".join(f"{pieces.get(token, '')!r} ({token})" for token in tally.tokens)
+    return f"a token other than {named}" if tally.is_negated else named
+
+
+def tally_sentence(tally: Tally, pieces: dict[int, str]) -> str:
+    return (
+        f"{tally_event(tally, pieces)} came {tally.hits:,} times in {tally.draws:,} draws "
+        f"({tally.hits / tally.draws:.1%}), and should {tally.chance * tally.draws:,.0f} times "
+        f"({tally.chance:.1%})"
+    )
+
+
+def setup_lines(setup: Setup) -> Iterator[str]:
+    yield from (f"{name}: {version}" for name, version in setup.versions.items())
+    yield f"device: {setup.device or 'not told'}"
+    yield f"dtype: {setup.dtype or 'not told'}"
+    yield from (f"{name}={value}" for name, value in setup.variables.items())
+
+
 def finding_request(finding: Finding) -> str:
     """The report's JSON has the token ids in full."""
     if not finding.requests:
@@ -50,12 +104,16 @@ def finding_request(finding: Finding) -> str:
     text = _request(min(finding.requests, key=lambda request: len(request.prompt)))
     if (batch := len(submits(finding.scenario or ())) or len(finding.requests)) > 1:
         text += f", in a batch of {batch}"
+    if earlier := sum(len(submits(scenario)) for scenario in finding.earlier or ()):
+        text += f", after {earlier} other" + "s" * (earlier > 1)
     return text if finding.position is None else f"{text}; at output position {finding.position}"
 
 
 def _request(request: Request) -> str:
-    fields = msgspec.to_builtins(request)
-    parts = [f"a prompt of {len(fields.pop('prompt'))} tokens"]
+    # An engine's own default temperature is 1.
+    fields = {"temperature": request.temperature} | msgspec.to_builtins(request)
+    prompt = list(fields.pop("prompt"))
+    parts = [f"a prompt of {len(prompt)} tokens" + f" {prompt}" * (len(prompt) <= _SHOWN_IDS)]
     if chat := fields.pop("chat", None):
         parts[0] += f" (a chat of {len(chat['messages'])} messages)"
     for name, value in fields.items():

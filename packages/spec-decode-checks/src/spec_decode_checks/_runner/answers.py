@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import msgspec
 from msgspec.structs import replace
 
-from .._checks import REGISTRY
+from .._checks import EVERY_CHECK
 from .._model.recording import Exchange, OwnAnswer, ReferenceAnswer
 from .._model.requests import UNSCORED, Refusal, Request, is_pinned, token_limit
 from .._model.scenario import Finished, Malformed, work_of
@@ -26,8 +26,15 @@ _RERUN_TOP = 10
 
 
 class Answers:
-    def __init__(self, engine: ReferenceEngine, candidate_context: int, served: Served) -> None:
+    def __init__(
+        self,
+        engine: ReferenceEngine,
+        candidate_context: int,
+        served: Served,
+        reruns_all_pinned: bool = False,
+    ) -> None:
         self._engine = engine
+        self._reruns_all_pinned = reruns_all_pinned
         self._context = engine.identity.info.max_model_len
         self._candidate_context = candidate_context
         self._served = served
@@ -39,15 +46,16 @@ class Answers:
         meanings = Meanings(self._engine, [e.request for e, _ in items if e.completion])
         total, done = work_of(*(exchange.request for exchange, _ in items)), 0.0
         for batch in _batches(items):
-            check = REGISTRY[batch[0][0].episode.check]
+            check = EVERY_CHECK[batch[0][0].episode.check]
             progress(f"reference: {check.name}", done / total)
             done += work_of(*(exchange.request for exchange, _ in batch))
             answered = [item for item in batch if item[0].completion and self._fits(*item)]
             for exchange, answer in answered:
                 answer.limit = meanings.doubt(exchange.request)
-            self._rescore(
-                [(e, a) for e, a in answered if check.rescores(e.request) and not a.limit]
-            )
+            read = [(e, a) for e, a in answered if check.rescores(e.request) and not a.limit]
+            if self._reruns_all_pinned:
+                read = [(e, a) for e, a in read if not is_pinned(e.request)]
+            self._rescore(read)
             pinned = [(e, a) for e, a in answered if a.scores is None and is_pinned(e.request)]
             self._rerun([*pinned, *(item for item in batch if self._is_doubtful(item[0]))])
             self._rescore_prompts(answered)

@@ -3,11 +3,11 @@
 import math
 import uuid
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from .._checks import REGISTRY
-from .._checks._check import Plan
+from .._checks._check import Check, Plan
 from .._checks._material import Material
 from .._checks.greedy import GREEDY
 from .._engines.launch import Launcher
@@ -31,7 +31,10 @@ def record_candidate(
     prompts: Sequence[Prompt] | None,
     progress: Progress,
     prompt_file: str | None = None,
+    checks: Sequence[Check] | None = None,
+    keep: Callable[[CandidateRecording], None] = lambda recording: None,
 ) -> CandidateRecording:
+    """`keep` gets the recording while it is still empty, for a run that is cut short."""
     context = launcher.side.kwargs.get("max_model_len")
     for number, prompt in enumerate(prompts or (), 1):
         if isinstance(context, int) and context > 0 and isinstance(prompt, str):
@@ -41,13 +44,16 @@ def record_candidate(
         side=recorded_side(launcher),
         effort=effort,
         prompt_file=prompt_file,
+        timeout=launcher.timeout,
     )
+    keep(recording)
+    checks = [REGISTRY[name] for name in effort.checks] if checks is None else checks
     supervisor = Supervisor(launcher, recording.episodes)
     try:
         progress("starting the candidate", 0)
         recording.identity = supervisor.call(START, lambda e: identify(e, launcher.secrets))
         if recording.identity is not None:
-            _CandidateRun(supervisor, recording.identity, effort, progress).run(prompts)
+            _CandidateRun(supervisor, recording.identity, effort, progress).run(prompts, checks)
     except GaveUp as reason:
         recording.notes.append(str(reason))
     finally:
@@ -72,7 +78,7 @@ class _CandidateRun:
         self._done = Counter[str]()
         self._sampled_tokens = 0
 
-    def run(self, given: Sequence[Prompt] | None) -> None:
+    def run(self, given: Sequence[Prompt] | None, checks: Sequence[Check]) -> None:
         identity, effort = self._identity, self._effort
         context = identity.info.max_model_len
         prompts = self._supervisor.call(
@@ -82,7 +88,6 @@ class _CandidateRun:
             return
         baseline = self._follow(GREEDY.baseline(Material(identity, effort, prompts, self)))
         material = Material(identity, effort, prompts, self, baseline)
-        checks = [REGISTRY[name] for name in effort.checks]
         checks = [check for check in checks if check.needs <= identity.capabilities.features]
         self._work = {check.name: check.work(material) for check in checks}
         for check in checks:

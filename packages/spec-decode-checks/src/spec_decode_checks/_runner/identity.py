@@ -14,11 +14,11 @@ from .._model.errors import UsageError
 from .._model.requests import TOP_LIMITS, Refusal, Request
 from .._model.scenario import Finished, Refused, Submit, outcomes
 from .._model.scores import best, first, gaps, listed
-from .._model.side import Capabilities, Identity, Side
+from .._model.side import Capabilities, Identity, Setup, Side
 from .._oracles.gaps import own_scores
 from .._secrets import Secrets
 
-_PROBES = (
+PROBES = (
     "The quick test of a model is",
     "import os\nimport",
     "One, two, three,",
@@ -41,7 +41,7 @@ def recorded_side(launcher: Launcher) -> Side:
 
 def identify(engine: Driver, secrets: Secrets) -> Identity:
     """A request's first token follows no draft, so it shows the model and not the speculation."""
-    probes = tuple(p for p in engine.tokenize(_PROBES) if p and not isinstance(p, Refusal))
+    probes = tuple(p for p in engine.tokenize(PROBES) if p and not isinstance(p, Refusal))
     for top in (*TOP_LIMITS, 0):
         batch = tuple(Submit(Request(prompt=p, max_tokens=1, logprobs=top or None)) for p in probes)
         answers = outcomes(batch, engine.run(batch)) if batch else []
@@ -62,6 +62,7 @@ def identify(engine: Driver, secrets: Secrets) -> Identity:
         first_logprobs=tuple(best(scores, _COMPARED_LOGPROBS) for scores in logprobs)
         if len(logprobs) == len(probes)
         else (),
+        setup=Setup(**secrets.public(msgspec.structs.asdict(engine.setup()))),
     )
 
 

@@ -1,6 +1,6 @@
 """The reference goes second: it measures its own noise, then takes up each of the answers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 
 from .._checks.greedy import GREEDY
@@ -27,15 +27,19 @@ _LONGEST_NOISE_PROMPT = 8192
 
 
 def record_reference(
-    launcher: Launcher, candidate: CandidateRecording, progress: Progress
+    launcher: Launcher,
+    candidate: CandidateRecording,
+    progress: Progress,
+    keep: Callable[[ReferenceRecording], None] = lambda recording: None,
 ) -> ReferenceRecording:
+    """`keep` gets the recording while it is still empty, for a run that is cut short."""
     progress("starting the reference", 0)
     try:
-        with closing(ReferenceEngine(launcher)) as engine:
+        with closing(ReferenceEngine(launcher, bool(candidate.effort.exploring))) as engine:
             if candidate.identity is not None:
                 has_server = bool(launcher.side.url or candidate.side.url)
                 ensure_same_model(engine.identity, candidate.identity, has_server)
-            return _ReferenceRun(engine, launcher, candidate, progress).run()
+            return _ReferenceRun(engine, launcher, candidate, progress).run(keep)
     except EngineCrash as crash:
         raise UsageError(
             f"the reference cannot run: {crash.summary}. Mend the model or the engine's arguments"
@@ -65,9 +69,10 @@ class _ReferenceRun:
             e.request.prompt for e, _ in self._everything if e.episode.check == GREEDY.name
         ]
 
-    def run(self) -> ReferenceRecording:
+    def run(self, keep: Callable[[ReferenceRecording], None]) -> ReferenceRecording:
         engine, recording, effort = self._engine, self._recording, self._candidate.effort
         readable = self._readable()
+        keep(recording)
         asked = [item for item in readable if item[0].episode.check in effort.checks]
         self._progress("reference: noise floor", 0)
         # Some of the user's prompts, and the longest of all, where rounding grows most.
@@ -81,6 +86,7 @@ class _ReferenceRun:
         Answers(engine, self._theirs.info.max_model_len, served).fill(asked, self._progress)
         add_texts(engine, recording, asked, "text" in self._theirs.capabilities.features)
         settle_spikes(engine, recording, self._candidate, [e for e, _ in asked], self._progress)
+        recording.own_crashes = engine.crashes
         if self._launcher.side.url is None:
             recording.shared_crashes = list(self._shared_crashes())
         return recording

@@ -18,16 +18,21 @@ from .traces import masked
 Pair = tuple[Tokens, Tokens]
 
 _STEPS_AT_ONCE = 256
+_MOST_CRASHES = 8
 
 
 class ReferenceEngine:
-    def __init__(self, launcher: Launcher) -> None:
+    def __init__(self, launcher: Launcher, may_crash: bool = False) -> None:
+        """`may_crash`: on requests that no check planned. A batch that does so is not judged."""
         self._launcher = launcher
+        self._may_crash = False
+        self.crashes: list[str] = []
         self._driver = launcher.open()
         self._is_alive = True
         try:
             self.identity = identify(self._driver, launcher.secrets)
             self._score_top = self._find_score_top()
+            self._may_crash = may_crash
         except BaseException:
             self.close()
             raise
@@ -37,7 +42,10 @@ class ReferenceEngine:
         top = self.identity.capabilities.listed_logprobs or self.identity.capabilities.top_logprobs
         batch = tuple(Submit(with_at_most(request, top)) for request in requests)
         results: list[OwnAnswer | Refusal] = []
-        trace = self._driver.run(batch) if batch else ()
+        try:
+            trace = self._driver.run(batch) if batch else ()
+        except EngineCrash as crash:
+            return [self._recover(crash)] * len(batch)
         for submit, outcome in zip(batch, outcomes(batch, trace), strict=True):
             match masked(outcome, self._launcher.secrets):
                 case Finished() as finished:
@@ -99,6 +107,14 @@ class ReferenceEngine:
             self._is_alive = False
             self._driver.close()
 
+    def _recover(self, crash: EngineCrash) -> Refusal:
+        if not self._may_crash or len(self.crashes) == _MOST_CRASHES:
+            raise crash
+        self.crashes.append(self._launcher.secrets.mask(crash.summary))
+        self.close()
+        self._restart()
+        return Refusal(f"it crashed: {self.crashes[-1]}")
+
     def _restart(self) -> None:
         if not self._is_alive:
             self._driver, self._is_alive = self._launcher.open(), True
@@ -125,7 +141,10 @@ class ReferenceEngine:
                 return Refusal("its prompt logprobs are incomplete")
             return whole
 
-        scored = self._driver.score(pairs, top)
+        try:
+            scored = self._driver.score(pairs, top)
+        except EngineCrash as crash:
+            return [self._recover(crash)] * len(pairs)
         return [checked(pair[1], scores) for pair, scores in zip(pairs, scored, strict=True)]
 
     def _stepwise(self, prompt: Tokens, tokens: Tokens) -> Scores | None:

@@ -8,6 +8,8 @@ from ..._model.requests import Completion, Refusal, Request, Tokens
 from ..._model.scores import Scores
 from ..._model.side import EngineInfo
 from ..interface import Engine
+from ..setup import device_name
+from ..transformers_params import generate_arguments
 from ._huggingface import WithTokenizer
 
 _USUAL_CONTEXT = 1024
@@ -92,6 +94,8 @@ class TransformersEngine(WithTokenizer, Engine):
         except (ValueError, TypeError, OSError, AttributeError) as error:
             raise UsageError(f"transformers cannot load the model: {error}") from error
         self._name = model
+        dtype = str(self._model.dtype).removeprefix("torch.")
+        self._hardware = {"device": device_name(self._model.device), "dtype": dtype}
         eos = self._model.generation_config.eos_token_id
         self._eos: list[int] = [eos] if isinstance(eos, int) else eos or []
         # The model's own defaults would add sampling parameters that no request asked for.
@@ -180,11 +184,8 @@ class TransformersEngine(WithTokenizer, Engine):
 
     def _arguments(self, request: Request) -> dict[str, Any]:
         stop_tokens = [*request.stop_token_ids, *(() if request.ignore_eos else self._eos)]
-        arguments = {
+        arguments = generate_arguments(request) | {
             "max_new_tokens": request.max_tokens or self._context - len(request.prompt),
-            "min_new_tokens": request.min_tokens or None,
-            "do_sample": request.temperature > 0,
-            "repetition_penalty": request.repetition_penalty,
             "eos_token_id": stop_tokens or None,
             "pad_token_id": 0,
             "return_dict_in_generate": True,
@@ -192,11 +193,6 @@ class TransformersEngine(WithTokenizer, Engine):
             "output_scores": bool(request.logprobs),
             **self._speculation,
         }
-        if request.temperature > 0:
-            arguments |= {n: getattr(request, n) for n in ("temperature", "top_k", "top_p")}
-            arguments["min_p"] = request.min_p or None
-        if request.logit_bias:
-            arguments["sequence_bias"] = {(t,): bias for t, bias in request.logit_bias.items()}
         if request.allowed_token_ids:
             arguments["prefix_allowed_tokens_fn"] = lambda *_: list(request.allowed_token_ids or ())
         if request.bad_words:
@@ -204,7 +200,7 @@ class TransformersEngine(WithTokenizer, Engine):
                 self._tokenizer.encode(word, add_special_tokens=False) for word in request.bad_words
             ]
         if request.stop:
-            arguments |= {"stop_strings": list(request.stop), "tokenizer": self._tokenizer}
+            arguments["tokenizer"] = self._tokenizer
         return arguments
 
 

@@ -1,5 +1,6 @@
 """vLLM's `LLM`, driven step by step to see which tokens each verification emitted."""
 
+import contextlib
 import dataclasses
 import inspect
 import itertools
@@ -26,9 +27,10 @@ from ..._model.scenario import (
     submits,
 )
 from ..._model.scores import Scores
-from ..._model.side import EngineInfo, Feature, Layout
+from ..._model.side import EngineInfo, Feature, Layout, Setup
 from ..answers import MalformedAnswer
 from ..interface import Driver
+from ..setup import own_setup
 from ._huggingface import WithTokenizer
 from ._vllm_answers import flat_scores
 from ._vllm_internals import WorkerExtension, block_pool, rendered, takes_images
@@ -106,6 +108,24 @@ class VllmEngine(WithTokenizer, Driver):
             cache_size=(cache.num_gpu_blocks or 0) * cache.block_size or None,
             sliding_window=model.get_sliding_window() or chunk,
             drafter_context=drafter and drafter.max_model_len,
+        )
+
+    def setup(self) -> Setup:
+        from vllm.platforms import current_platform
+
+        model, scheduler = self._config.model_config, self._config.scheduler_config
+        device = current_platform.device_type
+        if not current_platform.is_cpu():
+            with contextlib.suppress(NotImplementedError):
+                device += f" ({current_platform.get_device_name()})"
+        return own_setup(
+            device=device,
+            dtype=str(model.dtype).removeprefix("torch."),
+            defaults={
+                "max_model_len": model.max_model_len,
+                "max_num_seqs": scheduler.max_num_seqs,
+                "max_num_batched_tokens": scheduler.max_num_batched_tokens,
+            },
         )
 
     def tokenize(self, prompts: Sequence[Prompt | Chat]) -> list[Tokens | Refusal]:

@@ -9,13 +9,13 @@ import msgspec
 
 from ..._model.errors import EngineCrash, UsageError
 from ..._model.images import question_about
-from ..._model.requests import TOP, Chat, Prompt, Refusal, Request, Tokens
+from ..._model.requests import Chat, Prompt, Refusal, Request, Tokens
 from ..._model.scenario import Aborted, Finished, Malformed, Outcome, Refused, Scenario, Trace
 from ..._model.scores import IMPOSSIBLE, Scores, listed
-from ..._model.side import EngineInfo, Feature, Layout
+from ..._model.side import EngineInfo, Feature, Layout, Setup
 from ..answers import MalformedAnswer, text_of, tokens_of
 from ..interface import Driver
-from ..vllm_params import grammar_fields, sampling_fields
+from ..vllm_params import http_body
 from ._flight import OnChunk, play
 from ._http import Http
 from ._vllm_answers import Completed, Detokenized, Models, Scored, Tokenized, Version
@@ -54,6 +54,9 @@ class VllmServer(Driver):
 
     def layout(self) -> Layout:
         return self._counters().layout
+
+    def setup(self) -> Setup:
+        return Setup(versions={"vllm": self._version})
 
     def speculates(self) -> bool:
         return self._may_speculate
@@ -112,7 +115,7 @@ class VllmServer(Driver):
     def _complete(self, number: int, request: Request, on_chunk: OnChunk = bool) -> Outcome:
         if request.logprobs_mode != "raw_logprobs":
             return Refused(number, "a server keeps the logprobs_mode that it started with")
-        body = {"model": request.lora or self._served_name, **_body(request)}
+        body = {"model": request.lora or self._served_name, **http_body(request)}
         path = "/v1/completions" if request.chat is None else "/v1/chat/completions"
         try:
             if request.stream:
@@ -163,7 +166,7 @@ class VllmServer(Driver):
                     else "a name from its --lora-modules"
                 )
             )
-        self._served_name = model.id
+        self._served_name, self._version = model.id, version
         self._may_speculate = bool(counters.totals) or not counters.are_kept
         self._info = EngineInfo(
             name=f"vLLM {version} at {self._http.url}",
@@ -191,19 +194,3 @@ class VllmServer(Driver):
             return Counters.parse(self._http.send("GET", "/metrics").text)
         except (MalformedAnswer, ValueError, KeyError, OverflowError):
             return Counters.parse("")
-
-
-def _body(request: Request) -> dict[str, Any]:
-    body = sampling_fields(request) | {
-        "return_token_ids": True,
-        "return_tokens_as_token_ids": True,
-        "structured_outputs": grammar_fields(request),
-    }
-    if request.stream:
-        body |= {"stream": True, "stream_options": {"include_usage": True}}
-    if request.chat is None:
-        return body | {"prompt": request.prompt}
-    # Here the emitted token takes one of the listed places, whatever its rank.
-    top = request.logprobs and min(request.logprobs + 1, TOP)
-    chat: dict[str, Any] = msgspec.to_builtins(request.chat)
-    return body | chat | {"logprobs": bool(top), "top_logprobs": top}

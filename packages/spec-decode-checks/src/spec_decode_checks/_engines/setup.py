@@ -1,0 +1,41 @@
+"""What a bug report says about the process that an engine runs in."""
+
+import os
+import platform
+import re
+import sys
+from typing import Any
+
+from .._model.side import Setup
+
+_PACKAGES = ("vllm", "transformers", "torch", "triton", "xgrammar", "flashinfer")
+_RELEVANT = re.compile(
+    r"(INTERPRETED_)?VLLM(_\w+)?|(TRITON|TORCH\w*|PYTORCH|CUDA|CUBLAS|NCCL|HIP|ROCR|HSA|ZE)_\w+"
+    r"|OMP_NUM_THREADS"
+)
+# They describe one machine, and not how the engine computes.
+_LOCAL = re.compile(r"_(IP|HOST|PORT|ROOT|HOME|DIR|PATH|URL|SERVER)(_|$)")
+# As they were before any engine was imported: vLLM sets many itself.
+_INHERITED = dict(os.environ)
+
+
+def own_setup(**known: Any) -> Setup:
+    loaded = {name: getattr(sys.modules.get(name), "__version__", None) for name in _PACKAGES}
+    versions = {name: str(version) for name, version in loaded.items() if version}
+    system = f"{platform.system()} {platform.machine()}"
+    return Setup(
+        versions=versions | {"Python": platform.python_version(), "system": system},
+        variables={
+            name: value
+            for name, value in sorted(_INHERITED.items())
+            if _RELEVANT.fullmatch(name) and not _LOCAL.search(name)
+        },
+        **known,
+    )
+
+
+def device_name(device: Any) -> str:
+    """Of a torch device."""
+    module = getattr(sys.modules["torch"], device.type, None)
+    named = hasattr(module, "get_device_name")
+    return f"{device.type} ({module.get_device_name(device)})" if module and named else device.type

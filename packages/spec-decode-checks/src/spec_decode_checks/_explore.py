@@ -1,0 +1,72 @@
+"""Rounds of generated scenarios, each recorded, judged and shrunk as a run is."""
+
+import math
+import time
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from ._checks._unaimed import UNAIMED
+from ._engines.launch import Launcher
+from ._model.errors import UsageError
+from ._model.options import Effort, Exploring, Limits
+from ._report.report import Report
+from ._report.rounds import Rounds
+from ._run import ensure_comparable
+from ._runner.progress import Progress
+from ._search.explorer import Explorer
+from ._session import FollowUp, Interrupted, Prompts, Session
+
+# A round's recordings are held in memory, and its two boots are time in which nothing is tried.
+_FIRST_SHARE, _GROWTH, _LARGEST_SHARE = 0.5, 2, 4
+
+
+def explore(
+    reference: Launcher,
+    candidate: Launcher,
+    effort: Effort,
+    minutes: float,
+    limits: Limits = Limits(),  # noqa: B008 - frozen
+    prompts: Prompts = Prompts(),  # noqa: B008 - frozen
+    *,
+    follow_up: FollowUp = FollowUp(),  # noqa: B008 - frozen
+    log: Path | None = None,
+    progress: Progress = lambda step, share: None,
+    until_a_finding: bool = False,
+) -> Report:
+    if not 0 < minutes < math.inf:
+        raise UsageError(f"--minutes is {minutes}: give a number above 0")
+    ensure_comparable(reference, candidate, limits)
+    effort = replace(effort, checks=(UNAIMED.name,), exploring=Exploring(minutes, effort.checks))
+    session = Session(reference, candidate, limits, prompts, follow_up, log)
+    explorer, rounds = Explorer(effort), Rounds()
+    start, share, overhead = time.monotonic(), _FIRST_SHARE, 0.0
+    end = start + 60 * minutes
+
+    def tell(step: str, _: float) -> None:
+        found = len(session.investigation.causes()) if step.startswith("starting") else None
+        told = step if found is None else f"round {rounds.count + 1}, {found} found: {step}"
+        progress(told, min((time.monotonic() - start) / (60 * minutes), 1))
+
+    try:
+        while True:
+            began = time.monotonic()
+            # The reference takes about as long again.
+            explorer.allow(int(share * effort.sampled_tokens), (end - began - overhead) / 2)
+            judged = session.compare(effort, tell, [explorer])
+            overhead = max(time.monotonic() - began - 2 * explorer.seconds, 0)
+            rounds.add(session.report(judged), judged)
+            session.shrink(judged, tell)
+            causes = session.investigation.causes()
+            explorer.avoid(causes, judged)
+            is_over = end - time.monotonic() <= 1.2 * overhead or not explorer.seconds
+            if is_over or (until_a_finding and causes):
+                break
+            share = min(share * _GROWTH, _LARGEST_SHARE)
+    except KeyboardInterrupt:
+        if (found := session.so_far()) is None:
+            raise
+        report = rounds.total(found[0], explorer.coverage_so_far(), is_whole=False)
+        raise Interrupted(session.hand_over(report, found[1], is_whole=False)) from None
+    report = rounds.total(session.report(judged), explorer.coverage_so_far(), is_whole=True)
+    return session.hand_over(report, judged)

@@ -1,0 +1,76 @@
+"""What a failure may need. These names are part of findings' ids, and so never change."""
+
+from collections.abc import Collection
+from typing import Any
+
+import msgspec
+
+from .case import Case
+from .requests import COLD, Request, fields_set, is_pinned
+from .scenario import Abort, Preempt, ProfileRun, Scenario, Squeeze, Submit, Wait, submits
+
+Traits = frozenset[str]
+
+# Beside the names of a request's fields.
+EOS, LONG, CONTEXT_END, MAX_TOKENS = "eos", "long", "context-end", "max_tokens"
+NEIGHBOURS, HISTORY = "neighbours", "history"
+LATE_ARRIVAL, ABORT, PREEMPTION, PROFILE_RUN = "late-arrival", "abort", "preemption", "profile-run"
+
+# Every request of a run has these about it, so only an experiment shows that they are needed.
+AMBIENT = frozenset({NEIGHBOURS, HISTORY})
+COMPANY = AMBIENT | {LATE_ARRIVAL, ABORT, PREEMPTION, PROFILE_RUN}
+# They show a wrong answer more often than they cause it.
+SHOWING = frozenset({"logprobs", "logprobs_mode"})
+LONGEST_SHORT = 100
+
+_NEUTRAL: dict[str, Any] = {
+    field.name: field.default for field in msgspec.structs.fields(Request) if not field.required
+}
+
+
+def parameters_of(request: Request) -> Traits:
+    """Those that `keeping` can take away."""
+    names = fields_set(request) - {"ignore_eos"}
+    return frozenset(names if request.ignore_eos or _has_grammar(request) else names | {EOS})
+
+
+def keeping(request: Request, names: Collection[str]) -> Request:
+    """Without its other parameters. One that had a single right answer still has."""
+    fields = {name: value for name, value in _NEUTRAL.items() if name not in names}
+    plainer = msgspec.structs.replace(request, **fields)
+    heeds_eos = not request.ignore_eos and (EOS in names or _has_grammar(plainer))
+    temperature = COLD if is_pinned(request) and not is_pinned(plainer) else plainer.temperature
+    return msgspec.structs.replace(plainer, ignore_eos=not heeds_eos, temperature=temperature)
+
+
+def traits_of(case: Case, reached: int | None = None) -> Traits:
+    """`reached` is how many tokens the victim emitted before it went wrong."""
+    traits = _events(case.scenario) | ({HISTORY} if case.earlier else set())
+    watched = {step.request for step in case.scenario if isinstance(step, Wait | Abort)}
+    for number, submit in enumerate(submits(case.scenario)):
+        if case.victim in (None, number):
+            request = submit.request
+            traits |= parameters_of(request) - ({"stream"} if number in watched else set())
+            output = (request.max_tokens or 0) if reached is None else reached
+            if request.max_tokens is None:
+                traits.add(CONTEXT_END)
+            elif len(request.prompt) + output > LONGEST_SHORT:
+                traits.add(LONG)
+    return frozenset(traits)
+
+
+def _events(scenario: Scenario) -> set[str]:
+    kinds = [type(step) for step in scenario]
+    after_a_wait = kinds[kinds.index(Wait) :] if Wait in kinds else []
+    occur = {
+        NEIGHBOURS: kinds.count(Submit) > 1,
+        LATE_ARRIVAL: Submit in after_a_wait,
+        ABORT: Abort in kinds,
+        PREEMPTION: Preempt in kinds or Squeeze in kinds,
+        PROFILE_RUN: ProfileRun in kinds,
+    }
+    return {name for name, occurs in occur.items() if occurs}
+
+
+def _has_grammar(request: Request) -> bool:
+    return request.regex is not None or request.json_schema is not None

@@ -1,0 +1,103 @@
+"""Many failures become few causes. A cause explains each failure that has all that it needs."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from .._checks import EVERY_CHECK
+from .._model.report import Recurrence
+from .._model.traits import AMBIENT, Traits
+from .._oracles.lookup import Place
+from .failures import DISTRIBUTION, Failure
+
+_LONGEST_ID = 100
+_RUN_ORDER = {name: place for place, name in enumerate(EVERY_CHECK)}
+
+
+@dataclass(eq=False)
+class Cause:
+    needs: Traits
+    smallest: Failure
+    failures: list[Failure] = field(default_factory=list)
+    # Of the failures that no other cause explains.
+    places: list[Place | None] = field(default_factory=list)
+    is_shrunk: bool = False
+    spare: Traits = frozenset()  # what shrinking took away
+    recurrence: Recurrence | None = None
+    remark: str = ""  # why it is not smaller
+
+    def explains(self, failure: Failure) -> bool:
+        if failure.is_of_the_whole_run:
+            return failure.kind == self.smallest.kind
+        return failure.symptom == self.smallest.symptom and self.needs <= failure.traits
+
+    @property
+    def is_at_the_bonus(self) -> bool:
+        return bool(self.places) and all(place and place.is_bonus for place in self.places)
+
+    @property
+    def id(self) -> str:
+        """Of nothing that a seed, a prompt or the wording of a message could change."""
+        kind, variant = self.smallest.symptom
+        if kind == DISTRIBUTION and self.needs:
+            variant = ""  # its direction may depend on the parameter's value
+        words = [kind, variant, *sorted(self.needs), "bonus" * self.is_at_the_bonus]
+        name = "-".join(re.findall("[a-z0-9]+", " ".join(words).lower()))
+        if len(name) <= _LONGEST_ID:
+            return name
+        return f"{name[: _LONGEST_ID - 9]}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+
+    @property
+    def at_home(self) -> list[Failure]:
+        """Its failures in the check that is about what it needs, or else in the first."""
+
+        def distance(failure: Failure) -> tuple[bool, bool, int]:
+            check = EVERY_CHECK.get(failure.check)
+            is_about = check is not None and check.parameters & self.needs
+            return bool(failure.problem.echoes), not is_about, _RUN_ORDER.get(failure.check, -1)
+
+        failures = self.failures or [self.smallest]
+        home = min(failures, key=distance)
+        return [failure for failure in failures if distance(failure) == distance(home)]
+
+
+def with_estimates(causes: Sequence[Cause], failures: Sequence[Failure]) -> list[Cause]:
+    """Give each failure to its causes. For the rest, guess causes from what they share."""
+    kept: list[Cause] = []
+    for cause in sorted(causes, key=lambda cause: (len(cause.needs), cause.smallest.size)):
+        if not any(_covers(other, cause) for other in kept):
+            kept.append(cause)
+    kept += estimates(unexplained(kept, failures))
+    for cause in kept:
+        cause.failures = [failure for failure in failures if cause.explains(failure)]
+    for cause in kept:
+        others = [other for other in kept if other is not cause]
+        own = {*unexplained(others, cause.failures), cause.smallest}
+        # A tally's place was chosen, and not observed.
+        cause.places = [] if cause.smallest.tally else [failure.place for failure in own]
+    return list({cause.id: cause for cause in reversed(kept)}.values())[::-1]
+
+
+def unexplained(causes: Sequence[Cause], failures: Iterable[Failure]) -> list[Failure]:
+    return [f for f in failures if not any(cause.explains(f) for cause in causes)]
+
+
+def estimates(failures: Sequence[Failure]) -> list[Cause]:
+    """Failures that have any trait in common are taken to need just what they have in common."""
+    causes: list[Cause] = []
+    for failure in sorted(failures, key=lambda failure: failure.size):
+        own = failure.traits - AMBIENT
+        alike = (cause for cause in causes if cause.smallest.symptom == failure.symptom)
+        cause = next((c for c in alike if c.needs & own or not c.needs), None)
+        if cause is None:
+            causes.append(cause := Cause(own, failure))
+        cause.needs &= own
+        cause.failures.append(failure)
+    for cause in causes:
+        cause.smallest = min(cause.at_home, key=lambda failure: failure.size)
+    return causes
+
+
+def _covers(cause: Cause, other: Cause) -> bool:
+    return cause.smallest.symptom == other.smallest.symptom and cause.needs <= other.needs

@@ -1,0 +1,66 @@
+"""The rounds of an exploration as one report."""
+
+from msgspec.structs import replace
+
+from .._checks._unaimed import UNAIMED
+from .._model.report import Bounds, Row
+from .._model.scenario import crash_in
+from .report import Report
+from .verdict import Judged
+from .wording import bounds_phrase
+
+_COUNTS = ("tokens", "accepted", "rejected", "bonus")
+
+
+class Rounds:
+    def __init__(self) -> None:
+        self._reports: list[Report] = []
+        self._crashes: dict[str, None] = {}
+
+    @property
+    def count(self) -> int:
+        return len(self._reports)
+
+    def add(self, report: Report, judged: Judged) -> None:
+        self._reports.append(replace(report, findings=[]))
+        reference = judged.reference
+        theirs = filter(None, (crash_in(episode.trace) for episode in judged.candidate.episodes))
+        shared = [crash.summary for crash in theirs if crash.signature in reference.shared_crashes]
+        self._crashes |= dict.fromkeys([*shared, *reference.own_crashes][:3])
+
+    def total(self, latest: Report, explored: str, is_whole: bool) -> Report:
+        """`latest` has all findings. The other figures are those of the largest round."""
+        if not self._reports:
+            return latest
+        largest = max(self._reports, key=lambda r: (r.verdict != "inconclusive", r.coverage.tokens))
+        counts = {name: sum(getattr(r.coverage, name) for r in self._reports) for name in _COUNTS}
+        reached = [report.bounds for report in self._reports if report.bounds]
+        bounds = Bounds(
+            longest_prompt=max(each.longest_prompt for each in reached),
+            longest_output=max(each.longest_output for each in reached),
+            not_tested=largest.bounds.not_tested if largest.bounds else [],
+        )
+        failed = {row.name: row for row in latest.checks if row.status == "failed"}
+        rows = {row.name: row for row in largest.checks} | failed
+        own, rounds = rows[UNAIMED.name], f"{self.count} round" + "s" * (self.count > 1)
+        if own.status in ("passed", "failed"):
+            kinds = f"{own.detail}; " * (own.status == "failed")
+            rows[own.name] = Row(own.name, own.status, f"{kinds}{explored}, in {rounds}")
+        verdict, reason = largest.verdict, largest.reason
+        if failed:
+            verdict, reason = "broken", f"failed: {', '.join(failed)}"
+        elif not is_whole:
+            verdict, reason = "inconclusive", f"interrupted after {rounds} without a finding"
+        elif verdict == "lossless":
+            reason = f"no difference beyond noise in {rounds}, with {bounds_phrase(bounds)}"
+        notes = [f"The reference crashes too, so this is no finding: {c}" for c in self._crashes]
+        return replace(
+            largest,
+            verdict=verdict,
+            reason=reason,
+            checks=list(rows.values()),
+            findings=latest.findings,
+            coverage=replace(largest.coverage, **counts),
+            bounds=bounds,
+            notes=[*latest.notes, *notes],
+        )

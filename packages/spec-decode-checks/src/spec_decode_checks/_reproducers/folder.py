@@ -1,0 +1,74 @@
+"""The folder that `--reproducers` names."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from .._model.errors import UsageError
+from .._model.report import Finding
+from .._report import wording
+from .._report.causes import Cause
+from .._report.report import Report
+from .._report.verdict import Judged
+from .._storage.files import ensure_writable, write_atomically
+from .script import environment, script_of
+
+# GitHub takes 65,536 characters.
+_LONGEST_QUOTED_SCRIPT = 40_000
+
+
+def ensure_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(
+            f"cannot make the folder {folder}: {error.strerror}. Give --reproducers another"
+        ) from None
+    ensure_writable(folder / "finding.py")
+
+
+def write_reproducers(
+    folder: Path, report: Report, causes: Sequence[Cause], judged: Judged
+) -> Report:
+    by_id, findings = {cause.id: cause for cause in causes}, []
+    for finding in report.findings:
+        script, stands_alone = script_of(finding, by_id[str(finding.id)], judged)
+        path = folder / f"{finding.id}.py"
+        write_atomically(path, script.encode(errors="backslashreplace"))
+        issue = _issue(report, finding, script, stands_alone, judged)
+        write_atomically(path.with_suffix(".md"), issue.encode(errors="backslashreplace"))
+        findings.append(replace(finding, reproducer=str(path)))
+    return replace(report, findings=findings)
+
+
+def _issue(
+    report: Report, finding: Finding, script: str, stands_alone: bool, judged: Judged
+) -> str:
+    side = judged.candidate.side
+    variables = [f"{name}={shlex.quote(value)}" for name, value in side.env.items()]
+    setups = report.environment or {}
+    differ = len(setups) > 1 and setups["reference"] != setups["candidate"]
+    return (
+        environment()
+        .get_template("issue.md.jinja")
+        .render(
+            report=report,
+            finding=finding,
+            wording=wording,
+            fenced=_fenced,
+            script=script if len(script) <= _LONGEST_QUOTED_SCRIPT else "",
+            stands_alone=stands_alone,
+            command=" ".join([*variables, f"python {finding.id}.py"]),
+            config=side.speculative_config,
+            setups={role: s for role, s in setups.items() if differ or role == "candidate"},
+        )
+    )
+
+
+def _fenced(text: str, language: str = "text") -> str:
+    """No run of backticks within it can end it."""
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence}{language}\n{text.rstrip()}\n{fence}"

@@ -1,0 +1,1 @@
+"""Shrinking what a run found, and looking for more."""

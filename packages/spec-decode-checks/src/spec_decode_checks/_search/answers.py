@@ -1,0 +1,179 @@
+"""Shrinking a wrong answer. A round tries many variants, and the reference then judges them all."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+
+import msgspec
+
+from .._model.case import Case
+from .._model.report import Recurrence
+from .._model.requests import is_pinned
+from .._model.scenario import Submit
+from .._model.traits import COMPANY, LONG, SHOWING, keeping, parameters_of
+from .._report.failures import Failure
+from . import variants
+from .lab import Trial
+from .shrinker import Rounds, Shrinker, fewest, with_less_company
+
+_MOST_ROUNDS = 3
+_TRIES, _RANDOM_TRIES = 5, 20
+_RANDOM_COPIES = 3
+_FEW_NEIGHBOURS = 4
+# Another round is worth its two boots while the last one left no more than this share.
+_PROGRESS = 0.5
+_LONGEST_CUT_PROMPT = 64
+
+
+class AnswerShrinker(Shrinker):
+    _first: Failure | None = None
+    # Its answer does not repeat, so only the reference can say whether a variant fails.
+    _is_erratic = False
+
+    def find_needs(self) -> Rounds[None]:
+        case = self.original.case
+        yield from self._recur([case.alone(), case])
+        if self.best is None:
+            yield from self._recur(list(self.with_histories()))
+        self._first = self.best
+        for _ in range(_MOST_ROUNDS):
+            if (before := self.best) is None:
+                break
+            after = yield from self._round(self._with_less_company(before), with_plainer=True)
+            # All of up to two parameters were tried, but not beside fewer neighbours or tokens.
+            gone = before.traits - after.traits
+            is_settled = len(after.traits) <= 2 and not after.traits & {LONG, *COMPANY}
+            if not gone or (is_settled and not gone & {LONG}) or not after.traits:
+                break
+        self.is_named = True
+
+    def make_small(self) -> Rounds[None]:
+        for _ in range(_MOST_ROUNDS):
+            if (before := self.best) is None:
+                return
+            after = yield from self._round(before, with_plainer=False)
+            if after.case.tokens > _PROGRESS * before.case.tokens:
+                return
+
+    def try_again(self) -> Rounds[None]:
+        """State that other trials left in the engine may have helped, and then the first stands."""
+        for failure in dict.fromkeys(filter(None, (self.best, self._first))):
+            tries = _RANDOM_TRIES if self._is_erratic or _is_random(failure.case) else _TRIES
+            trials = [self.lab.run(failure.case, fresh=not n, again=True) for n in range(tries)]
+            found = yield from self._judged(failure, trials)
+            self.best, self.recurrence = failure, Recurrence(len(found), tries)
+            if found:
+                return
+
+    def _recur(self, cases: Sequence[Case]) -> Rounds[None]:
+        trials = []
+        for case in cases:
+            trials.append(self.lab.run(case))
+            if found := self.lab.surely_again(self.original, trials[-1]):
+                self.best = found
+                return
+        trials += self._run(case for case in cases if not case.earlier for _ in range(3))
+        self.best = min((yield from self._judged(self.original, trials)), key=_size, default=None)
+        self._is_erratic = self.best is not None
+
+    def _with_less_company(self, failure: Failure) -> Failure:
+        def holds(case: Case) -> bool:
+            if found := self.lab.surely_again(failure, self.lab.run(case)):
+                self.best = found
+            return found is not None
+
+        case = failure.case
+        if len(case.requests) == 1 or self._is_erratic or holds(case.alone()):
+            return self.best or failure
+        if len(case.scenario) > 1 and case.earlier and holds(case.with_steps(())):
+            case = case.with_steps(())
+        case = with_less_company(case, holds)
+        if len(case.requests) <= _FEW_NEIGHBOURS:
+            plainer = (case.with_each(partial(keeping, names=names)) for names in ((), SHOWING))
+            case = next(filter(holds, plainer), case)
+            any(holds(_with_short_neighbours(case, length)) for length in (4, 16, 64))
+        return self.best or failure
+
+    def _round(self, failure: Failure, with_plainer: bool) -> Rounds[Failure]:
+        lab, case = self.lab, failure.case
+        requests = [*variants.plainer(lab, failure)] if with_plainer else []
+        if case.earlier:
+            # Each of these costs a boot.
+            requests = requests[:1] + requests[-1:]
+        else:
+            requests += variants.shorter(lab, failure)
+        cases = [case.with_victim(request) for request in requests if request != case.request]
+        if len(case.requests) > 1 and not case.earlier:
+            cases += [c.alone() for c in cases] if self._is_erratic else []
+            cases += _with_some_steps(case) if self._is_erratic else []
+        trials = self._run({msgspec.msgpack.encode(case): case for case in cases}.values())
+        trials += self._with_the_same_answer(failure)
+        found = yield from self._judged(failure, trials)
+        self.best = min([failure, *found], key=_size)
+        return self.best
+
+    def _with_the_same_answer(self, failure: Failure) -> list[Trial]:
+        """Ever shorter prompts that get the same steps, which may have become right on the way."""
+        case, trials = failure.case, []
+        request = case.request
+        old = failure.judgement.exchange.completion if failure.judgement else None
+        is_fixed = request.chat or request.max_tokens is None or case.earlier or self._is_erratic
+        if old is None or is_fixed or len(request.prompt) > _LONGEST_CUT_PROMPT:
+            return []
+        end = len(old.tokens) if failure.problem.position is None else failure.problem.position + 1
+
+        def holds(prompt: Sequence[int]) -> bool:
+            trial = self.lab.run(variants.with_prompt(case, prompt))
+            trials.append(trial)
+            new = next((exchange.completion for exchange in trial.answers), None)
+            same = new is not None and new.tokens[:end] == old.tokens[:end]
+            return same and new is not None and (new.blocks or ())[:2] == (old.blocks or ())[:2]
+
+        fewest(request.prompt, holds)
+        return trials
+
+    def _run(self, cases: Iterable[Case]) -> list[Trial]:
+        return [
+            self.lab.run(case)
+            for case in cases
+            for _ in range(_RANDOM_COPIES if _is_random(case) and not case.earlier else 1)
+        ]
+
+    def _judged(self, failure: Failure, trials: Sequence[Trial]) -> Rounds[list[Failure]]:
+        """The reference is asked only about answers that it has not seen."""
+        found = [self.lab.surely_again(failure, trial) for trial in trials]
+        unseen = [t for t, sure in zip(trials, found, strict=True) if not sure and t.answers]
+        self.like = failure
+        judged = (yield unseen) if unseen else []
+        return [each for each in (*found, *judged) if each is not None]
+
+
+def _size(failure: Failure) -> tuple[object, ...]:
+    case = failure.case
+    traits, names, tokens, _ = failure.size
+    shown = len(parameters_of(case.request) & SHOWING)
+    steps = len(case.requests) + len(case.scenario)
+    return traits, names, _is_random(case), steps, tokens + case.tokens + 4 * shown, len(repr(case))
+
+
+def _is_random(case: Case) -> bool:
+    return not is_pinned(case.request)
+
+
+def _with_short_neighbours(case: Case, length: int) -> Case:
+    replace = msgspec.structs.replace
+    return case.with_each(
+        lambda r: r if r.chat or not r.max_tokens else replace(r, prompt=r.prompt[-length:])
+    )
+
+
+def _with_some_steps(case: Case) -> Iterator[Case]:
+    """All events with each neighbour, and with half of them; all neighbours without each event."""
+    places = range(len(case.scenario))
+    others = [n for n in places if isinstance(case.scenario[n], Submit) and n != case.victim_place]
+    events = [n for n in places if not isinstance(case.scenario[n], Submit)]
+    half = len(others) // 2
+    for some in (*([n] for n in others[: 2 * _FEW_NEIGHBOURS]), others[:half], others[half:]):
+        yield case.with_steps([*some, *events])
+    yield case.alone()
+    for kind in {type(case.scenario[n]): None for n in events}:
+        yield case.with_steps([n for n in places if not isinstance(case.scenario[n], kind)])

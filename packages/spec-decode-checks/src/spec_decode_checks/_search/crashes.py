@@ -1,0 +1,103 @@
+"""Shrinking a crash. Each one costs a boot, so the smallest variants are tried first."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+
+import msgspec
+
+from .._model.case import Case
+from .._model.report import Recurrence
+from .._model.requests import Request
+from .._model.scenario import Submit, submits
+from .._model.traits import LONG, keeping, parameters_of, traits_of
+from .._report.failures import site_of
+from .shrinker import Rounds, Shrinker, with_less_company
+from .variants import subsets
+
+_MOST_ALONE = 64
+_TRIES = 3
+_LENGTHS = (1, 2, 4, 8, 16, 32, 48)
+
+
+class CrashShrinker(Shrinker):
+    def find_needs(self) -> Rounds[None]:
+        case = self.original.case
+        alone = (Case((submit,)) for submit in submits(case.scenario))
+        singles = sorted(alone, key=lambda one: (len(traits_of(one)), one.tokens))[:_MOST_ALONE]
+        if self._first([*singles, case, case]) or self._first(self.with_histories()):
+            self._with_fewer_events()
+            self._with_fewer_parameters()
+            if LONG in traits_of(self._case):
+                self._first(self._cut(prompt, 16) for prompt in (16, 64))
+        self.is_named = True
+        yield from ()
+
+    def make_small(self) -> Rounds[None]:
+        if self.best is not None:
+            with_less_company(self._case, self._holds)
+            self._first(self._cut(length, None) for length in _LENGTHS)
+            self._first(self._cut(None, length) for length in _LENGTHS)
+        yield from ()
+
+    def try_again(self) -> Rounds[None]:
+        times = 0
+        for tries in range(1, _TRIES + 1 if self.best else 0):
+            times += self._holds(self._case, fresh=True)
+            self.recurrence = Recurrence(times, tries)
+            # Each hang takes the whole time-out.
+            if times and self.original.problem.variant == "hang":
+                break
+        yield from ()
+
+    @property
+    def _case(self) -> Case:
+        return (self.best or self.original).case
+
+    def _with_fewer_events(self) -> None:
+        for kind in {type(step): None for step in self._case.scenario if type(step) is not Submit}:
+            kept = [n for n, step in enumerate(self._case.scenario) if type(step) is not kind]
+            self._first([self._case.with_steps(kept)] if kept else [])
+
+    def _with_fewer_parameters(self) -> None:
+        while True:
+            case = self._case
+            names = {name for request in case.requests for name in parameters_of(request)}
+            choices = subsets(names)[: 2 if case.earlier else None]
+            plainer = (case.with_each(partial(keeping, names=kept)) for kept in choices)
+            if not self._first(plainer) or len(traits_of(self._case)) <= 2:
+                return
+
+    def _cut(self, prompt: int | None, output: int | None) -> Case:
+        def cut(request: Request) -> Request:
+            if request.max_tokens is None and not (prompt and output):
+                return request
+            limit = min(filter(None, (request.max_tokens, output)))
+            return msgspec.structs.replace(
+                request,
+                prompt=request.prompt if request.chat else request.prompt[-(prompt or 0) :],
+                max_tokens=limit,
+                min_tokens=min(request.min_tokens, limit),
+            )
+
+        return self._case.with_each(cut)
+
+    def _first(self, cases: Iterable[Case]) -> bool:
+        def is_new(case: Case) -> bool:
+            old = self._case
+            same = case.requests == old.requests and len(case.scenario) == len(old.scenario)
+            return self.best is None or not same
+
+        return any(map(self._holds, filter(is_new, cases)))
+
+    def _holds(self, case: Case, fresh: bool = False) -> bool:
+        crash, original = self.lab.run(case, fresh=fresh).crash, self.original
+        if crash is None or site_of(crash) != original.problem.variant:
+            return False
+        problem = original.problem
+        if case.requests:
+            problem = problem._replace(message=crash.summary)
+        found = replace(original, problem=problem, case=case, crash=crash, before=None)
+        if found.traits <= original.traits:
+            self.best = found
+        return self.best is found

@@ -1,0 +1,238 @@
+"""Scenarios from a seed, steered toward pairs of conditions that have not yet occurred together."""
+
+import itertools
+import random
+import time
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from typing import get_args
+
+from msgspec.structs import replace
+
+from .._checks._check import Plan
+from .._checks._material import Material
+from .._checks._unaimed import Unaimed
+from .._model.case import Case
+from .._model.options import Effort
+from .._model.recording import Episode, exchanges
+from .._model.requests import LogprobsMode, Request, fields_set, is_pinned
+from .._model.scenario import (
+    Abort,
+    Aborted,
+    Preempt,
+    ProfileRun,
+    Refused,
+    Scenario,
+    Squeeze,
+    Step,
+    Submit,
+    Wait,
+    counted_in,
+    crash_in,
+    work_of,
+)
+from .._model.traits import AMBIENT, Traits, keeping, traits_of
+from .._oracles.lookup import draft_length
+from .._report.causes import Cause
+from .._report.verdict import Judged
+from . import requests as tag
+from .requests import Requests
+from .tags import ABORT, FULL, LATE, MODE, PREEMPT, PROFILE, SQUEEZE, Tags, usable_tags
+
+_SIZES = (1, 2, 4, 8, 8, 16, 16)
+_PROPOSALS = 4
+# Of the scenarios. Only many plain draws show a slight bias.
+_DRAWING_SHARE = 0.25
+_MOST_CRASHES = 3
+_REFUSALS = 4
+_FULL_BATCH = 64
+
+
+class Explorer(Unaimed):
+    def __init__(self, effort: Effort) -> None:
+        self._chance = random.Random(f"explore {effort.seed}")
+        self._tried = Counter[tuple[str, str]]()
+        self._occurred: set[tuple[str, str]] = set()
+        self._refused, self._served = Counter[str](), set[str]()
+        self._avoided: set[Traits] = set()
+        self._scenarios = self._requests = 0
+        self._tokens, self._allowed_seconds = 0, 0.0
+        self.seconds = 0.0  # that the last round's scenarios took
+
+    def allow(self, tokens: int, seconds: float) -> None:
+        self._tokens, self._allowed_seconds, self.seconds = tokens, seconds, 0
+
+    def avoid(self, causes: Sequence[Cause], judged: Judged) -> None:
+        """A crash costs a boot, and hides all else in its scenario."""
+        self._avoided |= {cause.needs for cause in causes if cause.smallest.crash and cause.needs}
+        for episode in judged.candidate.episodes:
+            crash = crash_in(episode.trace)
+            if crash and crash.signature in judged.reference.shared_crashes:
+                self._avoided.add(traits_of(Case(episode.scenario)) - AMBIENT)
+        self._avoided.discard(frozenset())
+
+    def coverage_so_far(self) -> str:
+        return (
+            f"{self._requests:,} requests in {self._scenarios:,} scenarios, with "
+            f"{len(self._occurred):,} pairs of conditions"
+        )
+
+    def work(self, material: Material) -> float:
+        return self._tokens
+
+    def plan(self, material: Material) -> Plan[None]:
+        start, left, crashes = time.monotonic(), float(self._tokens), 0
+        maker, usable = Requests(material, self._chance), usable_tags(material)
+        while left > 0 and crashes < _MOST_CRASHES:
+            scenario, tagged = self._scenario(material, maker, usable)
+            # Even one that is left out counts, or a round could go on for ever.
+            left -= 1
+            if not scenario or any(n <= traits_of(Case(scenario)) for n in self._avoided):
+                continue
+            episode = Episode(self.name, scenario, (yield scenario))
+            crashes += crash_in(episode.trace) is not None
+            left -= self._learn(episode, tagged, maker)
+            self.seconds = time.monotonic() - start
+            if self.seconds > self._allowed_seconds:
+                return
+
+    def _scenario(
+        self, material: Material, maker: Requests, usable: Tags
+    ) -> tuple[Scenario, list[set[str]]]:
+        """With the tags of each request."""
+        chance = self._chance
+        shared = self._novel(usable.of_scenarios, set())
+        if PROFILE in shared:
+            return (ProfileRun(),), []
+        if tag.DRAWN in usable.of_requests and chance.random() < _DRAWING_SHARE:
+            made = list(self._drawing(maker, usable))
+            shared = set()
+        elif FULL in shared:
+            made = [(r, set()) for r in _full_batch(material, chance)]
+        else:
+            size = max(chance.choice(_SIZES), 3 if shared - {MODE} else 1)
+            made = list(self._mixed(material, maker, usable, shared, size))
+        made.sort(key=lambda pair: pair[0].seed is None)
+        batch = [request for request, _ in made]
+        if MODE in shared:
+            mode = chance.choice(get_args(LogprobsMode)[1:])
+            batch = [_in_mode(request, mode, material) for request in batch]
+        return self._with_events(batch, shared), [tags | shared for _, tags in made]
+
+    def _mixed(
+        self, material: Material, maker: Requests, usable: Tags, shared: set[str], size: int
+    ) -> Iterator[tuple[Request, set[str]]]:
+        chance, seeds = self._chance, 0
+        offsets = draft_length(material.info) + 1 if material.capabilities.speculates else 1
+        for _ in range(size):
+            offset = chance.randrange(offsets) if chance.random() < 0.8 else offsets - 1
+            own = self._novel(usable.of_requests, {*shared, f"offset {offset}"})
+            own -= {tag.CONTEXT_END} if size > 2 else set()  # it stops its neighbours' drafts
+            own -= {tag.LORA} if tag.DRAWN in own else set()  # the reference rescores without it
+            own -= {tag.SEED} if seeds >= 4 or shared & {PREEMPT, SQUEEZE} else set()
+            own |= {tag.SHARED_PREFIX} if SQUEEZE in shared else set()
+            if (request := maker.make(own, offset)) is not None:
+                seeds += request.seed is not None
+                # Not every tag can be had beside every other.
+                parameters = {*tag.VALUES, *tag.AIMED, tag.SEED, tag.LORA} - {"max_tokens"}
+                yield request, own - (parameters - fields_set(request)) | {f"offset {offset}"}
+
+    def _drawing(self, maker: Requests, usable: Tags) -> Iterator[tuple[Request, set[str]]]:
+        chance = self._chance
+        choices = [name for name in ("top_k", "top_p", "", "") if self._is_open(name, usable)]
+        silent = {tag.SILENT} if chance.random() < 0.1 else set()
+        one = maker.make({tag.DRAWN, chance.choice(choices)}, 0) if chance.random() < 0.5 else None
+        for number in range(20):
+            own = {tag.DRAWN, chance.choice(choices)} - {""} | silent
+            own |= {tag.SEED} if number < 8 and self._is_open(tag.SEED, usable) else set()
+            if (request := maker.make(own, 0)) is not None and one is not None:
+                request = replace(
+                    request, temperature=one.temperature, top_k=one.top_k, top_p=one.top_p
+                )
+            yield from [(request, own)] if request else []
+
+    def _with_events(self, batch: Sequence[Request], shared: Collection[str]) -> Scenario:
+        chance = self._chance
+        if not batch or not {LATE, ABORT, PREEMPT, SQUEEZE} & {*shared}:
+            return tuple(map(Submit, batch))
+        first = max(sum(request.seed is not None for request in batch), 2)
+        first = first if LATE in shared else len(batch)
+        # The others wait on it, so it must be a stream, and should last.
+        host = max(range(min(first, len(batch))), key=lambda n: batch[n].max_tokens or 0)
+        streams = {host, victim := chance.randrange(min(first, len(batch)))}
+        steps: list[Step] = [
+            Submit(replace(request, stream=True) if n in streams else request)
+            for n, request in enumerate(batch)
+        ]
+        events: list[Step] = [Abort(victim)] if ABORT in shared else []
+        events += [Squeeze()] if SQUEEZE in shared else []
+        events += [Preempt()] * (chance.randint(1, 2) if PREEMPT in shared else 0)
+        timeline = steps[first:]
+        for event in events:
+            timeline.insert(chance.randint(0, len(timeline)), event)
+        steps, waited = steps[:first], 0
+        for event in timeline:
+            waited += chance.randint(0 if waited else 1, 4)
+            steps += [Wait(host, waited), event]
+        return tuple(steps)
+
+    def _novel(self, chances: dict[str, float], beside: set[str]) -> set[str]:
+        """The least tried of a few random sets."""
+        chance = self._chance
+        open_tags = {name: p for name, p in chances.items() if not self._is_refused(name)}
+        proposals = [
+            {name for name, p in open_tags.items() if chance.random() < p}
+            for _ in range(chance.randint(1, _PROPOSALS))
+        ]
+
+        def tries(tags: set[str]) -> float:
+            counts = [self._tried[pair] for pair in _pairs(tags | beside)]
+            return sum(counts) / len(counts)
+
+        chosen = min(proposals, key=tries)
+        self._tried.update(_pairs(chosen | beside))
+        return chosen
+
+    def _is_open(self, name: str, usable: Tags) -> bool:
+        return not name or (name in usable.of_requests and not self._is_refused(name))
+
+    def _is_refused(self, name: str) -> bool:
+        return self._refused[name] >= _REFUSALS and name not in self._served
+
+    def _learn(self, episode: Episode, tagged: Sequence[set[str]], maker: Requests) -> float:
+        """Return the work that it took."""
+        unmet = set() if any(isinstance(e, Aborted) for e in episode.trace) else {ABORT}
+        unmet |= set() if counted_in(episode.trace).preemptions else {PREEMPT, SQUEEZE}
+        work = 0.0
+        self._scenarios += 1
+        for exchange in exchanges(episode):
+            tags = tagged[exchange.outcome.request]
+            if isinstance(exchange.outcome, Refused):
+                self._refused.update(tags)
+            elif exchange.completion is not None:
+                self._requests += not exchange.choice
+                self._served |= tags
+                self._occurred.update(p for p in _pairs(tags - unmet) if p[0] != p[1] and p[0])
+                work += work_of(replace(exchange.request, n=1, max_tokens=len(exchange.tokens)))
+                maker.remember(exchange)
+        return work
+
+
+def _pairs(tags: set[str]) -> list[tuple[str, str]]:
+    return list(itertools.combinations_with_replacement(sorted(tags or {""}), 2))
+
+
+def _in_mode(request: Request, mode: LogprobsMode, material: Material) -> Request:
+    """Only what leaves the values of such a mode comparable."""
+    kept = keeping(request, {"presence_penalty", "frequency_penalty", "stream"})
+    is_bare = not (is_pinned(request) or kept.presence_penalty or kept.frequency_penalty)
+    heat = 0.7 if is_bare else 0.0
+    return material.within_reach(replace(kept, temperature=heat, logprobs=10, logprobs_mode=mode))
+
+
+def _full_batch(material: Material, chance: random.Random) -> Iterator[Request]:
+    """Short and repetitive, so that all of them draft in one step."""
+    phrases = [w.prompt[-2:] + w.expected[: w.block + 1] for w in material.windows[:4]]
+    for _ in range(_FULL_BATCH):
+        phrase = chance.choice(phrases or [material.filler(6)])
+        yield material.request(2 * phrase + phrase[:2], chance.randint(28, 40), logprobs=5)

@@ -1,0 +1,204 @@
+"""From a run's failures to their causes, within a budget of time."""
+
+import itertools
+import time
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
+
+from .._model.traits import AMBIENT, COMPANY
+from .._report.causes import Cause, estimates, unexplained, with_estimates
+from .._report.failures import DEPENDENT, DRAWN, Failure
+from .._runner.progress import Progress
+from .answers import AnswerShrinker
+from .choices import ChoiceShrinker
+from .crashes import CrashShrinker
+from .draws import DrawShrinker
+from .lab import Lab, Stopped
+from .shrinker import Rounds, Shrinker
+
+_MOST_AT_ONCE = 12
+_MOST_WAVES = 3
+_EXAMPLES = 2
+_ALONE_A_CLASS, _MOST_ALONE = 2, 60
+# Of the budget. The rest is kept for running the results again.
+_SHRINKING_SHARE = 0.75
+_MOST_KEPT = 200
+
+
+class Investigation:
+    """It may be given several runs of the same two sides."""
+
+    def __init__(self, minutes: float, settled: Collection[str] = ()) -> None:
+        """A cause whose id is `settled` needs no more than its name."""
+        self._seconds = 60 * minutes
+        self._settled = settled
+        self._failures: list[Failure] = []
+        self._shrunk: list[Cause] = []
+        self._active: list[Shrinker] = []
+        self._in_vain: dict[Failure, str] = {}
+        self._stopped = ""
+
+    def add(self, failures: Sequence[Failure]) -> None:
+        """Of earlier runs only the smallest are kept, without what preceded them."""
+        kept = (sorted(c.failures, key=lambda f: f.size)[:_MOST_KEPT] for c in self.causes())
+        earlier = {failure: _without_its_past(failure) for some in kept for failure in some}
+        self._in_vain = {earlier[f]: why for f, why in self._in_vain.items() if f in earlier}
+        self._failures = [*earlier.values(), *failures]
+
+    def causes(self) -> list[Cause]:
+        shrunk = [*self._shrunk, *filter(None, (s.cause() for s in self._active))]
+        causes = with_estimates(shrunk, self._failures)
+        for cause in (cause for cause in causes if not cause.is_shrunk):
+            tried = (self._in_vain[f] for f in cause.failures if f in self._in_vain)
+            if why := next(tried, self._stopped if _can_shrink(cause.smallest) else ""):
+                cause.remark = f"not shrunk, since {why}"
+        return causes
+
+    def interrupt(self) -> None:
+        self._stopped = "the run was interrupted"
+        for shrinker in self._active:
+            if shrinker.recurrence is None:
+                shrinker.stop(self._stopped)
+
+    def shrink(self, lab: Lab, progress: Progress) -> None:
+        start, self._stopped = time.monotonic(), ""
+        lab.deadline = start + _SHRINKING_SHARE * self._seconds
+        if not self._seconds:
+            return
+
+        def drive(step: Callable[[Shrinker], Rounds[None]], some: Sequence[Shrinker]) -> None:
+            def report(what: str) -> None:
+                progress(f"shrinking: {what}", min((time.monotonic() - start) / self._seconds, 1))
+
+            _in_rounds(lab, {shrinker: step(shrinker) for shrinker in some}, report)
+
+        with closing(lab):
+            with suppress(Stopped):
+                self._try_alone(lab)
+            # A server that has crashed may be gone for good.
+            for with_crashes in (False, True) if lab.is_a_server else (True,):
+                lab.deadline = start + _SHRINKING_SHARE * self._seconds
+                for _ in range(_MOST_WAVES):
+                    wave = list(self._shrinkers(lab, with_crashes))[:_MOST_AT_ONCE]
+                    self._active += wave
+                    drive(lambda shrinker: shrinker.find_needs(), wave)
+                    self._note_failed(wave)
+                self._active = self._winners()
+                wanted = [s for s in self._active if self._id_of(s) not in self._settled]
+                drive(lambda shrinker: shrinker.make_small(), wanted)
+                lab.deadline = start + self._seconds
+                drive(lambda shrinker: shrinker.try_again(), wanted)
+                self._shrunk += filter(None, (shrinker.cause() for shrinker in self._active))
+                self._active = []
+
+    def _try_alone(self, lab: Lab) -> None:
+        """Every failure had company. One that can do without is no echo of a bug that cannot."""
+        sure = [cause for cause in self._shrunk if not cause.needs & COMPANY]
+        classes = defaultdict(list)
+        for failure in sorted(unexplained(sure, self._failures), key=lambda f: f.size):
+            if failure.judgement and failure.before and failure.kind not in DRAWN:
+                classes[failure.symptom, failure.traits].append(failure)
+        # The first of a symptom is shrunk in any case, and covers its own class.
+        symptoms = [symptom for symptom, _ in classes]
+        several = (some for (s, _), some in classes.items() if symptoms.count(s) > 1)
+        chosen = [f for some in several for f in some[:_ALONE_A_CLASS] if _can_shrink(f)]
+        for failure in chosen[:_MOST_ALONE]:
+            if alone := lab.surely_again(failure, lab.run(failure.case.alone())):
+                self._failures[self._failures.index(failure)] = alone
+
+    def _shrinkers(self, lab: Lab, with_crashes: bool) -> Iterator[Shrinker]:
+        shrunk = [*self._shrunk, *filter(None, (s.cause() for s in self._active))]
+        for guess in estimates(unexplained(shrunk, self._failures)):
+            tried = sum(failure in self._in_vain for failure in guess.failures)
+            for failure in _examples(guess, self._in_vain)[: max(_EXAMPLES - tried, 0)]:
+                if failure.crash:
+                    yield from [CrashShrinker(lab, failure)] if with_crashes else []
+                    break
+                if failure.kind in DRAWN:
+                    yield (ChoiceShrinker if failure.kind == DEPENDENT else DrawShrinker)(
+                        lab, failure
+                    )
+                    break
+                yield AnswerShrinker(lab, failure)
+
+    def _note_failed(self, wave: Sequence[Shrinker]) -> None:
+        for shrinker in wave:
+            if shrinker.cause() is None:
+                self._stopped = self._stopped or shrinker.remark
+                self._in_vain[shrinker.original] = shrinker.remark or "it did not come again"
+
+    def _winners(self) -> list[Shrinker]:
+        """Of two with equal needs the first stays, so that a replay chooses as the run did."""
+        kept: list[Shrinker] = []
+        named = [(s, cause) for s in self._active if (cause := s.cause()) is not None]
+        for shrinker, cause in sorted(named, key=lambda pair: len(pair[1].needs)):
+            if not any((c := other.cause()) and c.explains(cause.smallest) for other in kept):
+                kept.append(shrinker)
+        return kept
+
+    def _id_of(self, shrinker: Shrinker) -> str | None:
+        return next((c.id for c in self.causes() if c.smallest is shrinker.best), None)
+
+
+def _in_rounds(
+    lab: Lab, searches: dict[Shrinker, Rounds[None]], report: Callable[[str], None]
+) -> None:
+    """All run on the candidate until each needs the reference, so a round takes two boots."""
+    replies: dict[Shrinker, list[Failure | None] | None] = dict.fromkeys(searches)
+    while replies:
+        report("candidate")
+        waiting = {}
+        for shrinker, reply in replies.items():
+            try:
+                search = searches[shrinker]
+                waiting[shrinker] = next(search) if reply is None else search.send(reply)
+            except StopIteration:
+                pass
+            except Stopped as reason:
+                shrinker.stop(str(reason))
+        if not waiting:
+            return
+        report("reference")
+        try:
+            judged, pieces = lab.judge([trial for trials in waiting.values() for trial in trials])
+        except Stopped as reason:
+            for shrinker in waiting:
+                shrinker.stop(str(reason))
+            return
+        each = iter(judged)
+        replies = {
+            shrinker: [
+                next(filter(None, (lab.alike(shrinker.like, t.case, j, pieces) for j in own)), None)
+                for t, own in zip(trials, itertools.islice(each, len(trials)), strict=True)
+            ]
+            for shrinker, trials in waiting.items()
+        }
+
+
+def _examples(guess: Cause, left_out: Collection[Failure]) -> list[Failure]:
+    """A second with other traits shows what the first needs only by luck."""
+
+    def order(failure: Failure) -> tuple[object, ...]:
+        own = failure.traits - AMBIENT
+        return failure.problem.may_be_spike, len(own), sorted(own), failure.size[2:]
+
+    at_home, everywhere = (
+        sorted((f for f in some if f not in left_out and _can_shrink(f)), key=order)
+        for some in (guess.at_home, guess.failures)
+    )
+    first = (at_home or everywhere)[:1]
+    if not first or first[0].traits - AMBIENT <= guess.needs:
+        return first
+    return first + [f for f in everywhere if f.traits != first[0].traits][:1]
+
+
+def _can_shrink(failure: Failure) -> bool:
+    if failure.crash:
+        return bool(failure.case.scenario)
+    return failure.kind in DRAWN or bool(failure.judgement and not failure.is_of_the_whole_run)
+
+
+def _without_its_past(failure: Failure) -> Failure:
+    return replace(failure, before=()) if failure.before else failure

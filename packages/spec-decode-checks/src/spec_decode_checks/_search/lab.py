@@ -1,0 +1,158 @@
+"""Both engines once more, one at a time, to try cases on."""
+
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from typing import NamedTuple
+
+import msgspec
+
+from .._checks._unaimed import UNAIMED
+from .._engines.interface import Driver
+from .._engines.launch import Launcher
+from .._model.case import Case
+from .._model.errors import EngineCrash, UsageError
+from .._model.recording import Episode, Exchange, ReferenceAnswer, ReferenceRecording, exchanges
+from .._model.requests import Tokens
+from .._model.scenario import Crashed, Preempt, Scenario
+from .._oracles.judgement import Judge, Judgement
+from .._oracles.problems import Standard
+from .._oracles.refusals import Served
+from .._report.failures import Failure, place_in
+from .._report.verdict import Judged
+from .._runner.answers import Answers
+from .._runner.reference_engine import ReferenceEngine
+from .._runner.texts import add_texts
+from .._runner.traces import masked
+
+
+class Stopped(Exception):
+    """Nothing more can be tried. The message says why."""
+
+
+class Trial(NamedTuple):
+    case: Case
+    episode: Episode | None  # of the case's own scenario
+    crash: Crashed | None = None
+
+    @property
+    def answers(self) -> list[Exchange]:
+        """The victim's, one for each choice."""
+        everything = exchanges(self.episode) if self.episode else ()
+        return [e for e in everything if e.outcome.request == self.case.victim]
+
+
+class Lab:
+    def __init__(self, reference: Launcher, candidate: Launcher, judged: Judged) -> None:
+        self.judged = judged
+        self.info = judged.identity.info
+        self.is_a_server = candidate.side.url is not None
+        self.deadline = float("inf")
+        self._reference, self._candidate = reference, candidate
+        self._engine: Driver | None = None
+        self._is_used = False
+        self._is_lost = ""
+        self._everything = list(exchanges(*judged.candidate.episodes))
+        self._judge = self._judge_by(judged.reference)
+
+    def run(self, case: Case, *, fresh: bool = False, again: bool = False) -> Trial:
+        """`again` keeps the prefix cache, which no other case may find anything in."""
+        if time.monotonic() > self.deadline:
+            raise Stopped("the time ran out: raise --shrink-minutes")
+        if (fresh or (case.earlier and not again)) and self._is_used:
+            self.close()
+        engine = self._running()
+        can_forget = "preempt" in self.judged.identity.capabilities.features
+        forget: list[Scenario] = [(Preempt(),)] if can_forget and self._is_used else []
+        self._is_used = True
+        try:
+            for scenario in (*(() if again else forget), *case.earlier):
+                engine.run(scenario)
+            trace = engine.run(case.scenario)
+        except EngineCrash as error:
+            self.close()
+            crash = Crashed(error.summary, error.traceback)
+            return Trial(
+                case, None, self._candidate.secrets.mask_fields(crash, "summary", "traceback")
+            )
+        trace = tuple(masked(event, self._candidate.secrets) for event in trace)
+        return Trial(case, Episode(UNAIMED.name, case.scenario, trace))
+
+    def decode(self, span: Tokens) -> str:
+        try:
+            return self._running().decode([span])[0]
+        except EngineCrash:
+            self.close()
+            return ""
+
+    def surely_again(self, failure: Failure, trial: Trial) -> Failure | None:
+        """Without the reference: its answer still holds while the victim says the same."""
+        if (old := failure.judgement) is None:
+            return None
+        for exchange in trial.answers:
+            if (exchange.request, exchange.tokens) == (old.exchange.request, old.exchange.tokens):
+                judgement = self._judge(exchange, old.reference)
+                if found := self.alike(failure, trial.case, judgement, failure.pieces):
+                    return found
+        return None
+
+    def alike(
+        self, failure: Failure, case: Case, judgement: Judgement, pieces: dict[int, str]
+    ) -> Failure | None:
+        """The judgement's failure, if it has the same symptom and needs nothing new."""
+        for problem in judgement.problems:
+            is_weaker = problem.may_be_spike and not failure.problem.may_be_spike
+            if (problem.kind, problem.variant) == failure.symptom and not is_weaker:
+                found = replace(
+                    failure,
+                    problem=problem._replace(echoes=failure.problem.echoes),
+                    case=case,
+                    judgement=judgement,
+                    place=place_in(judgement, problem, self.info),
+                    pieces=pieces,
+                    before=None,
+                )
+                if found.traits <= failure.traits:
+                    return found
+        return None
+
+    def judge(self, trials: Sequence[Trial]) -> tuple[list[list[Judgement]], dict[int, str]]:
+        """For each trial the judgements of its victim, and the text of their tokens."""
+        asked = [[(exchange, ReferenceAnswer()) for exchange in t.answers] for t in trials]
+        unknown = self.judged.reference.unknown_token
+        items = [item for some in asked for item in some if unknown not in item[0].tokens]
+        recording = msgspec.structs.replace(self.judged.reference)
+        self.close()
+        try:
+            with closing(ReferenceEngine(self._reference, may_crash=True)) as engine:
+                served = Served(self._everything)
+                answers = Answers(engine, self.info.max_model_len, served, reruns_all_pinned=True)
+                answers.fill(items, lambda step, share: None)
+                has_text = "text" in self.judged.identity.capabilities.features
+                add_texts(engine, recording, items, has_text)
+        except (EngineCrash, UsageError) as error:
+            cause = self._reference.secrets.mask(str(error.args[0]))
+            raise Stopped(f"the reference failed: {cause}") from None
+        recording.pieces = self.judged.reference.pieces | recording.pieces
+        self._judge = self._judge_by(recording)
+        return [[self._judge(*item) for item in some] for some in asked], recording.pieces
+
+    def close(self) -> None:
+        if self._engine is not None:
+            engine, self._engine, self._is_used = self._engine, None, False
+            engine.close()
+
+    def _judge_by(self, reference: ReferenceRecording) -> Judge:
+        standard = Standard(self.judged.run.noise, reference.pieces)
+        return Judge(self._everything, self.info.max_model_len, reference, standard)
+
+    def _running(self) -> Driver:
+        if self._engine is None and not self._is_lost:
+            try:
+                self._engine = self._candidate.open()
+            except (EngineCrash, UsageError) as error:
+                self._is_lost = self._candidate.secrets.mask(str(error.args[0]))
+        if self._engine is None:
+            raise Stopped(f"the candidate did not come back: {self._is_lost}")
+        return self._engine

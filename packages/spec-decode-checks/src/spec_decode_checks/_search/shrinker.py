@@ -1,0 +1,108 @@
+"""What all ways of shrinking share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Iterator, Sequence
+from typing import TypeVar
+
+from .._model.case import Case, with_steps
+from .._model.report import Recurrence
+from .._model.scenario import Scenario
+from .._model.traits import HISTORY, Traits
+from .._report.causes import Cause
+from .._report.failures import Failure
+from .lab import Lab, Trial
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+# Yields trials when it needs the reference, and gets back the failure that each shows, if any.
+Rounds = Generator[Sequence[Trial], Sequence[Failure | None], _Result]
+
+_MOST_CUTS = 40
+
+
+class Shrinker(ABC):
+    """`best` is sound at all times, since the time may run out at any."""
+
+    def __init__(self, lab: Lab, original: Failure) -> None:
+        self.lab = lab
+        self.original = original
+        self.best: Failure | None = None  # None: it has not recurred
+        self.like = original  # what the trials that it yields are compared with
+        self.is_named = False
+        self.recurrence: Recurrence | None = None
+        self.remark = ""
+
+    @abstractmethod
+    def find_needs(self) -> Rounds[None]:
+        """Enough for the finding's id."""
+
+    def make_small(self) -> Rounds[None]:
+        yield from ()
+
+    @abstractmethod
+    def try_again(self) -> Rounds[None]:
+        """In a fresh engine, as a reproducer would."""
+
+    def stop(self, reason: str) -> None:
+        self.remark = f"not shrunk to the end, since {reason}" if self.is_named else reason
+
+    def cause(self) -> Cause | None:
+        if self.best is None or not self.is_named:
+            return None
+        return Cause(
+            self.best.traits,
+            self.best,
+            is_shrunk=True,
+            spare=self._spare(self.best),
+            recurrence=self.recurrence,
+            remark=self.remark,
+        )
+
+    def with_histories(self) -> Iterator[Case]:
+        """After what its own check had sent, and then after all that the engine had seen."""
+        before, case = self.original.before or (), self.original.case
+        own = tuple(e.scenario for e in before if e.check == before[-1].check)
+        for earlier in dict.fromkeys(filter(None, (1, len(own), len(before)))) if before else ():
+            yield case._replace(earlier=tuple(episode.scenario for episode in before[-earlier:]))
+
+    def _spare(self, best: Failure) -> Traits:
+        spare = self.original.traits - best.traits - {HISTORY}
+        if best.case.victim is None or best.tally:
+            return spare
+        had, has = (bool(failure.case.request.logprobs) for failure in (self.original, best))
+        return spare | {"logprobs"} if had and not has else spare
+
+
+def with_less_company(case: Case, holds: Callable[[Case], bool]) -> Case:
+    """Cut earlier scenarios, then their steps, then its own, for as long as the failure holds."""
+
+    def with_earlier(earlier: Sequence[Scenario]) -> Case:
+        return case._replace(earlier=tuple(earlier))
+
+    case = with_earlier(fewest(case.earlier, lambda kept: holds(with_earlier(kept))))
+    own = [place for place in range(len(case.scenario)) if place != case.victim_place]
+    whole = case
+    case = whole.with_steps(fewest(own, lambda kept: holds(whole.with_steps(kept))))
+    for number in range(len(case.earlier)):
+
+        def cut(kept: Sequence[int], number: int = number, whole: Case = case) -> Case:
+            earlier = list(whole.earlier)
+            earlier[number] = with_steps(earlier[number], kept)
+            return whole._replace(earlier=tuple(earlier))
+
+        case = cut(fewest(range(len(case.earlier[number])), lambda kept: holds(cut(kept))))
+    return case
+
+
+def fewest(items: Sequence[_Item], holds: Callable[[Sequence[_Item]], bool]) -> list[_Item]:
+    """Drop ever smaller runs of them. At least one stays."""
+    kept, tries = list(items), 0
+    size = len(kept) // 2
+    while size and tries < _MOST_CUTS:
+        for start in reversed(range(0, len(kept), size)):
+            if (fewer := kept[:start] + kept[start + size :]) and tries < _MOST_CUTS:
+                tries += 1
+                kept = fewer if holds(fewer) else kept
+        size = min(size // 2, len(kept) // 2)
+    return kept

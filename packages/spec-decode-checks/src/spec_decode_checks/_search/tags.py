@@ -1,0 +1,92 @@
+"""What an exploration may vary, how often, and the check that `--only` and `--skip` know it by."""
+
+from typing import NamedTuple
+
+from .._checks._material import Material
+from .._model.side import Feature
+from . import requests as tag
+
+LATE, ABORT, PREEMPT, SQUEEZE = "late arrival", "abort", "preempt", "squeeze"
+FULL, MODE, PROFILE = "full batch", "other logprobs mode", "profile run"
+
+
+class _Row(NamedTuple):
+    chance: float
+    check: str = ""  # empty: always allowed
+    needs: Feature | None = None
+
+
+_OF_REQUESTS = {
+    tag.DRAWN: _Row(0.2, "sampling"),
+    tag.PINNED: _Row(0.2),
+    tag.SILENT: _Row(0.2),
+    tag.SEED: _Row(0.04, "sampling"),
+    "top_k": _Row(0.2, "sampling"),
+    "top_p": _Row(0.2, "sampling"),
+    "min_p": _Row(0.2, "min-p"),
+    "presence_penalty": _Row(0.12, "penalties"),
+    "frequency_penalty": _Row(0.12, "penalties"),
+    "repetition_penalty": _Row(0.1, "penalties"),
+    "n": _Row(0.15, "choices", "choices"),
+    "stream": _Row(0.15, "streaming", "steps"),
+    "prompt_logprobs": _Row(0.04, "prompt-logprobs"),
+    "logit_bias": _Row(0.07, "logit-bias"),
+    "bad_words": _Row(0.09, "bad-words"),
+    "allowed_token_ids": _Row(0.07, "allowed-tokens"),
+    "regex": _Row(0.08, "structured-output"),
+    "min_tokens": _Row(0.1, "min-tokens"),
+    "stop_token_ids": _Row(0.1, "stop-tokens"),
+    "stop": _Row(0.08, "stop-strings"),
+    "max_tokens": _Row(0.1, "max-tokens"),
+    tag.EOS: _Row(0.25, "eos"),
+    tag.REHEARSED: _Row(0.12),
+    tag.LONG_OUTPUT: _Row(0.015, "long-outputs"),
+    tag.LONG_PROMPT: _Row(0.04, "long-prompts"),
+    tag.MARK: _Row(0.06, "long-prompts"),
+    tag.CONTEXT_END: _Row(0.2, "max-model-len"),
+    tag.SHARED_PREFIX: _Row(0.05, "prefix-cache"),
+    tag.NEXT_TURN: _Row(0.05, "prefix-cache"),
+    tag.LORA: _Row(0.3, "lora", "lora"),
+    "json_schema": _Row(0.025, "json-schema", "json-schema"),
+    "tools": _Row(0.015, "tool-calls", "tools"),
+    "reasoning": _Row(0.04, "reasoning", "reasoning"),
+    "thinking_token_budget": _Row(0.04, "thinking-budget", "reasoning"),
+    "image": _Row(0.06, "images", "images"),
+}
+_OF_SCENARIOS = {
+    LATE: _Row(0.2, "late-arrivals", "steps"),
+    ABORT: _Row(0.15, "aborts", "steps"),
+    PREEMPT: _Row(0.15, "preemption", "preempt"),
+    SQUEEZE: _Row(0.06, "preemption", "squeeze"),
+    MODE: _Row(0.08, "logprobs"),
+    FULL: _Row(0.015, "token-budget"),
+    PROFILE: _Row(0.01, "token-budget", "token-budget"),
+}
+
+
+class Tags(NamedTuple):
+    """With the chance that each is proposed."""
+
+    of_requests: dict[str, float]
+    of_scenarios: dict[str, float]
+
+
+def usable_tags(material: Material) -> Tags:
+    effort, capabilities = material.effort, material.capabilities
+    within = {"", *(effort.exploring.within if effort.exploring else ())}
+    lacking = {
+        tag.LORA: effort.lora is None,
+        tag.CONTEXT_END: material.limit < material.info.max_model_len,
+        MODE: not capabilities.top_logprobs,
+    }
+    return Tags(
+        *(
+            {
+                name: row.chance
+                for name, row in rows.items()
+                if row.check in within and row.needs in (None, *capabilities.features)
+                if not lacking.get(name)
+            }
+            for rows in (_OF_REQUESTS, _OF_SCENARIOS)
+        )
+    )

@@ -1,0 +1,155 @@
+"""The course of a run: record both sides, judge, shrink, and hand over what was found."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from ._checks._check import Check
+from ._engines.launch import Launcher
+from ._model.errors import UsageError
+from ._model.options import Effort, Limits
+from ._model.recording import CandidateRecording, ReferenceRecording
+from ._model.requests import Prompt
+from ._report.causes import Cause
+from ._report.known import gone, with_known
+from ._report.report import Report
+from ._report.unfinished import as_unfinished, without_a_reference
+from ._report.verdict import Judged
+from ._reproducers.folder import ensure_folder, write_reproducers
+from ._runner.candidate import record_candidate
+from ._runner.progress import Progress
+from ._runner.reference import record_reference
+from ._search.investigation import Investigation
+from ._search.lab import Lab
+from ._storage.known import KnownFile
+
+
+class Prompts(NamedTuple):
+    texts: Sequence[Prompt] | None = None  # None: the built-in ones
+    file: str | None = None
+
+
+class Interrupted(KeyboardInterrupt):
+    def __init__(self, report: Report) -> None:
+        self.report = report
+
+
+@dataclass(frozen=True, kw_only=True)
+class FollowUp:
+    """What is done with findings."""
+
+    shrink_minutes: float = 0
+    known: KnownFile | None = None
+    update_known: bool = False
+    reproducers: Path | None = None
+
+    @classmethod
+    def of(
+        cls, minutes: float, update_known: bool, known: Path | None, reproducers: Path | None
+    ) -> "FollowUp":
+        if not 0 <= minutes < math.inf:
+            raise UsageError(f"--shrink-minutes is {minutes}: give a number, or 0 not to shrink")
+        if update_known and known is None:
+            raise UsageError("--update-known has no file to write: add --known FILE")
+        file = None if known is None else KnownFile(known, update_known)
+        if reproducers is not None:
+            ensure_folder(reproducers)
+        return cls(
+            shrink_minutes=minutes, known=file, update_known=update_known, reproducers=reproducers
+        )
+
+    def apply(
+        self, report: Report, causes: Sequence[Cause], judged: Judged, is_whole: bool = True
+    ) -> Report:
+        if (known := self.known) is not None:
+            ended = gone(report, known.entries) if is_whole else []
+            remedy = "It was taken from" if self.update_known else "Take it from"
+            notes = [
+                f"The known finding {id_} is gone"
+                + f" ({known.entries[id_].reason})" * bool(known.entries[id_].reason)
+                + f". {remedy} {known.path}."
+                for id_ in ended
+            ]
+            if self.update_known and is_whole:
+                known.update(report.findings, ended)
+            report = with_known(replace(report, notes=[*report.notes, *notes]), known.entries)
+        if self.reproducers is not None:
+            report = write_reproducers(self.reproducers, report, causes, judged)
+        return report
+
+
+class Session:
+    def __init__(
+        self,
+        reference: Launcher,
+        candidate: Launcher,
+        limits: Limits,
+        prompts: Prompts,
+        follow_up: FollowUp,
+        log: Path | None,
+    ) -> None:
+        self._reference, self._candidate = reference, candidate
+        self._limits, self._prompts, self._follow_up, self._log = limits, prompts, follow_up, log
+        known = follow_up.known.entries if follow_up.known and not follow_up.reproducers else ()
+        self.investigation = Investigation(follow_up.shrink_minutes, settled=known)
+        self.judged: Judged | None = None
+        self._theirs: CandidateRecording | None = None
+        self._ours: ReferenceRecording | None = None
+
+    def compare(
+        self, effort: Effort, progress: Progress, checks: Sequence[Check] | None = None
+    ) -> Judged:
+        texts, file = self._prompts
+        theirs = record_candidate(
+            self._candidate,
+            effort,
+            texts,
+            lambda step, share: progress(step, share / 2),
+            file,
+            checks,
+            keep=lambda recording: setattr(self, "_theirs", recording),
+        )
+        ours = record_reference(
+            self._reference,
+            theirs,
+            lambda step, share: progress(step, (1 + share) / 2),
+            keep=lambda recording: setattr(self, "_ours", recording),
+        )
+        return self._judge(ours, theirs)
+
+    def shrink(self, judged: Judged, progress: Progress) -> None:
+        if judged.failures:
+            self.investigation.shrink(Lab(self._reference, self._candidate, judged), progress)
+
+    def report(self, judged: Judged) -> Report:
+        return judged.report(self.investigation.causes())
+
+    def so_far(self) -> tuple[Report, Judged] | None:
+        """After an interruption. None if no engine had said anything."""
+        self.investigation.interrupt()
+        theirs = self._theirs
+        if theirs is None or theirs.identity is None:
+            return (self.report(self.judged), self.judged) if self.judged else None
+        # Its texts are read last, and an invariant may be one that it does not keep itself.
+        ours = self._ours or without_a_reference(theirs, theirs.identity)
+        judged = self._judge(replace(ours, verified=ours.verified and bool(ours.noise)), theirs)
+        return as_unfinished(self.report(judged)), judged
+
+    def hand_over(self, report: Report, judged: Judged, is_whole: bool = True) -> Report:
+        notes = list(report.notes)
+        if self._prompts.texts is not None and self._prompts.file is None and report.findings:
+            notes.append("To replay, save your prompts as JSON and add --prompts FILE.")
+        if self._log is not None:
+            notes.append(f"Engine logs: {self._log}")
+        causes = self.investigation.causes()
+        return self._follow_up.apply(replace(report, notes=notes), causes, judged, is_whole)
+
+    def _judge(self, ours: ReferenceRecording, theirs: CandidateRecording) -> Judged:
+        judged = Judged(ours, theirs, self._limits)
+        self.investigation.add(judged.failures)
+        self.judged, self._theirs, self._ours = judged, None, None
+        return judged
