@@ -125,6 +125,7 @@ def settle(draws: Draws, first: Iterable[Proposal], latest: Iterable[Proposal]) 
     shape_gains = _gain(ratios, np.abs(rivals - p[:, None, :]).sum(axis=2), draws)
 
     tail_gains = tail.gains(draws.deep_chances, draws.deep, draws.surprise)
+    tail_gains[draws.forbidden] = 0  # such a token is a finding of its own
     gains = np.hstack(
         [event_gains.reshape(len(p), -1), shape_gains * informative[:, None], tail_gains]
     )

@@ -1,5 +1,6 @@
 """What the oracles are given beside the answers, and what they say."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ class Problem(NamedTuple):
     echoes: str = ""  # a plainer check that shows the same fault
     # Tells two bugs of one kind apart. It is part of a finding's id, as the kind is.
     variant: str = ""
+    margin: float = math.inf  # of a wrong token: the error in logprobs that would explain it
 
 
 LATE, EARLY, STEADY = "late", "early", "steady"

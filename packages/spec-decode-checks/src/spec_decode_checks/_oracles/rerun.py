@@ -43,13 +43,14 @@ def judge_tokens(
     # Each side's draw may have used up the slack, and so may each that measured the margin.
     slack = _slack(request) * (1 if nudge is None else 3)
     if margin.least > slack + _largest_flip(request, answer, rerun, position, standard):
+        fits = _fits_a_spike(request, answer, rerun, position, margin.least)
         yield Problem(
             "wrong token",
             position,
             f"the candidate chose {standard.name(answer.tokens[position])} and the reference "
             f"{standard.name(rerun.tokens[position])}, which noise cannot explain",
-            margin.least <= standard.noise.ceiling
-            and _fits_a_spike(request, answer, rerun, position, margin.least),
+            fits and margin.least <= standard.noise.ceiling,
+            margin=margin.least if fits else math.inf,
         )
     elif not slack:  # with it, two right answers differ now and then
         is_known = margin.is_exact and standard.noise.is_known

@@ -1,5 +1,6 @@
 """Judge every greedy token, also after a divergence, by the reference's view of the same prefix."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -28,6 +29,7 @@ def judge_tokens(answer: Completion, reference: Scores, standard: Standard) -> I
                 f"the candidate chose {standard.name(answer.tokens[position])}, but the reference "
                 f"puts {standard.name(int(reference.ids[position, 0]))} {margin:.3g} ahead",
                 may_be_spike,
+                margin=math.inf if passed_over else margin,
             )
             if not may_be_spike:
                 return

@@ -9,9 +9,11 @@ from .._checks import EVERY_CHECK
 from .._model.report import Recurrence
 from .._model.traits import AMBIENT, Traits
 from .._oracles.lookup import Place
-from .failures import DISTRIBUTION, Failure
+from .failures import DISTRIBUTION, FORBIDDEN, WRONG_LOGPROBS, WRONG_TOKEN, Failure
 
 _LONGEST_ID = 100
+# A parameter that is misapplied shows as each of these, and is reported as the first.
+_CHOICES = (WRONG_TOKEN, FORBIDDEN, DISTRIBUTION)
 _RUN_ORDER = {name: place for place, name in enumerate(EVERY_CHECK)}
 
 
@@ -26,11 +28,21 @@ class Cause:
     spare: Traits = frozenset()  # what shrinking took away
     recurrence: Recurrence | None = None
     remark: str = ""  # why it is not smaller
+    also_shows_as: set[str] = field(default_factory=set)
 
-    def explains(self, failure: Failure) -> bool:
+    def is_like(self, failure: Failure) -> bool:
         if failure.is_of_the_whole_run:
             return failure.kind == self.smallest.kind
         return failure.symptom == self.smallest.symptom and self.needs <= failure.traits
+
+    def explains(self, failure: Failure) -> bool:
+        """Also where it shows in another way."""
+        kind = self.smallest.kind
+        if failure.is_of_the_whole_run:
+            return failure.kind in (kind, *self.also_shows_as)
+        follows = kind == WRONG_LOGPROBS and failure.may_be_of_logprobs
+        follows |= bool(self.needs) and kind in _CHOICES[:2] and failure.kind in _CHOICES
+        return self.is_like(failure) or (follows and self.needs <= failure.traits)
 
     @property
     def is_at_the_bonus(self) -> bool:
@@ -57,7 +69,7 @@ class Cause:
             is_about = check is not None and check.parameters & self.needs
             return bool(failure.problem.echoes), not is_about, _RUN_ORDER.get(failure.check, -1)
 
-        failures = self.failures or [self.smallest]
+        failures = [*filter(self.is_like, self.failures)] or [self.smallest]
         home = min(failures, key=distance)
         return [failure for failure in failures if distance(failure) == distance(home)]
 
@@ -65,15 +77,13 @@ class Cause:
 def with_estimates(causes: Sequence[Cause], failures: Sequence[Failure]) -> list[Cause]:
     """Give each failure to its causes. For the rest, guess causes from what they share."""
     kept: list[Cause] = []
-    for cause in sorted(causes, key=lambda cause: (len(cause.needs), cause.smallest.size)):
-        if not any(_covers(other, cause) for other in kept):
-            kept.append(cause)
-    kept += estimates(unexplained(kept, failures))
+    _add_the_distinct(kept, causes, failures)
+    _add_the_distinct(kept, estimates(unexplained(kept, failures)), failures)
     for cause in kept:
         cause.failures = [failure for failure in failures if cause.explains(failure)]
     for cause in kept:
         others = [other for other in kept if other is not cause]
-        own = {*unexplained(others, cause.failures), cause.smallest}
+        own = {*unexplained(others, filter(cause.is_like, cause.failures)), cause.smallest}
         # A tally's place was chosen, and not observed.
         cause.places = [] if cause.smallest.tally else [failure.place for failure in own]
     return list({cause.id: cause for cause in reversed(kept)}.values())[::-1]
@@ -99,5 +109,22 @@ def estimates(failures: Sequence[Failure]) -> list[Cause]:
     return causes
 
 
-def _covers(cause: Cause, other: Cause) -> bool:
+def _add_the_distinct(
+    kept: list[Cause], causes: Iterable[Cause], failures: Sequence[Failure]
+) -> None:
+    def plainness(cause: Cause) -> tuple[object, ...]:
+        kind = cause.smallest.kind
+        rank = _CHOICES.index(kind) if kind in _CHOICES else -1
+        return kind != WRONG_LOGPROBS, len(cause.needs), rank, cause.smallest.size
+
+    for cause in sorted(causes, key=plainness):
+        example = cause.smallest
+        own = [example] if example.tally else [*filter(cause.is_like, failures)] or [example]
+        if unexplained(kept, own) and not any(covers(other, cause) for other in kept):
+            kept.append(cause)
+        for other in kept if example.tally else ():
+            other.also_shows_as |= {example.kind} if other.explains(example) else set()
+
+
+def covers(cause: Cause, other: Cause) -> bool:
     return cause.smallest.symptom == other.smallest.symptom and cause.needs <= other.needs

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import numpy as np
+
 from .._checks import EVERY_CHECK
 from .._model import traits
 from .._model.case import Case, Tally
@@ -20,6 +22,7 @@ CRASH = "crash"
 FORBIDDEN, DISTRIBUTION, DEPENDENT = "forbidden token", "wrong distribution", "dependent choices"
 # Only many draws show these, and the plainest draw is at temperature 1.
 DRAWN = (FORBIDDEN, DISTRIBUTION, DEPENDENT)
+WRONG_TOKEN, WRONG_LOGPROBS = "wrong token", "wrong raw_logprobs"
 STEADY_ERROR, BELOW_THE_FLOOR = "steady logprob error", "below the floor"
 
 # What stays of a crash when its message is reworded.
@@ -42,6 +45,7 @@ class Failure:
     tally: Tally | None = None
     place: Place | None = None
     pieces: dict[int, str] = field(default_factory=dict)
+    may_be_of_logprobs: bool = False  # an error that the run's logprobs show would explain it
     # What the engine had been through, unless the case is known to do without.
     before: Sequence[Episode] | None = ()
 
@@ -96,6 +100,14 @@ def answer_failures(
 ) -> Iterator[Failure]:
     owners = {kind: name for name in candidate.effort.checks for kind in EVERY_CHECK[name].claims}
     places = {id(episode): place for place, episode in enumerate(candidate.episodes)}
+    largest_gap = max(
+        (
+            float(np.nan_to_num(j.comparison.gaps, posinf=0).max(initial=0))
+            for j in judgements
+            if j.comparison and any(problem.kind == WRONG_LOGPROBS for problem in j.problems)
+        ),
+        default=0,
+    )
     for _, group in itertools.groupby(judgements, lambda j: id(j.exchange.episode)):
         some = [judgement for judgement in group if judgement.problems]
         before = candidate.episodes[: places[id(some[0].exchange.episode)]] if some else []
@@ -110,6 +122,7 @@ def answer_failures(
                     judgement=judgement,
                     place=place_in(judgement, problem, info),
                     pieces=pieces,
+                    may_be_of_logprobs=problem.margin <= 2 * largest_gap,
                     before=before,
                 )
 

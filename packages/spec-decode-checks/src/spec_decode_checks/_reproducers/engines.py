@@ -28,7 +28,8 @@ class Target(NamedTuple):
 def target_of(side: Side, setup: Setup, case: Case) -> Target:
     if side.url:
         return Target("server", _server_fields, {"url": side.url})
-    inherited = {k: v for k, v in setup.variables.items() if re.match("VLLM_|TRITON_F32", k)}
+    relevant = "VLLM_|TRITON_F32" if side.engine == "vllm" else "TRITON_F32"
+    inherited = {k: v for k, v in setup.variables.items() if re.match(relevant, k)}
     variables = {k: v for k, v in (inherited | side.env).items() if MASK not in v}
     paths = [*filter(None, variables.pop("PYTHONPATH", "").split(":"))]
     config = side.speculative_config and {

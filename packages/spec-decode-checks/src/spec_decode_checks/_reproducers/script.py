@@ -10,6 +10,7 @@ from typing import Any
 
 import jinja2
 
+from .._engines.interpreter import engine_folder
 from .._model.case import Case
 from .._model.recording import START
 from .._model.report import Finding
@@ -55,12 +56,13 @@ def script_of(finding: Finding, cause: Cause, judged: Judged) -> tuple[str, bool
     if view == "replay":
         parts = itertools.groupby(shlex.split(finding.replay), lambda word: word != "&&")
         commands = [list(words)[1:] for is_a_command, words in parts if is_a_command]
-        return _render("replay", commands=commands, **heading), False
+        folder = engine_folder(judged.candidate.side.engine)
+        return _render("replay", commands=commands, folder=folder, **heading), False
     setup = judged.candidate.identity.setup if judged.candidate.identity else Setup()
     target = target_of(judged.candidate.side, setup, case)
     shared, scenarios = _spelled(case, target)
     probe = details.get("probe")
-    source = f"{probe.got} {probe.expected}" if probe else details.get("reads", "")
+    source = f"{probe.got} {probe.expected}" if probe else details.pop("reads", "")
     names = {
         name for fields in map(target.fields, case.requests) for name in fields if fields[name]
     }

@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 from dataclasses import replace
 
 from .._model.traits import AMBIENT, COMPANY
-from .._report.causes import Cause, estimates, unexplained, with_estimates
+from .._report.causes import Cause, covers, estimates, unexplained, with_estimates
 from .._report.failures import DEPENDENT, DRAWN, Failure
 from .._runner.progress import Progress
 from .answers import AnswerShrinker
@@ -86,7 +86,7 @@ class Investigation:
                     drive(lambda shrinker: shrinker.find_needs(), wave)
                     self._note_failed(wave)
                 self._active = self._winners()
-                wanted = [s for s in self._active if self._id_of(s) not in self._settled]
+                wanted = [s for s in self._active if self._id_of(s) not in (None, *self._settled)]
                 drive(lambda shrinker: shrinker.make_small(), wanted)
                 lab.deadline = start + self._seconds
                 drive(lambda shrinker: shrinker.try_again(), wanted)
@@ -134,7 +134,7 @@ class Investigation:
         kept: list[Shrinker] = []
         named = [(s, cause) for s in self._active if (cause := s.cause()) is not None]
         for shrinker, cause in sorted(named, key=lambda pair: len(pair[1].needs)):
-            if not any((c := other.cause()) and c.explains(cause.smallest) for other in kept):
+            if not any((c := other.cause()) and covers(c, cause) for other in kept):
                 kept.append(shrinker)
         return kept
 
