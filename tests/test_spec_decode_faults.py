@@ -25,6 +25,7 @@ def check_vllm(tiny_model, device_lease, tmp_path):
         kwargs = tiny_engine_kwargs(**device_lease.vllm_kwargs, **REASONING)
         with planted(*plugins):
             log = tmp_path / "engines.log"
+            options.setdefault("shrink_minutes", 0)
             return check(model, NGRAM, engine_kwargs=kwargs, log=log, **options)
 
     return run

@@ -2,6 +2,8 @@
 
 import json
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import httpx
@@ -30,6 +32,12 @@ def counters(url):
     return np.array([totals["accepted"], totals.get("verified", totals["draft"])], float)
 
 
+def exit_code(script, *url):
+    """With nothing but the standard library."""
+    env = {"VLLM_API_KEY": "sesame"}
+    return subprocess.run([sys.executable, "-I", "-S", script, *url], env=env).returncode
+
+
 @pytest.mark.engine
 @pytest.mark.device_memory(gib=6)
 def test_two_servers(tiny_model, device_lease, tmp_path, monkeypatch, capsys):
@@ -50,7 +58,13 @@ def test_two_servers(tiny_model, device_lease, tmp_path, monkeypatch, capsys):
     with planted(*REPAIRS, *faults), server() as reference:
         with server(speculative_config=NGRAM) as candidate:
             urls = ("--reference-url", reference, "--candidate-url", candidate)
-            assert command("run", *urls, *key, "--quick", "--json", "run.json")[0] == 1
+            kept = ("--json", "run.json", "--reproducers", "scripts")
+            assert command("run", *urls, *key, "--quick", *kept)[0] == 1
+            scripts = sorted(Path("scripts").glob("*.py"))
+            assert {script.stem.split("-")[1] for script in scripts} == {"ending", "tool"}
+            for script in scripts:
+                assert (exit_code(script), exit_code(script, reference)) == (1, 0)
+                assert "sesame" not in script.read_text() + script.with_suffix(".md").read_text()
 
             status, error = command("run", *urls, "--api-key", "wrong")
             assert (status, "refused the API key" in error) == (2, True)

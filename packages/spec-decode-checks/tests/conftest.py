@@ -40,6 +40,15 @@ def toy_arguments():
 
 
 @pytest.fixture
+def mendable_arguments():
+    def arguments(fault=None, **config):
+        config = json.dumps({"length": 3, "fault": fault, **config})
+        return ["toy", "--engine", "mendable_engines:Mendable", "--speculative-config", config]
+
+    return arguments
+
+
+@pytest.fixture
 def cli(capsys, monkeypatch, tmp_path):
     """Run the command in this process; return its status, output and error output."""
     monkeypatch.chdir(tmp_path)

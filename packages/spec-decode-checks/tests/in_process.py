@@ -1,5 +1,6 @@
 """Whole runs without child processes, which is many times faster on a toy engine."""
 
+from mendable_engines import Mendable
 from toy_engine import ToyEngine
 
 from spec_decode_checks import Completion
@@ -10,6 +11,7 @@ from spec_decode_checks._model.options import Limits
 from spec_decode_checks._model.side import Side
 from spec_decode_checks._run import make_effort, run
 from spec_decode_checks._secrets import Secrets
+from spec_decode_checks._session import FollowUp, Prompts
 
 NEEDS_A_FEATURE = {name for name, check in REGISTRY.items() if check.needs}
 
@@ -23,6 +25,16 @@ def launcher(cls, config=None, model="toy", **kwargs):
 
 def compared(reference, candidate, only=None, limits=None, **effort):
     return run(reference, candidate, make_effort(only, **effort), limits or Limits())
+
+
+def shrunk(fault, only, *, minutes=10, prompts=None, seed=0, **config):
+    sides = launcher(Mendable), launcher(Mendable, {"length": 3, "fault": fault, **config})
+    effort, follow_up = make_effort(only, True, seed=seed), FollowUp(shrink_minutes=minutes)
+    return run(*sides, effort, prompts=Prompts(prompts), follow_up=follow_up)
+
+
+def ids(report):
+    return {finding.id for finding in report.findings}
 
 
 def rewriting(change):

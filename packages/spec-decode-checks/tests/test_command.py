@@ -41,7 +41,7 @@ def test_record_and_compare_give_what_run_gives(cli, toy_arguments):
     assert cli("record", *candidate, *SMALL, "-o", "cand")[0] == 0
     assert cli("record", *candidate[:-2], "--candidate", "cand", "-o", "ref")[0] == 0
     assert cli("compare", "ref", "cand", "--json", "compared.json")[0] == 1
-    cli("run", *candidate, *SMALL, "--json", "run.json")
+    cli("run", *candidate, *SMALL, "--shrink-minutes", "0", "--json", "run.json")
     compared, ran = (json.loads(Path(f"{n}.json").read_text()) for n in ("compared", "run"))
     assert compared | {"notes": []} == ran | {"notes": []}
 
@@ -89,6 +89,12 @@ CONFIG = "--speculative-config '{\"length\": 3}'"
         (f"run m {CONFIG} --json no/such.json", "create the folder no first"),
         (f"run m {CONFIG} --json p --prompts p", "would be overwritten"),
         (f"run m {CONFIG} --prompts missing.txt", "cannot read the prompt file missing.txt"),
+        (f"run m {CONFIG} --skip sampler", "'sampler' is no check"),
+        (f"run m {CONFIG} --only greedy --skip greedy", "leaves no check"),
+        (f"run m {CONFIG} --known absent.toml", "add --update-known"),
+        (f"run m {CONFIG} --update-known", "add --known FILE"),
+        (f"run m {CONFIG} --shrink-minutes -1", "--shrink-minutes is -1"),
+        (f"explore m {CONFIG} --minutes 0", "--minutes is 0"),
         ("run --reference-url http://127.0.0.1:1", "one URL is missing"),
         ("run --reference-url here:80 --candidate-url x", "is no HTTP URL"),
         ("run m --reference-url http://127.0.0.1:1 --candidate-url x", "not both"),

@@ -4,11 +4,12 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import psutil
 import pytest
 
-from spec_decode_checks import UsageError, check
+from spec_decode_checks import Report, UsageError, check
 from spec_decode_checks._model.options import patience
 
 
@@ -22,7 +23,7 @@ def journal(tmp_path):
 def run(journal, fault=None, model="toy", **options):
     from toy_engine import ToyEngine
 
-    options = {"only": ["bad-words", "max-tokens"], "quick": True, **options}
+    options = {"only": ["bad-words", "max-tokens"], "quick": True, "shrink_minutes": 0, **options}
     config, kwargs = {"length": 3, "fault": fault}, {"journal": str(journal)}
     return check(model, config, engine=ToyEngine, engine_kwargs=kwargs, **options)
 
@@ -121,6 +122,37 @@ def test_a_signal_ends_the_engine(journal, toy_arguments, request, tmp_path, sen
         assert "Traceback" not in command.communicate()[1]
     assert command.returncode == status
     wait_until(lambda: not survivors(journal))
+
+
+@pytest.mark.parametrize(
+    ("command", "sent"), [(["run"], signal.SIGINT), (["explore", "--minutes=9"], signal.SIGTERM)]
+)
+@pytest.mark.parametrize("boot", [2, 3])
+def test_a_signal_saves_what_was_found(
+    journal, toy_arguments, request, tmp_path, command, sent, boot
+):
+    """The reference's boot is the second, and the first for shrinking the third."""
+    arguments = [*toy_arguments("rank", journal=str(journal)), "--quick", "--log", tmp_path / "log"]
+    files = ["--json", tmp_path / "r.json", "--junit", tmp_path / "r.xml"]
+    files += ["--reproducers", tmp_path, "--known", tmp_path / "known", "--update-known"]
+    with subprocess.Popen(
+        [sys.executable, "-m", "spec_decode_checks", *command, *arguments, *files],
+        cwd=request.path.parent,
+        stdout=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        wait_until(lambda: len(boots(journal)) >= boot)
+        process.send_signal(sent)
+        out = process.communicate()[0]
+    report = Report.read_json(tmp_path / "r.json")
+    assert (process.returncode, report.verdict) == (130, "broken")
+    assert [finding.kind for finding in report.findings] == ["wrong rank"]
+    assert "interrupted" in out
+    assert Path(report.findings[0].reproducer).exists()
+    assert "<failure" in (tmp_path / "r.xml").read_text()
+    assert not (tmp_path / "known").exists()
+    assert survivors(journal) == []
 
 
 def test_a_long_prompt_or_output_gets_more_time():

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -10,6 +11,7 @@ from ._checks._unaimed import UNAIMED
 from ._engines.launch import Launcher
 from ._model.errors import UsageError
 from ._model.options import Effort, Exploring, Limits
+from ._report.causes import Cause
 from ._report.report import Report
 from ._report.rounds import Rounds
 from ._run import ensure_comparable
@@ -32,7 +34,7 @@ def explore(
     follow_up: FollowUp = FollowUp(),  # noqa: B008 - frozen
     log: Path | None = None,
     progress: Progress = lambda step, share: None,
-    until_a_finding: bool = False,
+    is_done: Callable[[Sequence[Cause]], bool] = lambda causes: False,
 ) -> Report:
     if not 0 < minutes < math.inf:
         raise UsageError(f"--minutes is {minutes}: give a number above 0")
@@ -60,7 +62,7 @@ def explore(
             causes = session.investigation.causes()
             explorer.avoid(causes, judged)
             is_over = end - time.monotonic() <= 1.2 * overhead or not explorer.seconds
-            if is_over or (until_a_finding and causes):
+            if is_over or is_done(causes):
                 break
             share = min(share * _GROWTH, _LARGEST_SHARE)
     except KeyboardInterrupt:

@@ -21,7 +21,7 @@ AMBIENT = frozenset({NEIGHBOURS, HISTORY})
 COMPANY = AMBIENT | {LATE_ARRIVAL, ABORT, PREEMPTION, PROFILE_RUN}
 # They show a wrong answer more often than they cause it.
 SHOWING = frozenset({"logprobs", "logprobs_mode"})
-LONGEST_SHORT = 100
+LONGEST_SHORT, LATEST_EARLY = 100, 48
 
 _NEUTRAL: dict[str, Any] = {
     field.name: field.default for field in msgspec.structs.fields(Request) if not field.required
@@ -53,10 +53,15 @@ def traits_of(case: Case, reached: int | None = None) -> Traits:
             traits |= parameters_of(request) - ({"stream"} if number in watched else set())
             output = (request.max_tokens or 0) if reached is None else reached
             if request.max_tokens is None:
-                traits.add(CONTEXT_END)
+                traits |= {CONTEXT_END, LONG}
             elif len(request.prompt) + output > LONGEST_SHORT:
                 traits.add(LONG)
     return frozenset(traits)
+
+
+def stated(traits: Traits) -> list[str]:
+    """Without one that another implies."""
+    return sorted(traits - {LONG} if CONTEXT_END in traits else traits)
 
 
 def _events(scenario: Scenario) -> set[str]:

@@ -53,7 +53,7 @@ def compare(request: Request, answer: Completion, reference: ReferenceAnswer) ->
         return None
     is_raw = request.logprobs_mode == "raw_logprobs"
     allowance = 1 if is_raw else 2
-    if reference.rerun is not None:
+    if reference.rerun is not None and reference.scores is None:
         rerun = reference.rerun.finished.completion
         shared, theirs = common_prefix(answer.tokens, rerun.tokens), own_scores(rerun)
         if not shared or theirs is None:

@@ -108,7 +108,8 @@ class Invariants:
         if scores is None or len(scores) != len(tokens):
             given = 0 if scores is None else len(scores) + UNSCORED
             message = f"a prompt of {len(request.prompt)} tokens got logprobs for {given}"
-            yield Problem("missing prompt logprobs", None, message)
+            fault = "surplus" if given > len(request.prompt) else "missing"
+            yield Problem(f"{fault} prompt logprobs", None, message)
             return
         as_output = Completion(tokens=tokens, finish_reason="length", logprobs=scores)
         asked = msgspec.structs.replace(request, logprobs=request.prompt_logprobs)

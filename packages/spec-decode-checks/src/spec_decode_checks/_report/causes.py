@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from .._checks import EVERY_CHECK
 from .._model.report import Recurrence
-from .._model.traits import AMBIENT, Traits
+from .._model.traits import AMBIENT, Traits, stated
 from .._oracles.lookup import Place
 from .failures import DISTRIBUTION, FORBIDDEN, WRONG_LOGPROBS, WRONG_TOKEN, Failure
 
@@ -54,7 +54,7 @@ class Cause:
         kind, variant = self.smallest.symptom
         if kind == DISTRIBUTION and self.needs:
             variant = ""  # its direction may depend on the parameter's value
-        words = [kind, variant, *sorted(self.needs), "bonus" * self.is_at_the_bonus]
+        words = [kind, variant, *stated(self.needs), "bonus" * self.is_at_the_bonus]
         name = "-".join(re.findall("[a-z0-9]+", " ".join(words).lower()))
         if len(name) <= _LONGEST_ID:
             return name

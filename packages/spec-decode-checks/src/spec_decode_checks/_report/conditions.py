@@ -1,6 +1,6 @@
 """What a cause needs and what it does not, in one sentence."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from .._model import traits
 from .causes import Cause
@@ -18,7 +18,7 @@ _WORDS = {
     "chat": "a chat",
     "lora": "the adapter",
     traits.EOS: "the EOS token",
-    traits.LONG: f"a sequence of over {traits.LONGEST_SHORT} tokens",
+    traits.LONG: "a long prompt or output",
     traits.CONTEXT_END: "the end of the context",
     traits.NEIGHBOURS: "other requests in the batch",
     traits.HISTORY: "earlier requests",
@@ -39,8 +39,8 @@ def _clauses(cause: Cause) -> Iterator[str]:
     if cause.smallest.kind in DRAWN:
         words = words | {"temperature": "a temperature other than 1"}
 
-    def listed(names: Iterable[str], joiner: str) -> str:
-        *first, last = (words.get(name, name) for name in sorted(names))
+    def listed(names: traits.Traits, joiner: str) -> str:
+        *first, last = (words.get(name, name) for name in traits.stated(names))
         return f"{', '.join(first)} {joiner} {last}" if first else last
 
     if cause.needs:

@@ -72,6 +72,8 @@ class Failure:
         request, position = self.case.request, self.problem.position
         emitted = len(self.judgement.exchange.tokens) if self.judgement else 0
         found = traits.traits_of(self.case, emitted if position is None else position)
+        if position is not None and position > traits.LATEST_EARLY:
+            found |= {traits.LONG}
         if self.problem.variant == LATE and emitted > (request.max_tokens or emitted):
             found |= {traits.MAX_TOKENS}
         if self.kind in DRAWN:

@@ -6,6 +6,7 @@ from msgspec import UNSET
 
 from .._model.report import Excerpt, Finding
 from .._model.scenario import submits
+from .._model.traits import stated
 from .causes import Cause
 from .conditions import conditions
 from .failures import Failure
@@ -33,7 +34,7 @@ def finding_of(cause: Cause, replay: Replay) -> Finding:
         replay=replay(first.source),
         scenario=case.scenario,
         earlier=case.earlier or UNSET,
-        needs=sorted(cause.needs),
+        needs=stated(cause.needs),
         conditions=conditions(cause),
         recurrence=cause.recurrence or UNSET,
     )

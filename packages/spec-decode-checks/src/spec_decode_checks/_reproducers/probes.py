@@ -84,6 +84,8 @@ def _ending(seen: _Seen) -> Probe | None:
         return Probe(what, got, repr((stops[0], "stop")), after=tokens[: stops[0]])
     if request.ignore_eos and not (request.stop or request.stop_token_ids or request.regex):
         return Probe(what, got, repr((limit, "length")))
+    if len(tokens) < (least := min(request.min_tokens, limit)):
+        return Probe("tokens short of min_tokens", f"max({least} - len(answer.tokens), 0)", "0")
     if len(tokens) > limit:
         return Probe("tokens over the limit", f"max(len(answer.tokens) - {limit}, 0)", "0")
     return None
@@ -93,7 +95,7 @@ def _text(seen: _Seen) -> Probe | None:
     tokens, rerun = seen.answer.tokens, seen.rerun
     if rerun and rerun.tokens == tokens and rerun.text != seen.answer.text:
         return Probe("text", "answer.text", repr(rerun.text), after=tokens)
-    if seen.answer.finish_reason == "length" and (readings := seen.reference.readings):
+    if not seen.request.stop and (readings := seen.reference.readings):
         return Probe("text", "answer.text.strip()", repr(readings[0].strip()), after=tokens)
     return None
 
@@ -140,6 +142,11 @@ def _prompt_value(seen: _Seen) -> Probe | None:
     if comparison is None or not (beyond := comparison.beyond(seen.tolerance)).any():
         return None
     return _value(seen, comparison, int(beyond.argmax()), in_prompt=True)
+
+
+def _scored_positions(seen: _Seen) -> Probe:
+    got = "len(answer.prompt_logprobs)"
+    return Probe("prompt positions with logprobs", got, str(len(seen.request.prompt)))
 
 
 def _rank(seen: _Seen) -> Probe:
@@ -232,11 +239,8 @@ _PROBES: dict[str, Callable[[_Seen], Probe | None]] = {
         else None
     ),
     "wrong prompt logprobs": _prompt_value,
-    "missing prompt logprobs": lambda seen: Probe(
-        "prompt positions with logprobs",
-        "len(answer.prompt_logprobs)",
-        str(len(seen.request.prompt)),
-    ),
+    "missing prompt logprobs": _scored_positions,
+    "surplus prompt logprobs": _scored_positions,
     "wrong message": _message,
     "broken tool call": _message,
 }

@@ -53,10 +53,9 @@ class Answers:
             for exchange, answer in answered:
                 answer.limit = meanings.doubt(exchange.request)
             read = [(e, a) for e, a in answered if check.rescores(e.request) and not a.limit]
-            if self._reruns_all_pinned:
-                read = [(e, a) for e, a in read if not is_pinned(e.request)]
-            self._rescore(read)
-            pinned = [(e, a) for e, a in answered if a.scores is None and is_pinned(e.request)]
+            self._rescore([(e, a) for e, a in read if not self._is_only_rerun(e.request)])
+            pinned = [(e, a) for e, a in answered if is_pinned(e.request)]
+            pinned = [(e, a) for e, a in pinned if a.scores is None or self._reruns_all_pinned]
             self._rerun([*pinned, *(item for item in batch if self._is_doubtful(item[0]))])
             self._rescore_prompts(answered)
 
@@ -66,6 +65,11 @@ class Answers:
         if token_limit(exchange.request, ours) < token_limit(exchange.request, theirs):
             answer.limit = f"its max_model_len is {ours}, and the candidate's {theirs}"
         return answer.limit is None
+
+    def _is_only_rerun(self, request: Request) -> bool:
+        has_raw_values = request.logprobs and request.logprobs_mode == "raw_logprobs"
+        is_needless = self._reruns_all_pinned and not has_raw_values
+        return is_pinned(request) and (is_needless or len(request.prompt) < UNSCORED)
 
     def _is_doubtful(self, exchange: Exchange) -> bool:
         """Unanswered, and only the reference can show whether that is a fault."""
@@ -84,6 +88,7 @@ class Answers:
 
     def _rescore_prompts(self, items: Sequence[Pending]) -> None:
         items = [(e, a) for e, a in items if getattr(e.outcome, "prompt_scores", None)]
+        items = [(e, a) for e, a in items if len(e.request.prompt) > UNSCORED]
         prompts = (exchange.request.prompt for exchange, _ in items)
         scored = self._scored([(prompt[:UNSCORED], prompt[UNSCORED:]) for prompt in prompts])
         for (_, answer), scores in zip(items, scored, strict=True):

@@ -55,14 +55,26 @@ class AnswerShrinker(Shrinker):
                 return
 
     def try_again(self) -> Rounds[None]:
-        """State that other trials left in the engine may have helped, and then the first stands."""
-        for failure in dict.fromkeys(filter(None, (self.best, self._first))):
-            tries = _RANDOM_TRIES if self._is_erratic or _is_random(failure.case) else _TRIES
-            trials = [self.lab.run(failure.case, fresh=not n, again=True) for n in range(tries)]
-            found = yield from self._judged(failure, trials)
-            self.best, self.recurrence = failure, Recurrence(len(found), tries)
-            if found:
-                return
+        if self.best is None or (yield from self._count(self.best)):
+            return
+        # What other trials left in the engine had helped.
+        if not self.best.case.earlier and not self._is_erratic:
+            trials = map(self.lab.run, self.with_histories())
+            again = filter(None, (self.lab.surely_again(self.original, t) for t in trials))
+            if found := next(again, None):
+                self.best, self.recurrence = found, None
+                small = yield from self._round(self._with_less_company(found), with_plainer=True)
+                if (yield from self._count(small)):
+                    return
+        if self._first is not None and self._first is not self.best:
+            yield from self._count(self._first)
+
+    def _count(self, failure: Failure) -> Rounds[bool]:
+        tries = _RANDOM_TRIES if self._is_erratic or _is_random(failure.case) else _TRIES
+        trials = [self.lab.run(failure.case, fresh=not n, again=True) for n in range(tries)]
+        found = yield from self._judged(failure, trials)
+        self.best, self.recurrence = failure, Recurrence(len(found), tries)
+        return bool(found)
 
     def _recur(self, cases: Sequence[Case]) -> Rounds[None]:
         trials = []

@@ -17,7 +17,8 @@ from .variants import subsets
 
 _MOST_ALONE = 64
 _TRIES = 3
-_LENGTHS = (1, 2, 4, 8, 16, 32, 48)
+_SHORT_LENGTHS = (1, 2, 4, 8, 16, 32, 48)
+_GROWTH = 1.15
 
 
 class CrashShrinker(Shrinker):
@@ -29,15 +30,15 @@ class CrashShrinker(Shrinker):
             self._with_fewer_events()
             self._with_fewer_parameters()
             if LONG in traits_of(self._case):
-                self._first(self._cut(prompt, 16) for prompt in (16, 64))
+                self._first(self._cut(length, 16) for length in _lengths(self._case)[4:])
         self.is_named = True
         yield from ()
 
     def make_small(self) -> Rounds[None]:
         if self.best is not None:
             with_less_company(self._case, self._holds)
-            self._first(self._cut(length, None) for length in _LENGTHS)
-            self._first(self._cut(None, length) for length in _LENGTHS)
+            self._first(self._cut(length, None) for length in _lengths(self._case))
+            self._first(self._cut(None, length) for length in _lengths(self._case))
         yield from ()
 
     def try_again(self) -> Rounds[None]:
@@ -101,3 +102,12 @@ class CrashShrinker(Shrinker):
         if found.traits <= original.traits:
             self.best = found
         return self.best is found
+
+
+def _lengths(case: Case) -> list[int]:
+    """Rising, since only the first that crashes costs a boot."""
+    longest = max((max(len(r.prompt), r.max_tokens or 0) for r in case.requests), default=0)
+    lengths = list(_SHORT_LENGTHS)
+    while (longer := int(lengths[-1] * _GROWTH)) < longest:
+        lengths.append(longer)
+    return lengths

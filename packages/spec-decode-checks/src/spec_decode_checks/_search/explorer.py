@@ -102,6 +102,7 @@ class Explorer(Unaimed):
         """With the tags of each request."""
         chance = self._chance
         shared = self._novel(usable.of_scenarios, set())
+        shared -= {PREEMPT} if SQUEEZE in shared else set()  # no cache can be reset that is taken
         if PROFILE in shared:
             return (ProfileRun(),), []
         if tag.DRAWN in usable.of_requests and chance.random() < _DRAWING_SHARE:

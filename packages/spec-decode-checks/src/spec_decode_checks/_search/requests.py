@@ -41,6 +41,8 @@ CHATS: dict[str, Feature] = {
 DRAWN, PINNED, SILENT, SEED, EOS, LORA = "drawn", "pinned", "silent", "seed", "eos", "lora"
 LONG_OUTPUT, LONG_PROMPT, MARK, CONTEXT_END = "long output", "long prompt", "mark", "context end"
 REHEARSED, SHARED_PREFIX, NEXT_TURN = "rehearsed", "shared prefix", "next turn"
+# A scheduler may treat a request that has one token to compute as one that decodes.
+ONE_TOKEN = "one token to compute"
 
 TEMPERATURES = (0.3, 0.5, 0.7, 1.0, 1.0, 1.3)
 _TRUNCATING = {"top_k", "top_p", "min_p"}
@@ -49,6 +51,8 @@ SEEDED_PROMPT = 12
 _KEPT_ANSWERS = 300
 _THINKING = 64
 _COPIED = 10
+# It never comes, but a stream holds text back for it.
+_IDLE_STOP = "Observation:"
 
 
 class Requests:
@@ -94,7 +98,11 @@ class Requests:
             spot = spot_at(material, sum(material.english, prompt[-64:]), prompt[-1:], 0)
             fields |= {n: AIMS[n](spot) for n in ("logit_bias", "allowed_token_ids") if n in tags}
             fields = {name: value for name, value in fields.items() if name not in UNMODELLED}
-        if len(prompt) < 4 or "lora" in fields or CONTEXT_END in tags:
+        if ONE_TOKEN in tags and not {DRAWN, SEED, CONTEXT_END} & {*tags}:
+            cached = material.filler(min(material.kv_block + 1, material.limit - 8))
+            prompt = chance.choice((prompt[-1:], cached))
+            fields |= {"prompt_logprobs": 1} if chance.random() < 0.3 else {}
+        if 1 < len(prompt) < 4 or "lora" in fields or CONTEXT_END in tags:
             fields.pop("prompt_logprobs", None)
         if CONTEXT_END in tags and SEED not in tags:
             return Request(prompt=prompt, max_tokens=None, **fields)
@@ -207,6 +215,8 @@ class Requests:
         fields = self._manner({*tags} - {DRAWN}) | {"ignore_eos": False, "stream": "stream" in tags}
         if kind == "image" or "parsers" in features:
             fields["chat"] = chat
+        if "stop" in tags:
+            fields["stop"] = (_IDLE_STOP,)
         if kind == "thinking_token_budget":
             fields[kind] = chance.randint(0, 24)
         elif "reasoning" in features and kind != "reasoning":

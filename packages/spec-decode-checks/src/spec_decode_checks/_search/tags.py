@@ -46,6 +46,7 @@ _OF_REQUESTS = {
     tag.CONTEXT_END: _Row(0.2, "max-model-len"),
     tag.SHARED_PREFIX: _Row(0.05, "prefix-cache"),
     tag.NEXT_TURN: _Row(0.05, "prefix-cache"),
+    tag.ONE_TOKEN: _Row(0.08, "late-arrivals", "steps"),
     tag.LORA: _Row(0.3, "lora", "lora"),
     "json_schema": _Row(0.025, "json-schema", "json-schema"),
     "tools": _Row(0.015, "tool-calls", "tools"),

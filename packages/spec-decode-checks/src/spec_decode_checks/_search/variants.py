@@ -44,8 +44,9 @@ def plainer(lab: Lab, failure: Failure) -> Iterator[Request]:
 def shorter(lab: Lab, failure: Failure) -> Iterator[Request]:
     request, position = failure.case.request, failure.problem.position
     if request.max_tokens is None:
-        request = _with_limit(lab, _with_prompt(request, request.prompt[-64:]), _emitted(failure))
-        yield request
+        for length in (7 * len(request.prompt) // 8, 64):
+            cut = _with_prompt(request, request.prompt[-length:])
+            yield _with_limit(lab, cut, _emitted(failure))
     else:
         ends = (_emitted(failure) // 2, 1, 2, 3, 5, 8) if position is None else ()
         for limit in (*ends, *(() if position is None else range(position + 1, position + 4))):
@@ -105,7 +106,8 @@ def _anchored(failure: Failure) -> Iterator[Request]:
 
 def _cut(prompt: Tokens, failure: Failure) -> Iterator[Tokens]:
     """Its endings, alone and after a copy of the answer, from which even n-grams draft it."""
-    lengths = [n for n in (*_SUFFIXES, len(prompt) // 2, 3 * len(prompt) // 4) if n < len(prompt)]
+    eighths = (part * len(prompt) // 8 for part in (1, 2, 4, 5, 6, 7))
+    lengths = [n for n in dict.fromkeys((*_SUFFIXES, *eighths)) if 0 < n < len(prompt)]
     yield from (prompt[-length:] for length in lengths)
     if failure.judgement is not None and (position := failure.problem.position) is not None:
         whole = failure.case.request.prompt + failure.judgement.exchange.tokens[: position + 1]

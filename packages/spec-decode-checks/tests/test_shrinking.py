@@ -1,0 +1,100 @@
+"""A finding becomes small, says what it needs, and has an id that only its cause decides."""
+
+import pytest
+from in_process import compared, ids, launcher, row, shrunk
+from toy_engine import ToyEngine
+
+from spec_decode_checks._model.scenario import submits
+
+OTHER_PROMPTS = ["one two one two one", "the cat sat on the mat, the cat", "zzz yyy zzz", "abcabc"]
+
+
+def test_it_says_what_is_needed_and_what_is_not():
+    report = shrunk("min-tokens-at-bonus", ["min-tokens"])
+    [finding] = report.findings
+    assert finding.conditions == (
+        "needs min_tokens and a stop token; only at the bonus position; also alone in a batch; "
+        "also without logprobs"
+    )
+    [submit] = finding.scenario
+    assert len(submit.request.prompt) + submit.request.max_tokens < 16
+    assert "recurs:  5 of 5 times in a fresh engine" in str(report)
+    assert "temperature=0.0" in str(report)
+
+
+# Users keep these in files, so none may ever change.
+@pytest.mark.parametrize(
+    ("fault", "check", "expected"),
+    [
+        ("near-miss", "greedy", "wrong-token"),
+        ("rank", "logprobs", "wrong-rank"),
+        ("repetition", "penalties", "wrong-token-repetition-penalty"),
+        ("allowed-at-bonus", "allowed-tokens", "wrong-token-allowed-token-ids-bonus"),
+        ("min-tokens-at-bonus", "min-tokens", "wrong-token-min-tokens-stop-token-ids-bonus"),
+        ("stop-inside-block", "stop-strings", "wrong-ending-late-stop"),
+        ("overshoot", "max-tokens", "wrong-ending-late-max-tokens"),
+        ("overshoot", "max-model-len", "wrong-ending-late-context-end"),
+        ("resample", "sampling", "wrong-distribution-lenient"),
+    ],
+)
+def test_an_id_survives_another_seed_and_other_prompts(fault, check, expected):
+    assert ids(shrunk(fault, [check])) == {expected}
+    assert ids(shrunk(fault, [check], seed=7, prompts=OTHER_PROMPTS)) == {expected}
+
+
+def test_an_id_survives_the_rewording_of_a_crash(cli, mendable_arguments):
+    for wording in ("no slot", "slot is missing:"):
+        arguments = mendable_arguments("crash-beside-a-stop", wording=wording)
+        out = cli("run", *arguments, "--quick", "--only", "stop-strings")[1]
+        assert wording in out
+        assert "id:      crash-keyerror-pair-neighbours-stop\n" in out
+        assert "in a batch of 2\n" in out
+
+
+def test_two_bugs_in_one_check_are_two_findings():
+    report = shrunk("repetition", ["penalties"], also="frequency-ignored")
+    assert ids(report) == {"wrong-token-repetition-penalty", "wrong-token-frequency-penalty"}
+
+
+@pytest.mark.parametrize(
+    ("fault", "expected"),
+    [
+        ("one-percent", "wrong-raw-logprobs"),
+        ("allowed-at-bonus", "wrong-token-allowed-token-ids-bonus"),
+    ],
+)
+def test_one_bug_that_shows_in_several_ways_is_one_finding(fault, expected):
+    report = shrunk(fault, ["logprobs", "penalties", "allowed-tokens"])
+    assert ids(report) == {expected}
+    assert "(see " in row(report, "penalties").detail
+
+
+def test_wrong_logprobs_do_not_hide_a_wrong_choice():
+    report = shrunk("one-percent", ["logprobs", "penalties"], also="frequency-ignored")
+    assert ids(report) == {"wrong-raw-logprobs", "wrong-token-frequency-penalty"}
+
+
+def test_a_fault_of_the_batch_keeps_one_neighbour():
+    [finding] = shrunk("neighbours-penalty", ["penalties"]).findings
+    assert finding.needs == ["neighbours"]
+    penalties = [submit.request.presence_penalty for submit in submits(finding.scenario)]
+    assert sorted(map(bool, penalties)) == [False, True]
+
+
+def test_a_fault_of_the_past_keeps_the_request_that_caused_it():
+    [finding] = shrunk("stale-after-a-bias", ["logit-bias"]).findings
+    [[cause]] = finding.earlier
+    assert (finding.needs, bool(cause.request.logit_bias)) == (["history"], True)
+
+
+def test_when_the_time_runs_out_the_finding_stays_and_says_so():
+    [finding] = shrunk("min-tokens-at-bonus", ["min-tokens"], minutes=1e-9).findings
+    assert finding.conditions.endswith("the time ran out: raise --shrink-minutes")
+    assert not finding.recurrence
+
+
+def test_an_id_is_estimated_without_an_engine():
+    sides = launcher(ToyEngine), launcher(ToyEngine, {"length": 3, "fault": "min-tokens-at-bonus"})
+    [finding] = compared(*sides, ["min-tokens"], quick=True).findings
+    assert finding.id == "wrong-token-min-tokens-stop-token-ids-bonus"
+    assert finding.conditions.startswith("seen with min_tokens")
