@@ -60,7 +60,7 @@ class AnswerShrinker(Shrinker):
         # What other trials left in the engine had helped.
         if not self.best.case.earlier and not self._is_erratic:
             trials = map(self.lab.run, self.with_histories())
-            again = filter(None, (self.lab.surely_again(self.original, t) for t in trials))
+            again = filter(None, (self.lab.surely_again(self.as_met, t) for t in trials))
             if found := next(again, None):
                 self.best, self.recurrence = found, None
                 small = yield from self._round(self._with_less_company(found), with_plainer=True)
@@ -94,7 +94,10 @@ class AnswerShrinker(Shrinker):
             return found is not None
 
         case = failure.case
-        if len(case.requests) == 1 or self._is_erratic or holds(case.alone()):
+        if len(case.requests) == 1 or self._is_erratic:
+            return failure
+        # Its past was added because it is right without, and an engine that had it stays spoilt.
+        if not case.earlier and holds(case.alone()):
             return self.best or failure
         if len(case.scenario) > 1 and case.earlier and holds(case.with_steps(())):
             case = case.with_steps(())

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 
-from .._model.traits import AMBIENT, COMPANY
+from .._model.traits import AMBIENT, COMPANY, HISTORY
 from .._report.causes import Cause, covers, estimates, unexplained, with_estimates
 from .._report.failures import DEPENDENT, DRAWN, Failure
 from .._runner.progress import Progress
@@ -38,6 +38,7 @@ class Investigation:
         self._shrunk: list[Cause] = []
         self._active: list[Shrinker] = []
         self._in_vain: dict[Failure, str] = {}
+        self._as_met: dict[Failure, Failure] = {}
         self._stopped = ""
 
     def add(self, failures: Sequence[Failure]) -> None:
@@ -92,6 +93,7 @@ class Investigation:
                 drive(lambda shrinker: shrinker.try_again(), wanted)
                 self._shrunk += filter(None, (shrinker.cause() for shrinker in self._active))
                 self._active = []
+            self._doubt_those_alone()
 
     def _try_alone(self, lab: Lab) -> None:
         """Every failure had company. One that can do without is no echo of a bug that cannot."""
@@ -107,6 +109,13 @@ class Investigation:
         for failure in chosen[:_MOST_ALONE]:
             if alone := lab.surely_again(failure, lab.run(failure.case.alone())):
                 self._failures[self._failures.index(failure)] = alone
+                self._as_met[alone] = failure
+
+    def _doubt_those_alone(self) -> None:
+        """A bug that needs earlier requests also shows alone, once a trial has been one of them."""
+        spoilt = {cause.smallest.symptom for cause in self._shrunk if HISTORY in cause.needs}
+        met, self._as_met = self._as_met, {}
+        self._failures = [met.get(f, f) if f.symptom in spoilt else f for f in self._failures]
 
     def _shrinkers(self, lab: Lab, with_crashes: bool) -> Iterator[Shrinker]:
         shrunk = [*self._shrunk, *filter(None, (s.cause() for s in self._active))]
@@ -121,7 +130,7 @@ class Investigation:
                         lab, failure
                     )
                     break
-                yield AnswerShrinker(lab, failure)
+                yield AnswerShrinker(lab, failure, self._as_met.get(failure))
 
     def _note_failed(self, wave: Sequence[Shrinker]) -> None:
         for shrinker in wave:

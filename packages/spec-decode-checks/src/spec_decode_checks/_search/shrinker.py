@@ -24,9 +24,11 @@ _MOST_CUTS = 40
 class Shrinker(ABC):
     """`best` is sound at all times, since the time may run out at any."""
 
-    def __init__(self, lab: Lab, original: Failure) -> None:
+    def __init__(self, lab: Lab, original: Failure, as_met: Failure | None = None) -> None:
+        """`as_met` is the run's own failure, where `original` is that one sent alone."""
         self.lab = lab
         self.original = original
+        self.as_met = as_met or original
         self.best: Failure | None = None  # None: it has not recurred
         self.like = original  # what the trials that it yields are compared with
         self.is_named = False
@@ -61,7 +63,7 @@ class Shrinker(ABC):
 
     def with_histories(self) -> Iterator[Case]:
         """After what its own check had sent, and then after all that the engine had seen."""
-        before, case = self.original.before or (), self.original.case
+        before, case = self.as_met.before or (), self.as_met.case
         own = tuple(e.scenario for e in before if e.check == before[-1].check)
         for earlier in dict.fromkeys(filter(None, (1, len(own), len(before)))) if before else ():
             yield case._replace(earlier=tuple(episode.scenario for episode in before[-earlier:]))
