@@ -105,7 +105,12 @@ class Explorer(Unaimed):
         shared -= {PREEMPT} if SQUEEZE in shared else set()  # no cache can be reset that is taken
         if PROFILE in shared:
             return (ProfileRun(),), []
-        if tag.DRAWN in usable.of_requests and chance.random() < _DRAWING_SHARE:
+        if tag.CONTEXT_END in shared:
+            # Such a request stops its neighbours' drafts, so it seldom gets any.
+            size = chance.choice((1, 1, 1, 2))
+            shared = shared & {tag.CONTEXT_END} if size == 1 else shared - {FULL}
+            made = list(self._mixed(material, maker, usable, shared, size))
+        elif tag.DRAWN in usable.of_requests and chance.random() < _DRAWING_SHARE:
             made = list(self._drawing(maker, usable))
             shared = set()
         elif FULL in shared:
@@ -128,7 +133,9 @@ class Explorer(Unaimed):
         for _ in range(size):
             offset = chance.randrange(offsets) if chance.random() < 0.8 else offsets - 1
             own = self._novel(usable.of_requests, {*shared, f"offset {offset}"})
-            own -= {tag.CONTEXT_END} if size > 2 else set()  # it stops its neighbours' drafts
+            if tag.CONTEXT_END in shared:
+                own = own - {*tag.AIMED, *tag.CHATS, tag.REHEARSED, tag.DRAWN, tag.SEED}
+                own |= {tag.CONTEXT_END}
             own -= {tag.LORA} if tag.DRAWN in own else set()  # the reference rescores without it
             own -= {tag.SEED} if seeds >= 4 or shared & {PREEMPT, SQUEEZE} else set()
             own |= {tag.SHARED_PREFIX} if SQUEEZE in shared else set()

@@ -8,6 +8,7 @@ from . import requests as tag
 
 LATE, ABORT, PREEMPT, SQUEEZE = "late arrival", "abort", "preempt", "squeeze"
 FULL, MODE, PROFILE = "full batch", "other logprobs mode", "profile run"
+_CHEAP_CONTEXT = 4096
 
 
 class _Row(NamedTuple):
@@ -43,7 +44,6 @@ _OF_REQUESTS = {
     tag.LONG_OUTPUT: _Row(0.015, "long-outputs"),
     tag.LONG_PROMPT: _Row(0.04, "long-prompts"),
     tag.MARK: _Row(0.06, "long-prompts"),
-    tag.CONTEXT_END: _Row(0.2, "max-model-len"),
     tag.SHARED_PREFIX: _Row(0.05, "prefix-cache"),
     tag.NEXT_TURN: _Row(0.05, "prefix-cache"),
     tag.ONE_TOKEN: _Row(0.08, "late-arrivals", "steps"),
@@ -59,6 +59,7 @@ _OF_SCENARIOS = {
     ABORT: _Row(0.15, "aborts", "steps"),
     PREEMPT: _Row(0.15, "preemption", "preempt"),
     SQUEEZE: _Row(0.06, "preemption", "squeeze"),
+    tag.CONTEXT_END: _Row(0.15, "max-model-len"),
     MODE: _Row(0.08, "logprobs"),
     FULL: _Row(0.015, "token-budget"),
     PROFILE: _Row(0.01, "token-budget", "token-budget"),
@@ -80,10 +81,11 @@ def usable_tags(material: Material) -> Tags:
         tag.CONTEXT_END: material.limit < material.info.max_model_len,
         MODE: not capabilities.top_logprobs,
     }
+    cheapness = {tag.CONTEXT_END: min(_CHEAP_CONTEXT / material.limit, 1)}
     return Tags(
         *(
             {
-                name: row.chance
+                name: row.chance * cheapness.get(name, 1)
                 for name, row in rows.items()
                 if row.check in within and row.needs in (None, *capabilities.features)
                 if not lacking.get(name)

@@ -1,0 +1,46 @@
+"""A stop string that never comes makes the deepseek_r1 parser cut its tags at the wrong place.
+
+The server's detokenizer and parser are given the steps that a reasoning model would emit.
+"""
+
+import itertools
+import sys
+from types import SimpleNamespace
+
+from transformers import AutoTokenizer
+from vllm import SamplingParams
+from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
+from vllm.entrypoints.openai.chat_completion.stream_processor import ChatStreamProcessor
+from vllm.parser.parser_manager import ParserManager
+from vllm.tokenizers.hf import get_cached_tokenizer
+from vllm.v1.engine.detokenizer import IncrementalDetokenizer
+
+tokenizer = AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
+tokenizer.add_tokens(["<think>", "</think>"])
+tokenizer = get_cached_tokenizer(tokenizer)
+
+
+def streamed(text, block, stop):
+    """One token comes of the prompt, and then `block` of each step."""
+    request = ChatCompletionRequest(messages=[], stop=stop, stream=True)
+    kind = ParserManager.get_parser(reasoning_parser_name="deepseek_r1")
+    parser, prompt = kind(tokenizer, None, chat_template_kwargs={}), tokenizer.encode("Hi")
+    stream = ChatStreamProcessor(request, parser, enable_auto_tools=False, parser_cls=kind)
+    parameters = SamplingParams(stop=stop)
+    given = SimpleNamespace(request_id="0", prompt_token_ids=prompt, sampling_params=parameters)
+    detokenizer = IncrementalDetokenizer.from_new_request(tokenizer, given)
+    tokens, deltas = tokenizer.encode(text), []
+    for start, end in itertools.pairwise([0, *range(1, len(tokens), block), len(tokens)]):
+        step, reason = tokens[start:end], "length" if end == len(tokens) else None
+        detokenizer.update(step, False)
+        new_text = detokenizer.get_next_output_text(bool(reason), True)
+        deltas += filter(None, stream.step(new_text, step, reason, prompt)[:1])
+    return ["".join(getattr(d, part) or "" for d in deltas) for part in ("reasoning", "content")]
+
+
+text = "<think>It is one two three</think>It is three."
+expected, got = streamed(text, 3, stop=[]), streamed(text, 3, stop=["Observation:"])
+
+print("expected:", expected)
+print("got:     ", got)
+sys.exit(int(got != expected))
