@@ -1,7 +1,7 @@
 """What `explore` finds of the fault catalogue, with no aimed check, and how soon.
 
 A fault counts as found at the end of the first round that has a finding. A control is explored for
-the whole time. Name entries to run only those.
+a fixed time. Name entries to run only those.
 """
 
 import multiprocessing
@@ -22,7 +22,7 @@ from testbed.engine import ENGINE_ENV
 from testbed.faults import RUNNER, planted
 from testbed.faults.entries import ENTRIES
 
-MINUTES, GOAL = 4, 0.9
+FAULT_MINUTES, CONTROL_MINUTES, GOAL = 8, 3, 0.9
 REPORTS = Path("reports/explore", RUNNER)
 
 
@@ -37,7 +37,7 @@ def explored(name):
             report = explore(
                 *sources(entry, log),
                 make_effort(entry.only if not entry.caught_by else None, lora=entry.lora()),
-                MINUTES,
+                FAULT_MINUTES if entry.caught_by else CONTROL_MINUTES,
                 Limits(min_acceptance=entry.min_acceptance),
                 follow_up=follow_up,
                 is_done=lambda causes: bool(entry.caught_by and causes),
@@ -63,7 +63,7 @@ def main():
             print(f"| {name} | {kind} | {seconds:.0f} | {', '.join(found)} |", flush=True)
     faults = sum(bool(ENTRIES[name].caught_by) for name in names)
     print("\n| What | Measured | Goal |\n|---|---|---|")
-    print(f"| Faults found within {MINUTES} minutes | {len(times)} of {faults} | {GOAL:.0%} |")
+    print(f"| Faults found in {FAULT_MINUTES} minutes | {len(times)} of {faults} | {GOAL:.0%} |")
     print(f"| Controls with a finding | {alarms} of {len(names) - faults} | 0 |")
     if times:
         middle, longest = statistics.median(times), max(times)

@@ -93,6 +93,7 @@ def whole_report():
         "--speculative-config": json.dumps(NGRAM),
         "--engine-kwargs": json.dumps(ENGINE),
         "--only": CHECKS,
+        "--shrink-minutes": 0,
         "--log": LOG,
         "--html": REPORTS / "report.html",
     }
@@ -174,7 +175,8 @@ def without_vllm(output):
 
 def budget_report():
     with planted("profile_asserts_the_smaller_budget"):
-        return check(MODEL, NGRAM, engine_kwargs=ENGINE, only=["token-budget"], quick=True, log=LOG)
+        options = {"only": ["token-budget"], "quick": True, "shrink_minutes": 0, "log": LOG}
+        return check(MODEL, NGRAM, engine_kwargs=ENGINE, **options)
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ def compare(tiny_model, device_lease, tmp_path):
         kwargs, log = tiny_engine_kwargs(**device_lease.vllm_kwargs), tmp_path / "engines.log"
         log.write_text("")
         options |= {"engine_kwargs": kwargs, "only": only, "quick": True, "log": log}
-        report = check(tiny_model.target, *config, **options)
+        report = check(tiny_model.target, *config, shrink_minutes=0, **options)
         return report, re.findall(r"non-default args: (.*)", log.read_text())
 
     return run

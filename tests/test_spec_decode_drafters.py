@@ -58,7 +58,12 @@ def test_each_lossless_drafter_keeps_tokens_and_logprobs(tiny_model, device_leas
 @pytest.mark.parametrize("name", ["lossy-fly", "lossy-synthetic"])
 def test_vllms_lossy_methods_are_broken(name, device_lease, tmp_path):
     entry, kwargs = ENTRIES[name], tiny_engine_kwargs(**device_lease.vllm_kwargs)
-    options = {"quick": True, "only": ["greedy"], "log": tmp_path / "engines.log"}
+    options = {
+        "quick": True,
+        "only": ["greedy"],
+        "shrink_minutes": 0,
+        "log": tmp_path / "engines.log",
+    }
     report = check(entry.model(), entry.speculative_config(), engine_kwargs=kwargs, **options)
     assert (report.verdict, report.findings[0].kind) == ("broken", "wrong token")
 

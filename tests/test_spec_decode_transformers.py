@@ -1,5 +1,8 @@
 """Real transformers, whose bfloat16 kernels are noisy and whose stop strings are wrong."""
 
+import subprocess
+import sys
+
 import pytest
 
 from spec_decode_checks import check
@@ -14,9 +17,13 @@ def test_prompt_lookup_in_bfloat16_fails_for_its_real_bug_and_not_for_noise(tiny
         engine="transformers",
         engine_kwargs={"dtype": "bfloat16"},
         quick=True,
+        reproducers=tmp_path,
         log=tmp_path / "engines.log",
     )
-    assert {finding.check for finding in report.findings} == {"stop-strings"}
+    [finding] = report.findings
+    assert (finding.check, finding.id) == ("stop-strings", "wrong-ending-late-stop")
+    done = subprocess.run([sys.executable, finding.reproducer], capture_output=True, text=True)
+    assert (done.returncode, "expected: " in done.stdout) == (1, True)
     assert report.noise.tolerance > 0.1
 
 

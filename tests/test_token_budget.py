@@ -13,7 +13,7 @@ pytestmark = [pytest.mark.engine, pytest.mark.device_memory(gib=2)]
 def budget_report(model, config, lease, tmp_path):
     kwargs = tiny_engine_kwargs(**lease.vllm_kwargs, max_num_batched_tokens=48, max_num_seqs=24)
     options = {"only": ["token-budget"], "quick": True, "log": tmp_path / "engines.log"}
-    return check(model.target, config, engine_kwargs=kwargs, **options)
+    return check(model.target, config, engine_kwargs=kwargs, shrink_minutes=0, **options)
 
 
 def test_the_profile_run_and_a_full_batch_fit(tiny_model, device_lease, tmp_path):

@@ -1,4 +1,4 @@
-"""A hybrid model keeps states for the first draft length only, and the heuristic schedule grows it."""
+"""A hybrid model keeps states for the first draft length only, and a schedule can grow it."""
 
 import copy
 import sys

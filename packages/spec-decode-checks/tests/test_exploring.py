@@ -17,7 +17,10 @@ from spec_decode_checks._sides import Sides
 
 def first_round(fault=None, *, seed=0, skip=(), tokens=12_000, **kwargs):
     """By work and not by time, so that a slow machine explores no less."""
-    sides = launcher(Mendable, **kwargs), launcher(Mendable, {"length": 3, "fault": fault}, **kwargs)
+    sides = (
+        launcher(Mendable, **kwargs),
+        launcher(Mendable, {"length": 3, "fault": fault}, **kwargs),
+    )
     effort = make_effort(sampled_tokens=2 * tokens, seed=seed, skip=skip)
     follow_up = FollowUp(shrink_minutes=10)
     return explore(*sides, effort, 60, follow_up=follow_up, is_done=lambda causes: True)

@@ -13,14 +13,12 @@ README = (Path(__file__).parents[1] / "README.md").read_text("utf-8")
 
 def test_every_command_parses():
     script = "".join(re.findall(r"```sh\n(.*?)```", README, re.DOTALL)).replace("\\\n", "")
-    commands = [
-        words for line in script.splitlines() if (words := shlex.split(line, comments=True))
-    ]
+    commands = [shlex.split(line) for line in script.splitlines() if not line.startswith("git ")]
     parsed = {build_parser().parse_args(words[1:]).command for words in commands}
-    assert parsed == {"run", "record", "compare"}
+    assert parsed == {"run", "explore", "record", "compare"}
 
 
 def test_every_check_option_and_public_name_is_documented(cli):
-    options = set(re.findall(r"--[a-z-]+", cli("run", "--help")[1])) - {"--help"}
+    options = set(re.findall(r"--[a-z-]+", cli("explore", "--help")[1])) - {"--help"}
     names = [*options, *REGISTRY, *spec_decode_checks.__all__]
     assert [name for name in names if not re.search(rf"[` ]{name}\b", README)] == []

@@ -66,7 +66,7 @@ def test_a_sampling_script_convinces_at_a_glance(reproduce):
 def test_the_issue_holds_the_script_and_the_environment(reproduce, monkeypatch):
     monkeypatch.setenv("VLLM_ROCM_USE_AITER", "1")
     monkeypatch.setenv("VLLM_API_KEY", "sesame-seed")
-    wording = "\"\"\"\n```\nraise SystemExit('{{ 7 * 7 }}')"
+    wording = '"""\n```\nraise SystemExit(\'{{ 7 * 7 }}\')'
     variable = ("--candidate-env", "HF_TOKEN=hf_open-sesame")
     script = reproduce("crash-beside-a-stop", "stop-strings", *variable, wording=wording)
     issue, source = script.with_suffix(".md").read_text(), script.read_text()
@@ -101,7 +101,9 @@ def test_the_readmes_bisection_finds_the_commit(cli, tmp_path, monkeypatch):
     [script] = Path("findings").glob("*.py")
     shutil.copy(script, tmp_path / "ID.py")
 
-    [recipe] = re.findall(r"(?s)```sh\n(git bisect.*?)```", (TESTS.parent / "README.md").read_text())
+    [recipe] = re.findall(
+        r"(?s)```sh\n(git bisect.*?)```", (TESTS.parent / "README.md").read_text()
+    )
     recipe = recipe.replace("BAD GOOD", f"{commits[-1]} {commits[0]}").replace("/findings/", "/")
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     done = subprocess.run(

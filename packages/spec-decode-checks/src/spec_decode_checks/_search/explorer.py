@@ -46,6 +46,8 @@ _DRAWING_SHARE = 0.25
 _MOST_CRASHES = 3
 _REFUSALS = 4
 _FULL_BATCH = 64
+_NEXT_TURNS = 0.1
+_HAS_A_PROMPT = {tag.CONTEXT_END, tag.MARK, tag.LONG_PROMPT, tag.ONE_TOKEN, *tag.CHATS}
 
 
 class Explorer(Unaimed):
@@ -136,6 +138,9 @@ class Explorer(Unaimed):
             if tag.CONTEXT_END in shared:
                 own = own - {*tag.AIMED, *tag.CHATS, tag.REHEARSED, tag.DRAWN, tag.SEED}
                 own |= {tag.CONTEXT_END}
+            may_follow = maker.awaits_a_turn and tag.NEXT_TURN in usable.of_requests
+            if may_follow and not own & _HAS_A_PROMPT and chance.random() < _NEXT_TURNS:
+                own.add(tag.NEXT_TURN)
             own -= {tag.LORA} if tag.DRAWN in own else set()  # the reference rescores without it
             own -= {tag.SEED} if seeds >= 4 or shared & {PREEMPT, SQUEEZE} else set()
             own |= {tag.SHARED_PREFIX} if SQUEEZE in shared else set()

@@ -81,8 +81,9 @@ class Investigation:
             # A server that has crashed may be gone for good.
             for with_crashes in (False, True) if lab.is_a_server else (True,):
                 lab.deadline = start + _SHRINKING_SHARE * self._seconds
-                for _ in range(_MOST_WAVES):
-                    wave = list(self._shrinkers(lab, with_crashes))[:_MOST_AT_ONCE]
+                # Counting draws is slow, and must not leave the others without time.
+                for with_draws in [False] * _MOST_WAVES + [True] * _MOST_WAVES:
+                    wave = list(self._shrinkers(lab, with_crashes, with_draws))[:_MOST_AT_ONCE]
                     self._active += wave
                     drive(lambda shrinker: shrinker.find_needs(), wave)
                     self._note_failed(wave)
@@ -117,7 +118,7 @@ class Investigation:
         met, self._as_met = self._as_met, {}
         self._failures = [met.get(f, f) if f.symptom in spoilt else f for f in self._failures]
 
-    def _shrinkers(self, lab: Lab, with_crashes: bool) -> Iterator[Shrinker]:
+    def _shrinkers(self, lab: Lab, with_crashes: bool, with_draws: bool) -> Iterator[Shrinker]:
         shrunk = [*self._shrunk, *filter(None, (s.cause() for s in self._active))]
         for guess in estimates(unexplained(shrunk, self._failures)):
             tried = sum(failure in self._in_vain for failure in guess.failures)
@@ -126,9 +127,8 @@ class Investigation:
                     yield from [CrashShrinker(lab, failure)] if with_crashes else []
                     break
                 if failure.kind in DRAWN:
-                    yield (ChoiceShrinker if failure.kind == DEPENDENT else DrawShrinker)(
-                        lab, failure
-                    )
+                    kind = ChoiceShrinker if failure.kind == DEPENDENT else DrawShrinker
+                    yield from [kind(lab, failure)] if with_draws else []
                     break
                 yield AnswerShrinker(lab, failure, self._as_met.get(failure))
 

@@ -48,6 +48,7 @@ TEMPERATURES = (0.3, 0.5, 0.7, 1.0, 1.0, 1.3)
 _TRUNCATING = {"top_k", "top_p", "min_p"}
 # On a CPU, vLLM crashes on a seeded prompt that is prefilled in chunks, speculating or not.
 SEEDED_PROMPT = 12
+_NEEDS_ITS_OWN_PROMPT = {DRAWN, LONG_OUTPUT, LONG_PROMPT, MARK, SHARED_PREFIX, NEXT_TURN, ONE_TOKEN}
 _KEPT_ANSWERS = 300
 _THINKING = 64
 _COPIED = 10
@@ -59,7 +60,7 @@ class Requests:
     def __init__(self, material: Material, chance: random.Random) -> None:
         self._material, self._chance = material, chance
         self._answers: deque[Exchange] = deque(maxlen=_KEPT_ANSWERS)
-        self._long_answers: deque[Exchange] = deque(maxlen=8)
+        self._long_answers: deque[Exchange] = deque(maxlen=3)
 
     def remember(self, exchange: Exchange) -> None:
         """A request with one right answer will give it again, and so can be aimed at."""
@@ -72,10 +73,17 @@ class Requests:
             if is_pinned(request) and is_plain and length < 200 and len(request.prompt) < 400:
                 self._answers.append(exchange)
 
+    @property
+    def awaits_a_turn(self) -> bool:
+        """An answer has filled a block of the cache, which may soon be gone."""
+        return bool(self._long_answers)
+
     def make(self, tags: Collection[str], offset: int) -> Request | None:
         if chat := next((tag for tag in CHATS if tag in tags), None):
             request = self._chat(chat, tags)
-        elif {REHEARSED, *AIMED} & {*tags} and DRAWN not in tags and self._answers:
+        elif (
+            {REHEARSED, *AIMED} & {*tags} and not _NEEDS_ITS_OWN_PROMPT & {*tags} and self._answers
+        ):
             request = self._aimed(tags, offset)
         else:
             request = self._new(tags, offset)
@@ -127,7 +135,7 @@ class Requests:
             length = int(chance.triangular(limit // 8, limit - 24, 0)) % 8192 + 4
             return material.padded(ending, length, start=chance.randrange(1000))
         if NEXT_TURN in tags and self._long_answers:
-            turn = chance.choice(self._long_answers)
+            turn = self._long_answers.pop()
             return (turn.request.prompt + turn.tokens + ending[-chance.randint(1, 10) :])[
                 : limit - 8
             ]

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from .._checks._boundary import Spot
 from .._checks._parameters import AIMS, BANS, ENDINGS
 from .._model.case import Case
-from .._model.requests import UNSCORED, Request, Tokens
+from .._model.requests import UNSCORED, Request, Tokens, is_pinned
 from .._model.scenario import Submit
 from .._model.traits import SHOWING, keeping, parameters_of
 from .._report.failures import Failure
@@ -71,9 +71,9 @@ def with_prompt(case: Case, prompt: Sequence[int]) -> Case:
 
 
 def _with_prompt(request: Request, prompt: Tokens) -> Request:
-    """A chat is sent as its messages, and a prompt that is scored must have a token to score."""
-    too_short = len(prompt) <= (UNSCORED if request.prompt_logprobs else 0)
-    return request if request.chat or too_short else replace(request, prompt=prompt)
+    """A chat is sent as its messages, and the reference must be able to score what it reads."""
+    least = UNSCORED + 1 if request.prompt_logprobs else 1 if is_pinned(request) else UNSCORED
+    return request if request.chat or len(prompt) < least else replace(request, prompt=prompt)
 
 
 def _with_limit(lab: Lab, request: Request, limit: int) -> Request:
