@@ -1,6 +1,8 @@
 """A few entries of the catalogue. `nox -s faults` runs them all, one at a time."""
 
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -107,6 +109,20 @@ def test_an_adapter_that_misses_the_drafts(check_vllm):
         check_vllm, "adapter-misses-the-drafts", beside=["greedy"], lora=variant("adapter")
     )
     assert failed == wanted == {"lora"}
+
+
+def test_a_finding_is_shrunk_to_a_script_that_needs_only_vllm(check_vllm, tmp_path):
+    fault = ENTRIES["real-min-tokens-bonus" if RUNNER == "v1" else "min-tokens-misses-the-bonus"]
+    options = {"only": ["min-tokens"], "quick": True, "shrink_minutes": 30, "reproducers": tmp_path}
+    [finding] = check_vllm(*fault.plugins, **options).findings
+    assert finding.id == "wrong-token-min-tokens-stop-token-ids-bonus"
+    assert (len(finding.scenario), finding.recurrence.times) == (1, finding.recurrence.tries)
+    script = Path(finding.reproducer)
+    assert "spec_decode_checks" not in script.read_text()
+    assert "dtype: float32" in script.with_suffix(".md").read_text()
+    for plugins, status in ((fault.plugins, 1), (REPAIRS, 0)):
+        with planted(*plugins):
+            assert subprocess.run([sys.executable, script]).returncode == status
 
 
 def test_a_planted_fault_that_never_ran_is_an_error(tiny_model, device_lease):

@@ -19,9 +19,13 @@ def test_the_newest_release_with_drafts_against_the_cpu_lanes_without(tiny_model
         candidate_env={"INTERPRETED_VLLM": "1", "CUDA_VISIBLE_DEVICES": ""},
         reference_python=sys.executable,
         quick=True,
+        shrink_minutes=0,
         log=tmp_path / "engines.log",
     )
     print(report)
-    report.assert_lossless()
+    # The newest release takes special tokens out of a grammar's vocabulary, and raw logprobs are
+    # normalised after its mask.
+    assert {(f.kind, *f.needs) for f in report.findings} == {("wrong raw_logprobs", "json_schema")}
+    assert {row.name for row in report.checks if row.status == "failed"} == {"json-schema"}
     assert report.reference == f"vLLM {vllm_distribution().version}" != report.candidate
     assert report.noise.tolerance < 1e-3

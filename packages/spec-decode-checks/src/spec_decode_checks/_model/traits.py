@@ -60,8 +60,9 @@ def traits_of(case: Case, reached: int | None = None) -> Traits:
 
 
 def stated(traits: Traits) -> list[str]:
-    """Without one that another implies."""
-    return sorted(traits - {LONG} if CONTEXT_END in traits else traits)
+    """Without those that another brings with it, always or as one way to come about."""
+    implied = {LONG: {CONTEXT_END}, NEIGHBOURS: {LATE_ARRIVAL, ABORT, PREEMPTION}}
+    return sorted(name for name in traits if not traits & implied.get(name, set()))
 
 
 def _events(scenario: Scenario) -> set[str]:

@@ -28,7 +28,7 @@ class Cause:
     spare: Traits = frozenset()  # what shrinking took away
     recurrence: Recurrence | None = None
     remark: str = ""  # why it is not smaller
-    also_shows_as: set[str] = field(default_factory=set)
+    twins: list["Cause"] = field(default_factory=list)  # the same fault, with another symptom
 
     def is_like(self, failure: Failure) -> bool:
         if failure.is_of_the_whole_run:
@@ -38,11 +38,11 @@ class Cause:
     def explains(self, failure: Failure) -> bool:
         """Also where it shows in another way."""
         kind = self.smallest.kind
-        if failure.is_of_the_whole_run:
-            return failure.kind in (kind, *self.also_shows_as)
+        if any(cause.is_like(failure) for cause in (self, *self.twins)):
+            return True
         follows = kind == WRONG_LOGPROBS and failure.may_be_of_logprobs
         follows |= bool(self.needs) and kind in _CHOICES[:2] and failure.kind in _CHOICES
-        return self.is_like(failure) or (follows and self.needs <= failure.traits)
+        return follows and self.needs <= failure.traits
 
     @property
     def is_at_the_bonus(self) -> bool:
@@ -115,15 +115,36 @@ def _add_the_distinct(
     def plainness(cause: Cause) -> tuple[object, ...]:
         kind = cause.smallest.kind
         rank = _CHOICES.index(kind) if kind in _CHOICES else -1
-        return kind != WRONG_LOGPROBS, len(cause.needs), rank, cause.smallest.size
+        return (
+            kind != WRONG_LOGPROBS,
+            len(cause.needs),
+            rank,
+            cause.smallest.symptom,
+            cause.smallest.size,
+        )
 
     for cause in sorted(causes, key=plainness):
         example = cause.smallest
-        own = [example] if example.tally else [*filter(cause.is_like, failures)] or [example]
-        if unexplained(kept, own) and not any(covers(other, cause) for other in kept):
+        own = [*filter(cause.is_like, failures)] or [example]
+        cause.twins = []
+        if twin := next((other for other in kept if _are_twins(other, cause, failures)), None):
+            twin.twins.append(cause)
+        elif example.tally or (
+            unexplained(kept, own) and not any(covers(other, cause) for other in kept)
+        ):
             kept.append(cause)
-        for other in kept if example.tally else ():
-            other.also_shows_as |= {example.kind} if other.explains(example) else set()
+
+
+def _are_twins(cause: Cause, other: Cause, failures: Sequence[Failure]) -> bool:
+    """The other needs the same, and shows only in tokens at which this one does."""
+
+    def tokens(some: Cause) -> set[tuple[int, int | None]]:
+        own = filter(some.is_like, failures)
+        return {(id(failure.judgement or failure), failure.problem.position) for failure in own}
+
+    if other.smallest.tally:
+        return cause.explains(other.smallest)
+    return cause.needs == other.needs and bool(shown := tokens(other)) and shown <= tokens(cause)
 
 
 def covers(cause: Cause, other: Cause) -> bool:

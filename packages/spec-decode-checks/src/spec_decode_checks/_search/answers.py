@@ -19,6 +19,7 @@ _MOST_ROUNDS = 3
 _TRIES, _RANDOM_TRIES = 5, 20
 _RANDOM_COPIES = 3
 _FEW_NEIGHBOURS = 4
+_MOST_IN_COMPANY = 24
 # Another round is worth its two boots while the last one left no more than this share.
 _PROGRESS = 0.5
 _LONGEST_CUT_PROMPT = 64
@@ -111,17 +112,19 @@ class AnswerShrinker(Shrinker):
     def _round(self, failure: Failure, with_plainer: bool) -> Rounds[Failure]:
         lab, case = self.lab, failure.case
         requests = [*variants.plainer(lab, failure)] if with_plainer else []
+        is_alone = len(case.requests) == 1
         if case.earlier:
             # Each of these costs a boot.
             requests = requests[:1] + requests[-1:]
-        else:
-            requests += variants.shorter(lab, failure)
+        elif is_alone or not with_plainer or LONG in failure.traits:
+            shorter = [*variants.shorter(lab, failure)]
+            requests += shorter[:: 1 if is_alone else len(shorter) // _MOST_IN_COMPANY + 1]
         cases = [case.with_victim(request) for request in requests if request != case.request]
-        if len(case.requests) > 1 and not case.earlier:
+        if not is_alone and not case.earlier:
             cases += [c.alone() for c in cases] if self._is_erratic else []
             cases += _with_some_steps(case) if self._is_erratic else []
         trials = self._run({msgspec.msgpack.encode(case): case for case in cases}.values())
-        trials += self._with_the_same_answer(failure)
+        trials += self._with_the_same_answer(failure) if is_alone else []
         found = yield from self._judged(failure, trials)
         self.best = min([failure, *found], key=_size)
         return self.best
