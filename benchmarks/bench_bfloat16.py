@@ -13,6 +13,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from spec_decode_checks._model.options import Limits
+from spec_decode_checks._model.prompts import Prompts
 from spec_decode_checks._oracles.assessment import Assessment
 from spec_decode_checks._oracles.gaps import side_by_side
 from spec_decode_checks._oracles.noise import measure
@@ -78,7 +79,7 @@ def main():
     kwargs = tiny_engine_kwargs(dtype="bfloat16", kv_cache_memory_bytes=2**29)
     with tempfile.TemporaryDirectory() as folder:
         ours, theirs = launchers(MODEL, NGRAM, Path(folder, "log"), engine_kwargs=kwargs)
-        candidate = record_candidate(theirs, EFFORT, None, lambda *_: None)
+        candidate = record_candidate(theirs, EFFORT, Prompts(), lambda *_: None)
         reference = record_reference(ours, candidate, lambda *_: None)
     table(reference, candidate)
 

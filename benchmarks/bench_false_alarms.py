@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 from scipy import stats
 
+from spec_decode_checks._model.prompts import Prompts
 from spec_decode_checks._model.recording import exchanges
 from spec_decode_checks._oracles import bets, evidence
 from spec_decode_checks._oracles.draws import draws_of
@@ -42,7 +43,7 @@ GOAL = 1e-3
 def peak_evidence(kwargs):
     """The largest log evidence that each redrawn run reaches."""
     candidate = launcher(ToyEngine, {"length": 3}, **kwargs)
-    recording = record_candidate(candidate, make_effort(["sampling"]), None, lambda *_: None)
+    recording = record_candidate(candidate, make_effort(["sampling"]), Prompts(), lambda *_: None)
     info, random = recording.identity.info, np.random.default_rng(0)
     winnings = np.zeros((REDRAWS, len(evidence._STRATA), len(bets.BETS)), np.float32)
     peaks = np.zeros(REDRAWS)

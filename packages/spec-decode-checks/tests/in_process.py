@@ -9,9 +9,9 @@ from spec_decode_checks._engines.blocking import BlockingDriver
 from spec_decode_checks._engines.launch import Launcher
 from spec_decode_checks._model.options import Limits
 from spec_decode_checks._model.side import Side
-from spec_decode_checks._run import make_effort, run
+from spec_decode_checks._run import make_effort, read_prompts, run
 from spec_decode_checks._secrets import Secrets
-from spec_decode_checks._session import FollowUp, Prompts
+from spec_decode_checks._session import FollowUp
 
 NEEDS_A_FEATURE = {name for name, check in REGISTRY.items() if check.needs}
 
@@ -30,7 +30,7 @@ def compared(reference, candidate, only=None, limits=None, **effort):
 def shrunk(fault, only, *, minutes=10, prompts=None, seed=0, **config):
     sides = launcher(Mendable), launcher(Mendable, {"length": 3, "fault": fault, **config})
     effort, follow_up = make_effort(only, True, seed=seed), FollowUp(shrink_minutes=minutes)
-    return run(*sides, effort, prompts=Prompts(prompts), follow_up=follow_up)
+    return run(*sides, effort, prompts=read_prompts(prompts, None, seed), follow_up=follow_up)
 
 
 def ids(report):

@@ -11,13 +11,14 @@ from ._checks._unaimed import UNAIMED
 from ._engines.launch import Launcher
 from ._model.errors import UsageError
 from ._model.options import Effort, Exploring, Limits
+from ._model.prompts import Prompts
 from ._report.causes import Cause
 from ._report.report import Report
 from ._report.rounds import Rounds
 from ._run import ensure_comparable
 from ._runner.progress import Progress
 from ._search.explorer import Explorer
-from ._session import FollowUp, Interrupted, Prompts, Session
+from ._session import FollowUp, Interrupted, Session
 
 # A round's recordings are held in memory, and its two boots are time in which nothing is tried.
 _FIRST_SHARE, _GROWTH, _LARGEST_SHARE = 0.5, 2, 4

@@ -20,12 +20,13 @@ from ._model.options import (
     Effort,
     Limits,
 )
+from ._model.prompts import Prompts
 from ._report.report import Report
 from ._runner.identity import ensure_same_model, identify
 from ._runner.progress import Progress
-from ._session import FollowUp, Interrupted, Prompts, Session
+from ._session import FollowUp, Interrupted, Session
 from ._sides import CONCURRENCY, Own, PathLike, Sides, Variables
-from ._storage.prompts import load_prompts, validate_prompts
+from ._storage.prompts.files import load_prompts, validate_prompts
 
 
 def check(
@@ -45,6 +46,7 @@ def check(
     api_key: str | None = None,
     concurrency: int = CONCURRENCY,
     prompts: PathLike | Iterable[Any] | None = None,
+    prompt_column: str | None = None,
     quick: bool = False,
     only: Iterable[str] | None = None,
     skip: Iterable[str] | None = None,
@@ -82,7 +84,7 @@ def check(
     try:
         effort = make_effort(only, quick, sampled_tokens, seed, max_length, lora, skip)
         limits = Limits(tolerance=tolerance, min_acceptance=min_acceptance)
-        loaded = read_prompts(prompts)
+        loaded = read_prompts(prompts, prompt_column, seed)
         launchers = sides.both()
         files = (None if path is None else Path(path) for path in (known, reproducers))
         follow_up = FollowUp.of(shrink_minutes, update_known, *files)
@@ -133,12 +135,16 @@ def log_of(sides: Sides, *launchers: Launcher) -> Path | None:
     return None if all(launcher.side.url for launcher in launchers) else sides.log_path
 
 
-def read_prompts(prompts: PathLike | Iterable[Any] | None) -> Prompts:
+def read_prompts(
+    prompts: PathLike | Iterable[Any] | None, column: str | None, seed: int
+) -> Prompts:
     if prompts is None:
+        if column is not None:
+            raise UsageError(f"--prompt-column {column!r} has no file to read: add --prompts FILE")
         return Prompts()
     if isinstance(prompts, str | os.PathLike):
-        return Prompts(load_prompts(Path(prompts)), os.fspath(prompts))
-    return Prompts(validate_prompts(prompts))
+        return load_prompts(Path(prompts), column, seed)
+    return validate_prompts(prompts, column, seed)
 
 
 def make_effort(

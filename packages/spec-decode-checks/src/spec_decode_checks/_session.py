@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -12,8 +11,8 @@ from ._checks._check import Check
 from ._engines.launch import Launcher
 from ._model.errors import UsageError
 from ._model.options import Effort, Limits
+from ._model.prompts import Prompts
 from ._model.recording import CandidateRecording, ReferenceRecording
-from ._model.requests import Prompt
 from ._report.causes import Cause
 from ._report.known import gone, with_known
 from ._report.report import Report
@@ -26,11 +25,6 @@ from ._runner.reference import record_reference
 from ._search.investigation import Investigation
 from ._search.lab import Lab
 from ._storage.known import KnownFile
-
-
-class Prompts(NamedTuple):
-    texts: Sequence[Prompt] | None = None  # None: the built-in ones
-    file: str | None = None
 
 
 class Interrupted(KeyboardInterrupt):
@@ -103,13 +97,11 @@ class Session:
     def compare(
         self, effort: Effort, progress: Progress, checks: Sequence[Check] | None = None
     ) -> Judged:
-        texts, file = self._prompts
         theirs = record_candidate(
             self._candidate,
             effort,
-            texts,
+            self._prompts,
             lambda step, share: progress(step, share / 2),
-            file,
             checks,
             keep=lambda recording: setattr(self, "_theirs", recording),
         )
@@ -141,7 +133,7 @@ class Session:
 
     def hand_over(self, report: Report, judged: Judged, is_whole: bool = True) -> Report:
         notes = list(report.notes)
-        if self._prompts.texts is not None and self._prompts.file is None and report.findings:
+        if self._prompts.given is not None and self._prompts.file is None and report.findings:
             notes.append("To replay, save your prompts as JSON and add --prompts FILE.")
         if self._log is not None:
             notes.append(f"Engine logs: {self._log}")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from .._model.options import Effort
+from .._model.prompts import Encoded
 from .._model.recording import Exchange
 from .._model.requests import TOP, Chat, Completion, Request, Tokens, with_at_most
 from .._model.scenario import Submit
@@ -49,7 +50,7 @@ class Material:
         self,
         identity: Identity,
         effort: Effort,
-        prompts: Sequence[Tokens],
+        prompts: Sequence[Encoded],
         tokenizer: Tokenizer,
         baseline: Sequence[Exchange] = (),
     ) -> None:
@@ -57,7 +58,8 @@ class Material:
         self.capabilities = identity.capabilities
         self.english = identity.probes
         self.effort = effort
-        self.prompts = prompts
+        self.given = prompts
+        self.prompts = [prompt.tokens for prompt in prompts]
         self.decode, self.encode = tokenizer.decode, tokenizer.encode
         self.sampled_tokens = 0  # that the checks so far were given, and the sampling tests weigh
         self.limit = effort.length_limit(self.info.max_model_len)
@@ -68,7 +70,7 @@ class Material:
             if (answer := exchange.completion) is not None and answer.tokens
         ]
         # Prompts with their greedy continuation, which is where models repeat themselves.
-        self.continued = [prompt + answer.tokens for prompt, answer, _ in outputs] or list(prompts)
+        self.continued = [prompt + answer.tokens for prompt, answer, _ in outputs] or self.prompts
         # vLLM emits one token from the prefill before it drafts; transformers drafts at once.
         self.lead = int(all(blocks[0] == 1 for _, _, blocks in outputs))
         self.longest_block = max((max(blocks) for _, _, blocks in outputs), default=1)

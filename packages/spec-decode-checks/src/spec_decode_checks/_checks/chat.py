@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
+from .._model.prompts import Encoded
 from .._model.recording import Exchange
 from .._model.requests import Chat, Request
 from .._model.scenario import Submit
@@ -68,6 +69,7 @@ class JsonSchema(Conversation):
         chats = [*_series(material, asked.as_json), *_series(material, asked.plain)[::3]]
         fields = _budget(material) | {"json_schema": asked.SCHEMA}
         yield from self.ask(_submits(material, chats, fields, or_as_text=True))
+        yield from self.ask(_own(material, [p for p in material.given if p.json_schema]))
 
     def is_marked(self, exchange: Exchange, pieces: dict[int, str]) -> Iterable[int]:
         return _end(exchange)
@@ -81,6 +83,7 @@ class ToolCalls(Conversation):
     def plan(self, material: Material) -> Plan[None]:
         chats = [*_series(material, asked.one_call), *_series(material, asked.two_calls)[::2]]
         yield from self.ask(_submits(material, chats, _budget(material)))
+        yield from self.ask(_own(material, [p for p in material.given if p.chat and p.chat.tools]))
 
     def is_marked(self, exchange: Exchange, pieces: dict[int, str]) -> Iterable[int]:
         texts = [pieces.get(token, "") for token in exchange.tokens]
@@ -158,6 +161,15 @@ def _submits(
             given = _MANNERS[number % len(_MANNERS)] | fields | {"ignore_eos": False}
             sent = chat if is_parsed and templated else None
             yield Submit(material.request(prompt, _LONGEST_ANSWER, chat=sent, **given))
+
+
+def _own(material: Material, prompts: Sequence[Encoded]) -> Iterator[Submit]:
+    """The user's requests, with their own tools and schemas."""
+    is_parsed = "parsers" in material.capabilities.features
+    for number, (tokens, chat, schema) in enumerate(prompts[: 4 * material.effort.repeats]):
+        fields = _MANNERS[number % len(_MANNERS)] | _budget(material) | {"ignore_eos": False}
+        fields |= {"chat": chat if is_parsed else None, "json_schema": schema}
+        yield Submit(material.request(tokens, _LONGEST_ANSWER, **fields))
 
 
 def _with_the_mark_drafted(material: Material, earlier: Exchange, number: int) -> Iterator[Submit]:

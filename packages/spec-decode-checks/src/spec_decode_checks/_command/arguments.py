@@ -115,7 +115,8 @@ def _add_engine(parser: argparse.ArgumentParser, urls: dict[str, str]) -> None:
 
 def _add_effort(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("requests").add_argument
-    add("--prompts", type=Path, metavar="FILE", help="text, JSON or JSON Lines (default: built in)")
+    add("--prompts", type=Path, metavar="FILE", help="text, JSON, CSV or TSV (default: built in)")
+    add("--prompt-column", metavar="NAME", help="the column or field of that file to read")
     add("--quick", action="store_true", help="a smaller run, which can miss slight faults")
     add("--only", metavar="CHECK,...", help=f"any of: {', '.join(REGISTRY)}")
     add("--skip", metavar="CHECK,...", help="leave these out")
@@ -125,7 +126,7 @@ def _add_effort(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help=f"the sampling budget (default: {SAMPLED_TOKENS}; quick: {QUICK_SAMPLED_TOKENS})",
     )
-    add("--seed", type=int, default=0, metavar="N", help="chooses the sampled requests")
+    add("--seed", type=int, default=0, metavar="N", help="chooses sampled requests and prompts")
     add("--max-length", type=int, metavar="N", help="of prompt and output (default: the context)")
     add("--lora", metavar="ADAPTER", help="its folder, or the name that a server has for it")
     add(

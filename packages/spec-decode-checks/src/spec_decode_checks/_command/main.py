@@ -13,6 +13,7 @@ from pathlib import Path
 from .._explore import explore
 from .._model.errors import UsageError
 from .._model.options import Effort, Limits
+from .._model.prompts import Prompts
 from .._model.recording import CandidateRecording, ReferenceRecording
 from .._model.report import exit_code
 from .._model.side import Role
@@ -62,7 +63,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run_both(options: argparse.Namespace, sides: Sides) -> int:
-    effort, limits, prompts = _effort(options), _limits(options), read_prompts(options.prompts)
+    effort, limits, prompts = _effort(options), _limits(options), _prompts(options)
     launchers = sides.both()
     follow_up, log = _follow_up(options, options.shrink_minutes), log_of(sides, *launchers)
     command: Callable[..., Report] = functools.partial(run, *launchers, effort)
@@ -80,8 +81,8 @@ def _run_both(options: argparse.Namespace, sides: Sides) -> int:
 def _record(options: argparse.Namespace, sides: Sides) -> int:
     role: Role = "reference" if options.candidate else "candidate"
     theirs = options.candidate and recordings.load(options.candidate, CandidateRecording)
-    effort, prompts = _effort(options), read_prompts(options.prompts)
-    if theirs and (prompts.texts or effort != make_effort() or options.speculative_config):
+    effort, prompts = _effort(options), _prompts(options)
+    if theirs and (prompts.given or effort != make_effort() or options.speculative_config):
         raise UsageError(
             f"{options.candidate} decides what the reference is asked: drop the prompts, the "
             "options that size the run, and --speculative-config, which is the candidate's"
@@ -95,7 +96,7 @@ def _record(options: argparse.Namespace, sides: Sides) -> int:
             files = shlex.join(map(str, (options.output, options.candidate)))
             following = f"spec-decode-checks compare {files}"
         else:
-            recording = record_candidate(launcher, effort, prompts.texts, progress, prompts.file)
+            recording = record_candidate(launcher, effort, prompts, progress)
             recordings.save(recording, options.output)
             following = f"record the reference, with --candidate {shlex.quote(str(options.output))}"
     say(f"Recorded the {role} in {options.output}. Next: {following}", sys.stdout)
@@ -150,6 +151,10 @@ def _effort(options: argparse.Namespace) -> Effort:
         options.lora,
         options.skip,
     )
+
+
+def _prompts(options: argparse.Namespace) -> Prompts:
+    return read_prompts(options.prompts, options.prompt_column, options.seed)
 
 
 def _follow_up(options: argparse.Namespace, minutes: float) -> FollowUp:

@@ -59,6 +59,7 @@ class CandidateRecording(msgspec.Struct, kw_only=True, tag="candidate"):
     side: Side
     effort: Effort
     prompt_file: str | None = None
+    prompt_arguments: tuple[str, ...] = ()
     timeout: float = TIMEOUT
     identity: Identity | None = None  # None: it never started
     episodes: list[Episode] = []

@@ -23,6 +23,7 @@ def replay_command(
     theirs = candidate.side
     ours = reference.side or msgspec.structs.replace(theirs, speculative_config=None)
     requests = ["--prompts", candidate.prompt_file] if candidate.prompt_file else []
+    requests += candidate.prompt_arguments
     selection, verdict = list(_selection(candidate, check)), list(_limits(limits, check))
     starts = {(side.model, side.engine, side.machine) for side in (theirs, ours) if not side.url}
     if len(starts) < 2:

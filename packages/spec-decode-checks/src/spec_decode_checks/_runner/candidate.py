@@ -13,13 +13,14 @@ from .._checks.greedy import GREEDY
 from .._engines.launch import Launcher
 from .._model.errors import UsageError
 from .._model.options import Effort
+from .._model.prompts import Prompts
 from .._model.recording import AGAIN, START, CandidateRecording, Episode, exchanges
-from .._model.requests import Chat, Prompt, Refusal, Tokens, is_pinned
+from .._model.requests import Chat, Refusal, Tokens, is_pinned
 from .._model.scenario import crash_in, submits, work_of
 from .._model.side import Identity
 from .identity import identify, recorded_side
 from .progress import Progress
-from .prompts import ensure_fits, tokenized_prompts
+from .prompts import encoded_prompts, ensure_words_fit
 from .supervisor import GaveUp, Supervisor
 
 _Result = TypeVar("_Result")
@@ -28,22 +29,20 @@ _Result = TypeVar("_Result")
 def record_candidate(
     launcher: Launcher,
     effort: Effort,
-    prompts: Sequence[Prompt] | None,
+    prompts: Prompts,
     progress: Progress,
-    prompt_file: str | None = None,
     checks: Sequence[Check] | None = None,
     keep: Callable[[CandidateRecording], None] = lambda recording: None,
 ) -> CandidateRecording:
     """`keep` gets the recording while it is still empty, for a run that is cut short."""
-    context = launcher.side.kwargs.get("max_model_len")
-    for number, prompt in enumerate(prompts or (), 1):
-        if isinstance(context, int) and context > 0 and isinstance(prompt, str):
-            ensure_fits(number, len(prompt.split()), "words", context, effort)
+    ensure_words_fit(prompts, launcher.side.kwargs.get("max_model_len"), effort)
     recording = CandidateRecording(
         run_id=uuid.uuid4().hex,
         side=recorded_side(launcher),
         effort=effort,
-        prompt_file=prompt_file,
+        prompt_file=prompts.file,
+        prompt_arguments=prompts.arguments,
+        notes=list(prompts.notes),
         timeout=launcher.timeout,
     )
     keep(recording)
@@ -53,7 +52,8 @@ def record_candidate(
         progress("starting the candidate", 0)
         recording.identity = supervisor.call(START, lambda e: identify(e, launcher.secrets))
         if recording.identity is not None:
-            _CandidateRun(supervisor, recording.identity, effort, progress).run(prompts, checks)
+            candidate = _CandidateRun(supervisor, recording.identity, effort, progress)
+            candidate.run(prompts, checks, recording.notes)
     except GaveUp as reason:
         recording.notes.append(str(reason))
     finally:
@@ -78,11 +78,10 @@ class _CandidateRun:
         self._done = Counter[str]()
         self._sampled_tokens = 0
 
-    def run(self, given: Sequence[Prompt] | None, checks: Sequence[Check]) -> None:
+    def run(self, given: Prompts, checks: Sequence[Check], notes: list[str]) -> None:
         identity, effort = self._identity, self._effort
-        context = identity.info.max_model_len
         prompts = self._supervisor.call(
-            START, lambda engine: tokenized_prompts(engine, context, given, effort)
+            START, lambda engine: encoded_prompts(engine, identity.info, given, effort, notes)
         )
         if not prompts:
             return

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from .._engines.interface import Driver
 from .._model.errors import UsageError
 from .._model.options import LEAST_LENGTH, Effort
-from .._model.requests import Prompt, Refusal, Tokens
+from .._model.prompts import Encoded, Given, Prompts
+from .._model.requests import Chat, Prompt, Refusal
+from .._model.side import EngineInfo
 
 _LEAST_ROOM = 16
 
@@ -40,30 +42,82 @@ BUILTIN_PROMPTS: tuple[Prompt, ...] = (
 QUICK_PROMPTS = BUILTIN_PROMPTS[:10]
 
 
-def tokenized_prompts(
-    engine: Driver, context: int, prompts: Sequence[Prompt] | None, effort: Effort
-) -> list[Tokens]:
+def encoded_prompts(
+    engine: Driver, info: EngineInfo, prompts: Prompts, effort: Effort, notes: list[str]
+) -> list[Encoded]:
+    context = info.max_model_len
     if context < LEAST_LENGTH:
         raise UsageError(f"max_model_len is {context}: the checks need {LEAST_LENGTH} or more")
-    if prompts is None:
+    if prompts.given is None:
         builtin = QUICK_PROMPTS if effort.quick else BUILTIN_PROMPTS
-        # A model without a chat template gets the message as plain text.
-        plain = engine.tokenize([p if isinstance(p, str) else p[0]["content"] for p in builtin])
-        either = zip(engine.tokenize(builtin), plain, strict=True)
-        chosen = (text if isinstance(chat, Refusal) else chat for chat, text in either)
+        given = [Given(p) if isinstance(p, str) else Given(p, p[0]["content"]) for p in builtin]
         longest = effort.length_limit(context) // 2
-        return [tokens[-longest:] for tokens in chosen if not isinstance(tokens, Refusal)]
-    encoded = []
-    for number, tokens in enumerate(engine.tokenize(prompts), 1):
-        if isinstance(tokens, Refusal) or not tokens:
-            cause = tokens.reason if isinstance(tokens, Refusal) else "it has no tokens"
-            raise UsageError(f"cannot encode prompt {number} ({cause}): give it as plain text")
-        ensure_fits(number, len(tokens), "tokens", context, effort)
-        encoded.append(tokens)
-    return encoded
+        served = (each for each in _encoded(engine, given) if not isinstance(each, Refusal))
+        return [Encoded(each.tokens[-longest:]) for each in served]
+    kept, unfit = [], []
+    for number, each in enumerate(answers := _encoded(engine, prompts.given), 1):
+        try:
+            kept.append(_checked(number, each, info, effort))
+        except UsageError as error:
+            if not prompts.is_a_sample:
+                raise
+            unfit.append(error)
+    if not kept:
+        raise unfit[0]
+    if unfit:
+        notes.append(f"Left out {len(unfit):,} prompts that the engine cannot take: {unfit[0]}.")
+    pairs = zip(prompts.given, answers, strict=True)
+    if any(isinstance(g.prompt, Chat) and not getattr(a, "chat", True) for g, a in pairs):
+        notes.append("The engine did not take the prompts' tools, so they were left out.")
+    if any(each.json_schema for each in kept) and "json-schema" not in engine.features():
+        notes.append("The engine takes no JSON schema, so response_format was ignored.")
+    return kept
 
 
-def ensure_fits(number: int, length: int, unit: str, context: int, effort: Effort) -> None:
+def ensure_words_fit(prompts: Prompts, context: object, effort: Effort) -> None:
+    """Before an engine starts."""
+    for number, (prompt, *_) in enumerate(() if prompts.is_a_sample else prompts.given or (), 1):
+        if isinstance(context, int) and context > 0 and isinstance(prompt, str):
+            _ensure_fits(number, len(prompt.split()), "words", context, effort)
+
+
+def _encoded(engine: Driver, given: Sequence[Given]) -> list[Encoded | Refusal]:
+    found: dict[int, Encoded | Refusal] = {
+        number: Encoded(each.prompt, None, each.json_schema)
+        for number, each in enumerate(given)
+        if isinstance(each.prompt, tuple)
+    }
+
+    def ask(prompts: dict[int, Prompt | Chat]) -> None:
+        answers = engine.tokenize([*prompts.values()]) if prompts else []
+        for (number, prompt), tokens in zip(prompts.items(), answers, strict=True):
+            if isinstance(tokens, Refusal):
+                found[number] = tokens
+            else:
+                chat = prompt if isinstance(prompt, Chat) else None
+                found[number] = Encoded(tokens, chat, given[number].json_schema)
+
+    # An engine without tools refuses a whole batch that has any.
+    ask({n: g.prompt for n, g in enumerate(given) if isinstance(g.prompt, Chat)})
+    ask({n: g.prompt for n, g in enumerate(given) if isinstance(g.prompt, str | list)})
+    ask({n: g.plainer for n, g in enumerate(given) if g.plainer and isinstance(found[n], Refusal)})
+    return [found[number] for number in range(len(given))]
+
+
+def _checked(number: int, prompt: Encoded | Refusal, info: EngineInfo, effort: Effort) -> Encoded:
+    if isinstance(prompt, Refusal) or not prompt.tokens:
+        cause = prompt.reason if isinstance(prompt, Refusal) else "it has no tokens"
+        raise UsageError(f"cannot encode prompt {number} ({cause}): give it as plain text")
+    if info.vocabulary_size and max(prompt.tokens) >= info.vocabulary_size:
+        raise UsageError(
+            f"prompt {number} has token {max(prompt.tokens)}, and the model only "
+            f"{info.vocabulary_size}: encode it with the model's own tokenizer"
+        )
+    _ensure_fits(number, len(prompt.tokens), "tokens", info.max_model_len, effort)
+    return prompt
+
+
+def _ensure_fits(number: int, length: int, unit: str, context: int, effort: Effort) -> None:
     limit = effort.length_limit(context)
     name = "max_model_len" if limit == context else "--max-length"
     where = " in the engine's arguments" if limit == context else ""

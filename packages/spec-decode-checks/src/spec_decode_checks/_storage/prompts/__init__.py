@@ -1,0 +1,1 @@
+"""Prompt files as people save them. Each format gives records, and a record gives a prompt."""
