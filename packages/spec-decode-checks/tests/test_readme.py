@@ -13,7 +13,9 @@ README = (Path(__file__).parents[1] / "README.md").read_text("utf-8")
 
 def test_every_command_parses():
     script = "".join(re.findall(r"```sh\n(.*?)```", README, re.DOTALL)).replace("\\\n", "")
-    commands = [shlex.split(line) for line in script.splitlines() if not line.startswith("git ")]
+    commands = [
+        shlex.split(line) for line in script.splitlines() if not line.startswith(("git ", "#"))
+    ]
     parsed = {build_parser().parse_args(words[1:]).command for words in commands}
     assert parsed == {"run", "explore", "record", "compare"}
 

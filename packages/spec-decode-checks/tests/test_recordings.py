@@ -41,7 +41,9 @@ def test_version_1_is_judged_as_it_was(cli):
     )
     for finding in now["findings"]:
         assert finding.pop("scenario")[0]["request"] == finding["requests"][0]
-    del now["bounds"], now["coverage"]["smallest_scale_error"], now["notes"][-1]
+        assert finding.pop("id") == "wrong-token-min-tokens-stop-token-ids-bonus"
+        del finding["needs"], finding["conditions"]
+    del now["environment"], now["bounds"], now["coverage"]["smallest_scale_error"], now["notes"][-1]
     # The share of false alarms is now spread over more tests.
     assert now["sampling"].pop("alarm") > then["sampling"].pop("alarm")
     assert now == then

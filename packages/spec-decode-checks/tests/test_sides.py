@@ -34,10 +34,10 @@ def findings(path):
     return json.loads(Path(path).read_text())["findings"]
 
 
-def replayed(finding):
+def replayed(finding, options=""):
     scripts = str(Path(sys.executable).parent)
     env = {"PATH": f"{scripts}:{os.defpath}", "PYTHONPATH": str(Path(__file__).parent)}
-    command = f"{finding['replay']} --json again.json"
+    command = f"{finding['replay']} {options} --json again.json"
     subprocess.run(command, shell=True, env=os.environ | env, capture_output=True, check=False)
     return findings("again.json")
 
@@ -116,7 +116,8 @@ def test_the_replay_of_two_recordings_carries_what_each_was_started_with(cli, en
     )
     assert cli("compare", "r", "c", "--json", "r.json")[0] == 1
     assert "--reference-env 'A=b c'" in findings("r.json")[0]["replay"]
-    assert replayed(findings("r.json")[0]) == findings("r.json")
+    unshrunk = "--shrink-minutes 0" * (" compare " not in findings("r.json")[0]["replay"])
+    assert replayed(findings("r.json")[0], unshrunk) == findings("r.json")
 
 
 def test_two_recordings_of_one_configuration_prove_nothing(cli):

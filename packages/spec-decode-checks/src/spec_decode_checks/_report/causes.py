@@ -14,6 +14,7 @@ from .failures import DISTRIBUTION, FORBIDDEN, WRONG_LOGPROBS, WRONG_TOKEN, Fail
 _LONGEST_ID = 100
 # A parameter that is misapplied shows as each of these, and is reported as the first.
 _CHOICES = (WRONG_TOKEN, FORBIDDEN, DISTRIBUTION)
+_PLAIN_TO_SEE = ("malformed logprobs", "wrong ending")
 _RUN_ORDER = {name: place for place, name in enumerate(EVERY_CHECK)}
 
 
@@ -38,7 +39,7 @@ class Cause:
     def explains(self, failure: Failure) -> bool:
         """Also where it shows in another way."""
         kind = self.smallest.kind
-        if any(cause.is_like(failure) for cause in (self, *self.twins)):
+        if self.is_like(failure) or any(twin.explains(failure) for twin in self.twins):
             return True
         follows = kind == WRONG_LOGPROBS and failure.may_be_of_logprobs
         follows |= bool(self.needs) and kind in _CHOICES[:2] and failure.kind in _CHOICES
@@ -116,6 +117,7 @@ def _add_the_distinct(
         kind = cause.smallest.kind
         rank = _CHOICES.index(kind) if kind in _CHOICES else -1
         return (
+            kind not in _PLAIN_TO_SEE,
             kind != WRONG_LOGPROBS,
             len(cause.needs),
             rank,
