@@ -23,8 +23,8 @@ ONE_PARAMETER = [name for name, check in REGISTRY.items() if not check.is_option
 
 @pytest.fixture
 def check_vllm(tiny_model, device_lease, tmp_path):
-    def run(*plugins, model=tiny_model.target, **options):
-        kwargs = tiny_engine_kwargs(**device_lease.vllm_kwargs, **REASONING)
+    def run(*plugins, model=tiny_model.target, settings=None, **options):
+        kwargs = tiny_engine_kwargs(**device_lease.vllm_kwargs, **REASONING, **settings or {})
         with planted(*plugins):
             log = tmp_path / "engines.log"
             options.setdefault("shrink_minutes", 0)
@@ -38,7 +38,8 @@ def with_status(report, status):
 
 
 def test_a_correct_engine_is_lossless_despite_noise(check_vllm):
-    report = check_vllm(*REPAIRS, NOISE, quick=True)
+    # A second turn needs more of the CPU build's usual blocks than the tiny context holds.
+    report = check_vllm(*REPAIRS, NOISE, quick=True, settings={"block_size": 32})
     report.assert_lossless()
     assert max(report.noise.largest_gaps.values()) > 0.1
     refused = {"logit-bias", "min-p"} if RUNNER == "v1" else set()
