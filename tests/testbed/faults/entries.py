@@ -9,7 +9,12 @@ from testbed.tiny_variants import variant
 
 from . import RUNNER
 
-_V1_REPAIRS = ("repair_expansion", "repair_empty_top_k", "repair_min_tokens")
+_V1_REPAIRS = (
+    "repair_expansion",
+    "repair_empty_top_k",
+    "repair_min_tokens",
+    "repair_moved_budgets",
+)
 REPAIRS = _V1_REPAIRS if RUNNER == "v1" else ()
 REPAIRED_TRANSFORMERS = "testbed.faults.transformers_engine:Repaired"
 NOISE = "batch_dependent_noise"

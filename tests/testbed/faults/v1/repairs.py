@@ -39,6 +39,15 @@ def repair_min_tokens():
             guard.logits_slice = whole
 
 
+def repair_moved_budgets():
+    @patch("vllm.v1.sample.thinking_budget_state:ThinkingBudgetStateHolder.sync_batch")
+    def _(original, self, update):
+        for _, vacated, direction in update.moved if update else ():
+            if direction.name != "SWAP":
+                self._state.pop(vacated, None)
+        return original(self, update)
+
+
 def repair_uneven_drafts():
     """Recurrent layers put their state back only after a draft of the full length."""
 
