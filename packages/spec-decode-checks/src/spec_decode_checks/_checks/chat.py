@@ -1,5 +1,6 @@
 """JSON, tool calls and reasoning, streamed and not, with their end marks inside blocks."""
 
+import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
@@ -113,6 +114,15 @@ class Reasoning(Conversation):
             for submit in _with_the_mark_drafted(material, exchange, number)
         )
 
+    def occurred(self, observed: Observed) -> Covered:
+        covered = super().occurred(observed)
+        is_met = not observed.offsets or any(_is_drafted(j, observed) for j in observed.judged)
+        if covered.status != "passed" or is_met:
+            return covered
+        return Covered(
+            "uncovered", f"no accepted draft held {self.mark} before a grammar: {_REMEDY}"
+        )
+
 
 class ThinkingBudget(Conversation):
     name = "thinking-budget"
@@ -163,6 +173,16 @@ def _submits(
             yield Submit(material.request(prompt, _LONGEST_ANSWER, chat=sent, **given))
 
 
+def _is_drafted(judgement: Judgement, observed: Observed) -> bool:
+    """Whether a grammar had to begin within a block."""
+    exchange, request = judgement.exchange, judgement.exchange.request
+    if exchange.completion is None or not (request.regex or request.json_schema):
+        return False
+    offsets = offsets_of(request.prompt, exchange.completion, observed.info)
+    marks = _closing_tags(exchange, lambda token: observed.pieces.get(token, ""))[:1]
+    return any(any(offsets[mark + 1 : mark + 2]) for mark in marks)
+
+
 def _own(material: Material, prompts: Sequence[Encoded]) -> Iterator[Submit]:
     """The user's requests, with their own tools and schemas."""
     is_parsed = "parsers" in material.capabilities.features
@@ -177,12 +197,18 @@ def _with_the_mark_drafted(material: Material, earlier: Exchange, number: int) -
     tokens = earlier.tokens
     mark = _closing_tags(earlier, lambda token: material.decode((token,)))[0]
     copy = tokens[max(mark - _COPIED, 1) : mark + material.longest_block]
-    for offset in range(min(material.longest_block, mark - material.lead)):
+    opening = material.encode(material.decode((tokens[mark],)).strip().replace("/", ""))[-1:]
+    before = (earlier.request.prompt + tokens[:mark])[::-1]
+    # The copy may make the model go on otherwise. A budget that ends there leaves it no choice.
+    budgets = [None, *(before.index(token) for token in opening if token in before)]
+    offsets = range(min(material.longest_block, mark - material.lead))
+    for offset, budget in itertools.product(offsets, budgets):
         prompt = copy + earlier.request.prompt + tokens[: mark - material.lead - offset]
         length = material.lead + offset + 6
         if len(prompt) + length < material.limit:
             manner = _MANNERS[(number + offset) % len(_MANNERS)]
-            request = Request(prompt=prompt, max_tokens=length, regex=_DIGITS, **manner)
+            fields = manner | {"regex": _DIGITS, "thinking_token_budget": budget}
+            request = Request(prompt=prompt, max_tokens=length, **fields)
             yield Submit(material.within_reach(request))
 
 
