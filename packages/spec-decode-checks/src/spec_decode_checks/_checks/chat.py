@@ -207,7 +207,7 @@ def _with_the_mark_drafted(material: Material, earlier: Exchange, number: int) -
         length = material.lead + offset + 6
         if len(prompt) + length < material.limit:
             manner = _MANNERS[(number + offset) % len(_MANNERS)]
-            fields = manner | {"regex": _DIGITS, "thinking_token_budget": budget}
+            fields: Fields = manner | {"regex": _DIGITS, "thinking_token_budget": budget}
             request = Request(prompt=prompt, max_tokens=length, **fields)
             yield Submit(material.within_reach(request))
 
