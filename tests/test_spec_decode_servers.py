@@ -61,7 +61,8 @@ def test_two_servers(tiny_model, device_lease, tmp_path, monkeypatch, capsys):
             kept = ("--json", "run.json", "--reproducers", "scripts")
             assert command("run", *urls, *key, "--quick", *kept)[0] == 1
             scripts = sorted(Path("scripts").glob("*.py"))
-            assert {script.stem.split("-")[1] for script in scripts} == {"ending", "tool"}
+            assert Path("scripts/wrong-ending-late-stop-token-ids.py") in scripts
+            assert any(script.stem.endswith("chat-eos-stream") for script in scripts)
             for script in scripts:
                 assert (exit_code(script), exit_code(script, reference)) == (1, 0)
                 assert "sesame" not in script.read_text() + script.with_suffix(".md").read_text()

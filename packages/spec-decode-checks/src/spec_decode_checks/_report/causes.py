@@ -140,9 +140,13 @@ def _add_the_distinct(
 def _are_twins(cause: Cause, other: Cause, failures: Sequence[Failure]) -> bool:
     """The other needs the same, and shows only in tokens at which this one does."""
 
-    def tokens(some: Cause) -> set[tuple[int, int | None]]:
-        own = filter(some.is_like, failures)
-        return {(id(failure.judgement or failure), failure.problem.position) for failure in own}
+    def tokens(some: Cause) -> set[object]:
+        return {
+            (f.case.request.prompt, f.judgement.exchange.tokens, f.problem.position)
+            if f.judgement
+            else f
+            for f in filter(some.is_like, failures)
+        }
 
     if other.smallest.tally:
         return cause.explains(other.smallest)
