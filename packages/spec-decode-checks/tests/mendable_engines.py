@@ -37,6 +37,8 @@ class Mendable(ToyEngine):
             logits = np.roll(logits, 1)
         if "frequency-ignored" in self.faults and offset:
             request = replace(request, frequency_penalty=0.0)
+        if "frequency-reversed" in self.faults:
+            request = replace(request, frequency_penalty=-request.frequency_penalty)
         return super()._constrain(request, logits, output, seen, offset)
 
     def _draft(self, text):

@@ -69,6 +69,15 @@ def test_one_bug_that_shows_in_several_ways_is_one_finding(fault, expected):
     assert "(see " in row(report, "penalties").detail
 
 
+@pytest.mark.parametrize(
+    ("fault", "others"), [(None, set()), ("resample", {"wrong-distribution-lenient"})]
+)
+def test_a_wrong_distribution_is_a_finding_only_if_no_other_explains_it(fault, others):
+    report = shrunk(fault, ["penalties", "sampling"], also="frequency-reversed")
+    assert row(report, "sampling").status == "failed"
+    assert ids(report) == {"wrong-token-frequency-penalty", *others}
+
+
 def test_wrong_logprobs_do_not_hide_a_wrong_choice():
     report = shrunk("one-percent", ["logprobs", "penalties"], also="frequency-ignored")
     assert ids(report) == {"wrong-raw-logprobs", "wrong-token-frequency-penalty"}

@@ -41,6 +41,8 @@ class Cause:
         kind = self.smallest.kind
         if self.is_like(failure) or any(twin.explains(failure) for twin in self.twins):
             return True
+        if failure.goes_with == self.needs and kind in (WRONG_TOKEN, WRONG_LOGPROBS):
+            return True
         follows = kind == WRONG_LOGPROBS and failure.may_be_of_logprobs
         follows |= bool(self.needs) and kind in _CHOICES[:2] and failure.kind in _CHOICES
         return follows and self.needs <= failure.traits

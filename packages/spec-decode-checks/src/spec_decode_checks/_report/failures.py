@@ -46,6 +46,7 @@ class Failure:
     place: Place | None = None
     pieces: dict[int, str] = field(default_factory=dict)
     may_be_of_logprobs: bool = False  # an error that the run's logprobs show would explain it
+    goes_with: traits.Traits | None = None  # of the whole run: it is gone without such requests
     # What the engine had been through, unless the case is known to do without.
     before: Sequence[Episode] | None = ()
 

@@ -9,13 +9,14 @@ from dataclasses import replace
 
 from .._model.traits import AMBIENT, COMPANY, HISTORY
 from .._report.causes import Cause, covers, estimates, unexplained, with_estimates
-from .._report.failures import DEPENDENT, DRAWN, Failure
+from .._report.failures import DEPENDENT, DISTRIBUTION, DRAWN, Failure
 from .._runner.progress import Progress
 from .answers import AnswerShrinker
 from .choices import ChoiceShrinker
 from .crashes import CrashShrinker
 from .draws import DrawShrinker
 from .lab import Lab, Stopped
+from .leftovers import needs_that_skew
 from .shrinker import Rounds, Shrinker
 
 _MOST_AT_ONCE = 12
@@ -82,11 +83,14 @@ class Investigation:
             for with_crashes in (False, True) if lab.is_a_server else (True,):
                 lab.deadline = start + _SHRINKING_SHARE * self._seconds
                 # Counting draws is slow, and must not leave the others without time.
-                for with_draws in [False] * _MOST_WAVES + [True] * _MOST_WAVES:
-                    wave = list(self._shrinkers(lab, with_crashes, with_draws))[:_MOST_AT_ONCE]
-                    self._active += wave
-                    drive(lambda shrinker: shrinker.find_needs(), wave)
-                    self._note_failed(wave)
+                for with_draws in (False, True):
+                    if with_draws:
+                        self._explain_the_distribution(lab)
+                    for _ in range(_MOST_WAVES):
+                        wave = [*self._shrinkers(lab, with_crashes, with_draws)][:_MOST_AT_ONCE]
+                        self._active += wave
+                        drive(lambda shrinker: shrinker.find_needs(), wave)
+                        self._note_failed(wave)
                 self._active = self._winners()
                 wanted = [s for s in self._active if self._id_of(s) not in (None, *self._settled)]
                 drive(lambda shrinker: shrinker.make_small(), wanted)
@@ -111,6 +115,13 @@ class Investigation:
             if alone := lab.surely_again(failure, lab.run(failure.case.alone())):
                 self._failures[self._failures.index(failure)] = alone
                 self._as_met[alone] = failure
+
+    def _explain_the_distribution(self, lab: Lab) -> None:
+        shrunk = [cause for cause in self.causes() if cause.is_shrunk]
+        for place, failure in enumerate(self._failures):
+            if failure.kind == DISTRIBUTION and failure in lab.judged.failures:
+                needs = needs_that_skew(shrunk, lab.judged)
+                self._failures[place] = replace(failure, goes_with=needs) if needs else failure
 
     def _doubt_those_alone(self) -> None:
         """A bug that needs earlier requests also shows alone, once a trial has been one of them."""
