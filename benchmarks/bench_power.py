@@ -27,12 +27,13 @@ from spec_decode_checks import Request
 from spec_decode_checks._checks import sampling
 from spec_decode_checks._checks._material import Material
 from spec_decode_checks._checks.greedy import GREEDY
+from spec_decode_checks._model.prompts import Prompts
 from spec_decode_checks._model.recording import Episode, exchanges
 from spec_decode_checks._oracles import evidence
 from spec_decode_checks._oracles.draws import draws_of
 from spec_decode_checks._run import make_effort
 from spec_decode_checks._runner.identity import identify
-from spec_decode_checks._runner.prompts import tokenized_prompts
+from spec_decode_checks._runner.prompts import encoded_prompts
 from spec_decode_checks._secrets import Secrets
 from testbed.engine import ENGINE_ENV, NGRAM, tiny_engine_kwargs
 from testbed.faults import planted
@@ -50,7 +51,7 @@ PLOT = Path("reports/power.svg")
 
 
 def material_of(engine):
-    prompts = tokenized_prompts(engine, engine.info().max_model_len, None, make_effort())
+    prompts = encoded_prompts(engine, engine.info(), Prompts(), make_effort(), [])
     given = identify(engine, Secrets()), make_effort(), prompts, engine
     batch = next(GREEDY.baseline(Material(*given)))
     return Material(*given, list(exchanges(Episode(GREEDY.name, batch, engine.run(batch)))))

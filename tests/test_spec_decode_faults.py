@@ -112,6 +112,20 @@ def test_an_adapter_that_misses_the_drafts(check_vllm):
     assert failed == wanted == {"lora"}
 
 
+def test_a_requests_own_tools_and_schema_are_sent(check_vllm):
+    tool = {"type": "function", "function": {"name": "save", "parameters": {"type": "object"}}}
+    messages = [{"role": "user", "content": "Say this and no more: one old man took his grey dog"}]
+    schema = {"json_schema": {"schema": {"enum": ["one", "two"]}}}
+    prompts = [
+        {"messages": messages, "tools": [tool]},
+        {"messages": messages, "response_format": schema},
+    ]
+    report = check_vllm(*REPAIRS, prompts=prompts, only=["json-schema", "tool-calls"], quick=True)
+    report.assert_lossless()
+    # Each check has 6 requests of its own.
+    assert [row.detail[:10] for row in report.checks[1:3]] == 2 * ["7 requests"]
+
+
 def test_a_finding_is_shrunk_to_a_script_that_needs_only_vllm(check_vllm, tmp_path):
     fault = ENTRIES["real-min-tokens-bonus" if RUNNER == "v1" else "min-tokens-misses-the-bonus"]
     options = {"only": ["min-tokens"], "quick": True, "shrink_minutes": 30, "reproducers": tmp_path}

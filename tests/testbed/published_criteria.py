@@ -8,15 +8,17 @@ from typing import get_args
 import numpy as np
 
 from spec_decode_checks import Request
+from spec_decode_checks._model.prompts import Prompts
 from spec_decode_checks._model.requests import LogprobsMode
 from spec_decode_checks._run import make_effort
-from spec_decode_checks._runner.prompts import tokenized_prompts
+from spec_decode_checks._runner.prompts import encoded_prompts
 from testbed.launchers import generate
 
 
 def answers(engine):
     """Ask one engine all that the three criteria look at."""
-    prompts = tokenized_prompts(engine, engine.info().max_model_len, None, make_effort())
+    encoded = encoded_prompts(engine, engine.info(), Prompts(), make_effort(), [])
+    prompts = [prompt.tokens for prompt in encoded]
     short = [
         generate(
             engine,

@@ -95,6 +95,10 @@ def test_a_spreadsheet(load, separator, encoding, above):
     assert load(name, text.getvalue().encode(encoding)) == CELLS
 
 
+def test_a_null_prompt_is_left_out(load):
+    assert load("p.jsonl", '{"question": null}\n{"question": "hi"}') == [CHAT]
+
+
 def test_one_column_and_chosen_ones(load):
     assert load("p.csv", 'prompt\na, b\n"c\nd"') == ["a, b", "c\nd"]
     assert load("p.csv", 'a\n"b, c"\n') == ["a", "b, c"]

@@ -120,7 +120,7 @@ class Investigation:
         shrunk = [cause for cause in self.causes() if cause.is_shrunk]
         for place, failure in enumerate(self._failures):
             if failure.kind == DISTRIBUTION and failure in lab.judged.failures:
-                needs = needs_that_skew(shrunk, lab.judged)
+                needs = needs_that_skew(failure, shrunk, lab.judged)
                 self._failures[place] = replace(failure, goes_with=needs) if needs else failure
 
     def _doubt_those_alone(self) -> None:

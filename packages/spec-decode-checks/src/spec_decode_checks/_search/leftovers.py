@@ -9,21 +9,22 @@ from .._oracles.judgement import Judgement
 from .._oracles.problems import Standard
 from .._oracles.sampling import SampledTokens
 from .._report.causes import Cause
-from .._report.failures import DISTRIBUTION, WRONG_LOGPROBS, WRONG_TOKEN
+from .._report.failures import DISTRIBUTION, WRONG_LOGPROBS, WRONG_TOKEN, Failure
 from .._report.verdict import Judged
 
 
-def needs_that_skew(causes: Sequence[Cause], judged: Judged) -> Traits | None:
-    """Those of a cause without whose requests the sampling tests pass."""
-    standard = Standard(judged.run.noise, judged.reference.pieces)
-    for cause in causes:
-        if cause.needs and cause.smallest.kind in (WRONG_TOKEN, WRONG_LOGPROBS):
-            others = (j for j in judged.run.judgements if not cause.needs <= _traits(j))
-            rest = [replace(judgement, problems=[]) for judgement in others]
-            SampledTokens(rest, judged.identity.info, standard)
-            if not any(p.kind == DISTRIBUTION for judgement in rest for p in judgement.problems):
-                return cause.needs
-    return None
+def needs_that_skew(failure: Failure, causes: Sequence[Cause], judged: Judged) -> Traits | None:
+    """Those of one of the causes without whose requests the sampling tests pass."""
+    kinds = (WRONG_TOKEN, WRONG_LOGPROBS)
+    needs = [cause.needs for cause in causes if cause.needs and cause.smallest.kind in kinds]
+    if not needs or failure.judgement is None:
+        return None
+    others = (j for j in judged.run.judgements if not any(some <= _traits(j) for some in needs))
+    rest = [replace(judgement, problems=[]) for judgement in others]
+    SampledTokens(rest, judged.identity.info, Standard(judged.run.noise, judged.reference.pieces))
+    if any(problem.kind == DISTRIBUTION for judgement in rest for problem in judgement.problems):
+        return None
+    return next((some for some in needs if some <= _traits(failure.judgement)), needs[0])
 
 
 def _traits(judgement: Judgement) -> Traits:

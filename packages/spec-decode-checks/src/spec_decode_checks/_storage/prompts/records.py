@@ -95,7 +95,8 @@ class Reader:
                     f"{place} has {' and '.join(map(repr, found))}: keep one, or choose with "
                     "--prompt-column"
                 )
-        if self._is_a_table:
+        # A short row, or a null.
+        if self._is_a_table or any(key_of(name) in group for name in record for group in groups):
             return None
         lack = (
             f"no field {self._column!r}" if self._column else "no field that is known as a prompt"
