@@ -9,7 +9,7 @@ from .._checks import EVERY_CHECK
 from .._model.report import Recurrence
 from .._model.traits import AMBIENT, Traits, stated
 from .._oracles.lookup import Place
-from .failures import DISTRIBUTION, FORBIDDEN, WRONG_LOGPROBS, WRONG_TOKEN, Failure
+from .failures import DISTRIBUTION, FORBIDDEN, MAY_SKEW, WRONG_LOGPROBS, WRONG_TOKEN, Failure
 
 _LONGEST_ID = 100
 # A parameter that is misapplied shows as each of these, and is reported as the first.
@@ -41,7 +41,7 @@ class Cause:
         kind = self.smallest.kind
         if self.is_like(failure) or any(twin.explains(failure) for twin in self.twins):
             return True
-        if failure.goes_with == self.needs and kind in (WRONG_TOKEN, WRONG_LOGPROBS):
+        if failure.goes_with == self.needs and kind in MAY_SKEW:
             return True
         follows = kind == WRONG_LOGPROBS and failure.may_be_of_logprobs
         follows |= bool(self.needs) and kind in _CHOICES[:2] and failure.kind in _CHOICES

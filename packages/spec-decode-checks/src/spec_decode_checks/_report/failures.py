@@ -23,6 +23,8 @@ FORBIDDEN, DISTRIBUTION, DEPENDENT = "forbidden token", "wrong distribution", "d
 # Only many draws show these, and the plainest draw is at temperature 1.
 DRAWN = (FORBIDDEN, DISTRIBUTION, DEPENDENT)
 WRONG_TOKEN, WRONG_LOGPROBS = "wrong token", "wrong raw_logprobs"
+# A cause of one of these kinds can account for a wrong distribution.
+MAY_SKEW = (WRONG_TOKEN, WRONG_LOGPROBS)
 STEADY_ERROR, BELOW_THE_FLOOR = "steady logprob error", "below the floor"
 
 # What stays of a crash when its message is reworded.

@@ -9,14 +9,13 @@ from .._oracles.judgement import Judgement
 from .._oracles.problems import Standard
 from .._oracles.sampling import SampledTokens
 from .._report.causes import Cause
-from .._report.failures import DISTRIBUTION, WRONG_LOGPROBS, WRONG_TOKEN, Failure
+from .._report.failures import DISTRIBUTION, MAY_SKEW, Failure
 from .._report.verdict import Judged
 
 
 def needs_that_skew(failure: Failure, causes: Sequence[Cause], judged: Judged) -> Traits | None:
     """Those of one of the causes without whose requests the sampling tests pass."""
-    kinds = (WRONG_TOKEN, WRONG_LOGPROBS)
-    needs = [cause.needs for cause in causes if cause.needs and cause.smallest.kind in kinds]
+    needs = [cause.needs for cause in causes if cause.needs and cause.smallest.kind in MAY_SKEW]
     if not needs or failure.judgement is None:
         return None
     others = (j for j in judged.run.judgements if not any(some <= _traits(j) for some in needs))
