@@ -5,8 +5,6 @@ import random
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-import chardet
-
 from ..._model.errors import UsageError
 from ..._model.prompts import Given, Prompts
 from .documents import json_records
@@ -24,6 +22,9 @@ _SHOWN_FIELDS = 12
 
 
 def load_prompts(path: Path, column: str | None = None, seed: int = 0) -> Prompts:
+    # It takes a while to import, and most runs have no file.
+    import chardet
+
     try:
         if path.stat().st_size > MAX_GIB * 2**30:
             raise UsageError(f"{path} is over the limit of {MAX_GIB} GiB: keep a part of it")
