@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import sys
 
-from .adapters import ADAPTERS
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Mapping
     from typing import Any
 
     from .view import Event, View
@@ -17,7 +15,8 @@ _ABSENT = object()
 
 
 class Consumers:
-    def __init__(self) -> None:
+    def __init__(self, adapters: Mapping[str, Callable[[Consumers, Any], None]]) -> None:
+        self.adapters = adapters
         self.views: dict[str, View] = {}
         self.on_change: list[Callable[[], object]] = []
         self.on_restore: list[Callable[[], object]] = []
@@ -36,7 +35,7 @@ class Consumers:
             return
         self._adapted.append(module)
         try:
-            ADAPTERS[name](self, module)
+            self.adapters[name](self, module)
         except AttributeError as error:
             # The program under test must still be able to import it.
             import warnings
@@ -48,7 +47,7 @@ class Consumers:
             )
 
     def adapt_imported(self) -> None:
-        for name in ADAPTERS:
+        for name in self.adapters:
             if sys.modules.get(name) is not None:
                 self.adapt(name, sys.modules[name])
 

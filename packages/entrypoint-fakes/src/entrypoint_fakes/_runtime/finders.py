@@ -5,8 +5,6 @@ from __future__ import annotations
 import sys
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 
-from .adapters import ADAPTERS
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -25,7 +23,7 @@ class FrontFinder:
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name in ADAPTERS:
+        if name in self._consumers.adapters:
             return self._adapting_spec(name, path, target)
         for view in self._consumers.sync():
             if name in view.state["locations"]:

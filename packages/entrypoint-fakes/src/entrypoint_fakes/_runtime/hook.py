@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import sys
 
+from .adapters import ADAPTERS
 from .consumers import Consumers
 from .finders import FallbackFinder, FrontFinder
 from .view import View
 
-_consumers = Consumers()
+_consumers = Consumers(ADAPTERS)
 _front = FrontFinder(_consumers)
 _fallback = FallbackFinder(_consumers)
 
