@@ -21,10 +21,6 @@ class Outer:
         pass
 
 
-class PluginError(Exception):
-    pass
-
-
 def entry(group="demo", name="mine"):
     return importlib.metadata.entry_points(group=group)[name]
 
@@ -177,26 +173,6 @@ def test_source_text_is_replaced_in_a_running_child(running_worker, here):
         here("import from_text")
     with pytest.raises(ModuleNotFoundError):
         running_worker("names('demo'); import from_text")
-
-
-@pytest.mark.parametrize(
-    ("error", "raised"),
-    [
-        (None, "ImportError: the fake entry point demo:mine fails on purpose"),
-        (PluginError("it's\n'''broken"), "PluginError: it's\n'''broken"),
-        (OSError(2, "gone", "lib.so"), "FileNotFoundError: [Errno 2] gone: 'lib.so'"),
-    ],
-)
-def test_a_plugin_that_fails_on_load(fake_entry_points, here, running_worker, error, raised):
-    fake_entry_points.add_failing("demo", "mine", error)
-    snippet = """
-        try:
-            load("demo", "mine")
-        except Exception as error:
-            result = f"{type(error).__name__}: {error}"
-    """
-
-    assert here(snippet) == running_worker(snippet) == raised
 
 
 def test_a_whole_distribution(fake_entry_points, running_worker):

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from ._diagnosis import Receipt, diagnose
 from ._layout import receipt_file
-from ._records import EntryPointRecord, visible_entry_points
-from ._stage import Stage
+from ._records import EntryPointRecord, HideRecord, visible_entry_points
+from ._stage import Stage, current_stage
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,10 @@ class Fake:
     def __repr__(self) -> str:
         return f"<Fake {self.group}:{self.name} = {self.value}>"
 
+    def __getstate__(self) -> dict[str, object]:
+        self._collect()  # The copy may be read only after the receipt file has gone.
+        return vars(self)
+
     @property
     def loads(self) -> list[Load]:
         """Every load so far, in any process, oldest first."""
@@ -54,6 +58,8 @@ class Fake:
             return
         records = self._stage.records
         active = self._record in records
+        if os.getpid() != self._creator:
+            records += [r for r in current_stage().records if isinstance(r, HideRecord)]
         path = os.environ.get("PYTHONPATH", "").split(os.pathsep)
         raise AssertionError(
             diagnose(

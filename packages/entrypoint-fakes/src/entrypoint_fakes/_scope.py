@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import atexit
 import importlib.metadata
 import importlib.util
 import os
-import pickle
 import sys
 import textwrap
 from collections.abc import Callable, Iterable
@@ -13,6 +13,7 @@ from dataclasses import replace
 from typing import Self
 
 from . import _names, _targets
+from ._error_dumping import raising_module
 from ._fake import Fake
 from ._records import (
     DistributionRecord,
@@ -24,26 +25,27 @@ from ._records import (
 )
 from ._stage import Stage, current_stage
 
-_FAILING_MODULE = """\
-import pickle, pkgutil
-raise pkgutil.resolve_name({error_type!a})(*pickle.loads({arguments!a}))
-"""
-
 
 class FakeEntryPoints:
     """A scope of fake and hidden entry points, seen by this process and its descendants.
 
     Scopes nest. Leaving one takes back what was done through it, in every process.
+
+    A scope may be pickled or inherited by a fork. What is done through it in that other process
+    holds for that process and its descendants, until it ends.
     """
 
     def __init__(self) -> None:
         self._entered = False
+        self._opener = 0
+        self._key = ""  # Its name on a stage, which its copies share.
         self._fakes: list[Fake] = []
 
     def __enter__(self) -> Self:
         if self._entered:
             raise RuntimeError("This scope is open already. To nest, make another FakeEntryPoints.")
-        current_stage().hold(self)
+        self._opener, self._key = os.getpid(), _unique("scope")
+        current_stage().hold(self._key)
         self._entered, self._fakes = True, []
         return self
 
@@ -53,7 +55,7 @@ class FakeEntryPoints:
             for fake in self._fakes:
                 fake._collect()
         finally:
-            current_stage().release(self)
+            _release(self._key)
 
     def __getitem__(self, key: tuple[str, str]) -> Fake:
         """The fake that this scope added as `(group, name)`, for one that a marker made."""
@@ -78,21 +80,14 @@ class FakeEntryPoints:
         return self._add(group, name, _targets.resolve(target))
 
     def add_failing(self, group: str, name: str, error: BaseException | None = None) -> Fake:
-        """Add an entry point whose `load()` raises `error`, by default an ImportError."""
+        """Add an entry point whose `load()` raises a copy of `error`, by default an ImportError."""
         if error is None:
             error = ImportError(f"the fake entry point {group}:{name} fails on purpose")
         if not isinstance(error, BaseException):
             raise ValueError(f"{error!r} is not an exception. Pass one such as ImportError('why').")
-        error_type = _targets.resolve(type(error))
-        try:
-            arguments = pickle.dumps(error.__reduce__()[1])
-        except (pickle.PicklingError, AttributeError, TypeError) as problem:
-            raise ValueError(
-                f"{error!r} cannot be sent to another process. Give it plain arguments."
-            ) from problem
-        source = _FAILING_MODULE.format(error_type=error_type.value, arguments=arguments)
-        module = ModuleRecord(_unique("failing_fake"), source)
-        return self._add(group, name, replace(error_type, value=f"{module.name}:plugin"), module)
+        module = _unique("failing_fake")
+        source, target = raising_module(module, error)
+        return self._add(group, name, target, ModuleRecord(module, source))
 
     def add_module(self, name: str, source: str) -> None:
         """Make `source`, dedented, importable as the top-level module `name`."""
@@ -103,7 +98,7 @@ class FakeEntryPoints:
         with stage.lock:
             if name in sys.modules or importlib.util.find_spec(name):
                 raise ValueError(f"A module named {name!r} exists already. Choose another name.")
-            stage.add(self, ModuleRecord(name, textwrap.dedent(source)))
+            stage.add(self._key, ModuleRecord(name, textwrap.dedent(source)))
 
     def add_distribution(
         self, name: str, version: str, *, requires: Iterable[str] = ()
@@ -126,7 +121,7 @@ class FakeEntryPoints:
                 for real in importlib.metadata.distributions(name=name)
                 for entry in real.entry_points
             ]
-            stage.add(self, *shadowed, record)
+            stage.add(self._key, *shadowed, record)
         return FakeDistribution(self, record)
 
     def hide(self, group: str, name: str | None = None) -> None:
@@ -135,13 +130,13 @@ class FakeEntryPoints:
             _names.check_group(group)
         else:
             _names.check_entry_point(group, name)
-        self._stage().add(self, HideRecord(group, name))
+        self._stage().add(self._key, HideRecord(group, name))
 
     def add_reset(self, reset: Callable[[], object]) -> None:
         """Call `reset` in this process: now, after each change, and when the scope has ended."""
         if not callable(reset):
             raise ValueError(f"{reset!r} is not callable. Pass one such as discover.cache_clear.")
-        self._stage().add_reset(self, reset)
+        self._stage().add_reset(self._key, reset)
 
     def _add(
         self,
@@ -165,20 +160,37 @@ class FakeEntryPoints:
                     f"{group}:{name} is faked already."
                     f" Choose another name, or call hide({group!r}, {name!r}) first."
                 )
-            if distribution not in (*companions, *stage.records):
-                raise RuntimeError(
-                    f"The distribution {distribution.name!r} belongs to a scope that has ended or"
-                    " to another process. Call add_distribution() again."
-                )
-            stage.add(self, *companions, record)
+            stage.add(self._key, *companions, record)
         self._fakes.append(Fake(record, stage))
         return self._fakes[-1]
 
+    def _local_distribution(self, record: DistributionRecord, origin: Stage) -> DistributionRecord:
+        """Another process's distribution is published again here, with its entry points."""
+        stage = self._stage()
+        with stage.lock:
+            for local in stage.records:
+                if isinstance(local, DistributionRecord) and local.name == record.name:
+                    return local
+            if record not in origin.records:
+                raise RuntimeError(
+                    f"The distribution {record.name!r} belongs to a scope that has ended."
+                    " Call add_distribution() again."
+                )
+            local = replace(record)
+            visible = visible_entry_points([*origin.records, *stage.records]).values()
+            entries = [replace(e, distribution=local) for e in visible if e.distribution is record]
+            stage.add(self._key, local, *entries)
+            return local
+
     def _stage(self) -> Stage:
-        if not self._entered:
-            raise RuntimeError("This scope is not open. Use `with FakeEntryPoints() as fakes:`.")
         stage = current_stage()
-        stage.hold(self)  # In a forked child, this opens the child's own stage.
+        if self._entered and stage.holds(self._key):
+            return stage
+        if not self._entered or self._opener == os.getpid():
+            raise RuntimeError("This scope is not open. Use `with FakeEntryPoints() as fakes:`.")
+        # A copy in another process, which gets a stage of its own and may never call __exit__.
+        stage.hold(self._key)
+        atexit.register(_release, self._key)
         return stage
 
 
@@ -190,13 +202,20 @@ class FakeDistribution:
         self.version = record.version
         self._scope = scope
         self._record = record
+        self._origin = current_stage()
 
     def __repr__(self) -> str:
         return f"<FakeDistribution {self.name} {self.version}>"
 
     def add(self, group: str, name: str, target: object) -> Fake:
         """Like `FakeEntryPoints.add`, for an entry point whose `.dist` is this distribution."""
-        return self._scope._add(group, name, _targets.resolve(target), distribution=self._record)
+        resolved = _targets.resolve(target)
+        local = self._scope._local_distribution(self._record, self._origin)
+        return self._scope._add(group, name, resolved, distribution=local)
+
+
+def _release(key: str) -> None:
+    current_stage().release(key)
 
 
 def _unique(prefix: str) -> str:

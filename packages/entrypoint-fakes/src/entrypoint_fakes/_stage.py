@@ -9,10 +9,11 @@ import os
 import sys
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from ._bootstrap import Stowaway, sitecustomize
 from ._directory import Directory
@@ -31,14 +32,18 @@ def current_stage() -> Stage:
 
 
 class Stage:
-    def __init__(self) -> None:
+    def __init__(self, root: str | None = None, records: Iterable[Record] = ()) -> None:
         self.lock = threading.RLock()
-        self.directory = Directory(_new_root())
-        self._holders: dict[object, ExitStack] = {}
-        self._records: dict[Record, object] = {}
-        self._resets: list[tuple[object, Callable[[], object]]] = []
+        self.directory = Directory(root or _new_root())
+        self._holders: dict[str, ExitStack] = {}
+        self._records: dict[Record, str] = dict.fromkeys(records, "")
+        self._resets: list[tuple[str, Callable[[], object]]] = []
         self._aliases: dict[str, ModuleType] = {}
         self._teardown = ExitStack()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy says what was published where. As after a fork, it is only ever read."""
+        return Stage, (self.directory.root, self.records)
 
     @property
     def records(self) -> list[Record]:
@@ -49,7 +54,10 @@ class Stage:
         """The folder that belongs at the front of each environment variable."""
         return {"PYTHONPATH": self.directory.site, "PATH": self.directory.bin}
 
-    def hold(self, holder: object) -> None:
+    def holds(self, holder: str) -> bool:
+        return holder in self._holders
+
+    def hold(self, holder: str) -> None:
         """Keep the stage open until `release(holder)`."""
         with self.lock:
             if not self._holders:
@@ -57,21 +65,21 @@ class Stage:
             if holder not in self._holders:
                 self._holders[holder] = self.expose()
 
-    def release(self, holder: object) -> None:
+    def release(self, holder: str) -> None:
         with self.lock:
             if holder not in self._holders:
                 return
             resets, before = self._resets, len(self._records)
             self._holders.pop(holder).close()
-            self._records = {r: by for r, by in self._records.items() if by is not holder}
-            self._resets = [(by, reset) for by, reset in resets if by is not holder]
+            self._records = {r: by for r, by in self._records.items() if by != holder}
+            self._resets = [(by, reset) for by, reset in resets if by != holder]
             if not self._holders:
                 self._teardown.close()
             elif len(self._records) != before:
                 self._publish()
             _run(resets)
 
-    def add(self, holder: object, *records: Record) -> None:
+    def add(self, holder: str, *records: Record) -> None:
         with self.lock:
             self.expose()
             before = self._records
@@ -84,7 +92,7 @@ class Stage:
                 raise
             _run(self._resets)
 
-    def add_reset(self, holder: object, reset: Callable[[], object]) -> None:
+    def add_reset(self, holder: str, reset: Callable[[], object]) -> None:
         with self.lock:
             reset()
             self._resets.append((holder, reset))
@@ -128,7 +136,7 @@ class Stage:
         self._aliases = aliases
 
 
-def _run(resets: list[tuple[object, Callable[[], object]]]) -> None:
+def _run(resets: list[tuple[str, Callable[[], object]]]) -> None:
     """Run them all, even if one raises."""
     with ExitStack() as stack:
         for _, reset in reversed(resets):

@@ -11,7 +11,7 @@ import zlib
 from dataclasses import dataclass, field
 from functools import cache, reduce
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ._runtime.view import SITE
 
@@ -32,6 +32,10 @@ class Target:
     locations: dict[str, Location] = field(default_factory=dict)
     # Names that `value` uses for modules whose own name will not do.
     aliases: dict[str, ModuleType] = field(default_factory=dict)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Modules cannot be pickled. Another process finds them through `locations`."""
+        return Target, (self.value, self.locations)
 
 
 def resolve(target: object) -> Target:
