@@ -58,7 +58,7 @@ def ask_vllm():
     }
     for platform, level in PROFILES:
         chosen = profile(platform, level)
-        readers = {name: envs.environment_variables[name] for name in chosen.env}
+        readers = {n: envs.environment_variables[n] for n in chosen.env if n.startswith("VLLM_")}
         before = {name: read() for name, read in readers.items()}
         with chosen.apply_env():
             answers[f"{platform} {level}"] = {
@@ -78,7 +78,7 @@ def test_every_profile_means_to_vllm_what_it_says(tmp_path):
         # A setting that this release lacks is dropped for its users, and must be noticed here.
         assert chosen.settings == LEVELS_BY_PLATFORM[platform][level], case
         wanted = {d.name: d.right for d in numeric_differences({}, chosen.kwargs)}
-        switched = {name: [value != "1", value == "1"] for name, value in chosen.env.items()}
+        switched = {n: [v != "1", v == "1"] for n, v in chosen.env.items() if n.startswith("VLLM_")}
         assert answers[case] == {"kwargs": wanted, "flags": wanted, "env": switched}, case
         assert wanted.get("attention_backend") in [None, *answers["backends"]], case
 
@@ -87,6 +87,13 @@ def test_every_profile_means_to_vllm_what_it_says(tmp_path):
     retired = {"disable_cascade_attn"}
     assert {*_ARGUMENTS, *_CONFIGS} - set(answers["arguments"]) <= retired
     assert set(answers["absent_paths"]) <= retired
+
+
+@pytest.mark.interpreted
+def test_triton_reads_the_profiles_precision():
+    command = [sys.executable, "-c", "import triton; print(triton.knobs.language.fp32_default)"]
+    with profile("cuda", "strict").apply_env():
+        assert subprocess.check_output(command, text=True) == "ieee\n"
 
 
 if __name__ == "__main__":

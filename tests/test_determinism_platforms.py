@@ -49,7 +49,7 @@ def test_an_absent_platform_is_listed_and_can_be_named(register, monkeypatch):
     with pytest.raises(ProfileError, match="cpu, cuda, rocm, xpu, npu"):
         profile(platform="gpu")
     monkeypatch.setenv("DETERMINISM_KWARGS_PLATFORM", "npu")
-    assert profile().kwargs == {"npu_tiles": 1}
+    assert profile().kwargs == profile(level="logprobs").kwargs == {"npu_tiles": 1}
 
 
 def test_two_claims_need_a_choice(register):

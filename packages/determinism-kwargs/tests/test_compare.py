@@ -39,7 +39,7 @@ def test_two_spellings_of_one_backend_are_equal():
 
 
 @pytest.mark.parametrize("platform", ["cuda", "rocm", "xpu"])
-@pytest.mark.parametrize("level", ["strict", "batch-invariant"])
+@pytest.mark.parametrize("level", ["logprobs", "strict", "batch-invariant"])
 def test_knows_every_setting_of_every_profile(platform, level):
     chosen = profile(platform, level)
     assert {name.partition(".")[0] for name in found({}, chosen.kwargs)} == chosen.kwargs.keys()

@@ -138,11 +138,11 @@ class TestOtherVersionsOfVllm:
         vllm_with(["max_num_seqs", "enforce_eager"], ["VLLM_ATTENTION_BACKEND"])
         strict = profile("rocm", "strict")
         assert strict.kwargs == {"max_num_seqs": 1, "enforce_eager": True}
-        assert strict.env == {"VLLM_ATTENTION_BACKEND": "TRITON_ATTN"}
+        assert strict.env == {"VLLM_ATTENTION_BACKEND": "TRITON_ATTN", "TRITON_F32_DEFAULT": "ieee"}
 
     def test_the_argument_wins_where_both_exist(self, vllm_with):
         vllm_with(["max_num_seqs", "attention_backend"], ["VLLM_ATTENTION_BACKEND"])
-        assert profile("xpu", "strict").kwargs["attention_backend"] == "FLASH_ATTN"
+        assert profile("xpu", "logprobs").kwargs["attention_backend"] == "FLASH_ATTN"
 
     def test_batch_invariance_is_refused_where_there_is_none(self, vllm_with):
         vllm_with(["max_num_seqs"], [])
@@ -151,4 +151,4 @@ class TestOtherVersionsOfVllm:
 
     def test_a_source_that_cannot_be_read_drops_nothing(self, vllm_with):
         vllm_with([], [])
-        assert len(profile("rocm", "strict").settings) == 7
+        assert len(profile("rocm", "strict").settings) == 8

@@ -76,8 +76,8 @@ def failing_with(name, error):
 def test_reports_each_setting_with_its_gaps_and_cost(capsys):
     report, settings = run({"batch": "max_num_seqs=1"}, price_needless=True)
     assert (report["status"], report["kwargs"], report["env"]) == ("found", {"max_num_seqs": 1}, {})
-    assert report["boots"] == 4 + 6
-    assert len(settings) == 7
+    assert report["boots"] == 4 + 7
+    assert len(settings) == 8
     print_probe(report)
     lines = {" ".join(line.split()) for line in capsys.readouterr().out.splitlines()}
     assert lines > {

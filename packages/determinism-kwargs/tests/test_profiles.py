@@ -1,4 +1,5 @@
 import enum
+import itertools
 import os
 import pickle
 import subprocess
@@ -20,7 +21,7 @@ from determinism_kwargs import (
 
 GPUS = ["cuda", "rocm", "xpu"]
 EVERY_PROFILE = [
-    *((platform, level) for platform in ["cpu", *GPUS] for level in ["minimal", "strict"]),
+    *itertools.product(["cpu", *GPUS], ["minimal", "logprobs", "strict"]),
     *((platform, "batch-invariant") for platform in GPUS),
 ]
 ABOUT = {"reason": "r", "cost": "c", "source": "s"}
@@ -34,18 +35,30 @@ def test_the_default_is_one_sequence_on_rocm_and_nothing_elsewhere(platform):
     assert profile(platform=platform).env == {}
 
 
-def test_strict_gives_xpu_what_its_logprob_test_needs():
-    kwargs = determinism_kwargs(platform="xpu", level="strict")
-    assert (kwargs["max_num_seqs"], kwargs["attention_backend"]) == (1, "FLASH_ATTN")
+def test_logprobs_is_what_vllms_logprob_test_uses():
+    levels = {platform: profile(platform, "logprobs") for platform in ["cpu", *GPUS]}
+    assert {platform: chosen.kwargs | chosen.env for platform, chosen in levels.items()} == {
+        "cpu": {},
+        "cuda": {},
+        "rocm": {"max_num_seqs": 1, "attention_backend": "TRITON_ATTN"},
+        "xpu": {"max_num_seqs": 1, "attention_backend": "FLASH_ATTN"},
+    }
+
+
+def test_strict_leaves_xpu_its_choice_of_backend_for_images():
+    assert "attention_backend" not in determinism_kwargs("xpu", "strict")
+
+
+@pytest.mark.parametrize("level", ["strict", "batch-invariant"])
+def test_float32_is_not_rounded_to_tf32_on_cuda(level):
+    assert profile("cuda", level).env["TRITON_F32_DEFAULT"] == "ieee"
 
 
 @pytest.mark.parametrize("platform", GPUS)
-def test_batch_invariant_keeps_batching(platform):
+def test_batch_invariant_keeps_batching_with_a_backend_that_takes_float32(platform):
     invariant = profile(platform, "batch-invariant")
-    assert invariant.env == {"VLLM_BATCH_INVARIANT": "1"}
-    assert invariant.kwargs == {
-        "attention_backend": "FLASH_ATTN" if platform == "cuda" else "TRITON_ATTN"
-    }
+    assert invariant.env["VLLM_BATCH_INVARIANT"] == "1"
+    assert invariant.kwargs == {"attention_backend": "TRITON_ATTN"}
 
 
 @pytest.mark.parametrize(("platform", "level"), EVERY_PROFILE)
@@ -65,8 +78,8 @@ def test_every_setting_has_a_reason_a_cost_and_a_source(platform, level):
     [
         ({"platform": "ROCm"}, "'ROCm'. Use one of: cpu, cuda, rocm, xpu"),
         ({"platform": ""}, "Unknown platform ''"),
-        ({"level": "hard"}, "'hard'. Use one of: minimal, strict, batch-invariant"),
-        ({"platform": "cpu", "level": "batch-invariant"}, "not support.*one of: minimal, strict"),
+        ({"level": "hard"}, "'hard'. Use one of: minimal, logprobs, strict, batch-invariant"),
+        ({"platform": "cpu", "level": "batch-invariant"}, "not support.*minimal, logprobs, strict"),
         ({"level": "strict", "file": "x.json"}, "Pass one of them"),
     ],
 )
@@ -81,7 +94,7 @@ def test_every_value_is_fresh_down_to_nested_ones():
     first.merge({})["compilation_config"].clear()
     assert first == profile("cuda", "strict")
     next(s for s in first.settings if s.name == "compilation_config").value.clear()
-    assert determinism_kwargs("cuda", "strict")["compilation_config"] == {
+    assert profile("cuda", "strict").kwargs["compilation_config"] == {
         "inductor_compile_config": {"deterministic": True}
     }
 
@@ -105,7 +118,7 @@ class TestMerge:
         mine = {"dtype": "half", "max_num_seqs": 1, "compilation_config": {"mode": 3}}
         merged = profile("cuda", "strict").merge(mine)
         assert merged == {
-            **determinism_kwargs("cuda", "strict"),
+            **profile("cuda", "strict").kwargs,
             "dtype": "half",
             "compilation_config": {"mode": 3, "inductor_compile_config": {"deterministic": True}},
         }

@@ -1,6 +1,5 @@
 """The README's examples. Those that boot vLLM run in the repository's engine tests."""
 
-import re
 import shlex
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from sybil.parsers.markdown import CodeBlockParser
 
 from determinism_kwargs import profile
 from determinism_kwargs._result_file import _KEYS
+from determinism_kwargs._table import LEVELS_BY_PLATFORM
 
 README = Path(__file__).parents[1] / "README.md"
 TEXT = README.read_text("utf-8")
@@ -42,17 +42,16 @@ def test_the_example_file_loads_and_every_key_is_documented(tmp_path):
 
 
 def test_the_table_of_settings_is_the_real_one():
-    table = TEXT.split("| Setting | `strict` on")[1].split("\n\n")[0]
+    header, _, *rows = ("| Setting" + TEXT.split("| Setting")[1]).split("\n\n")[0].splitlines()
     documented = {
-        (setting, platform, level)
-        for setting, *cells in re.findall(r"^\| `(.+)` \|(.*)\|(.*)\|$", table, re.MULTILINE)
-        for level, cell in zip(["strict", "batch-invariant"], cells, strict=True)
-        for platform in re.findall(r"\w+", cell)
+        (row.split("`")[1], platform, level)
+        for row in rows
+        for level, cell in zip(header.split("`")[1::2], row.split("|")[2:-1], strict=True)
+        for platform in cell.replace(",", " ").split()
     }
     assert documented == {
         (str(setting), platform, level)
-        for platform in ["cpu", "cuda", "rocm", "xpu"]
-        for level in ["strict", "batch-invariant"]
-        if (platform, level) != ("cpu", "batch-invariant")
+        for platform, levels in LEVELS_BY_PLATFORM.items()
+        for level in levels
         for setting in profile(platform, level).settings
     }

@@ -21,8 +21,8 @@ def profile(
     """Return the settings that make two engine runs comparable, with their reasons.
 
     `platform` defaults to `DETERMINISM_KWARGS_PLATFORM`, and then to detection. `level` is
-    "minimal", "strict" or "batch-invariant". `file` takes the settings from a result of
-    `determinism-kwargs probe` or `minimize` instead of a level.
+    "minimal", "logprobs", "strict" or "batch-invariant". `file` takes the settings from a result
+    of `determinism-kwargs probe` or `minimize` instead of a level.
     """
     return _choose(platform, level, file)
 

@@ -13,7 +13,7 @@ from ._profile import Profile, Setting
 from ._table import LEVELS_BY_PLATFORM
 from ._vllm_version import fit_to_installed_vllm
 
-LEVELS = ("minimal", "strict", "batch-invariant")
+LEVELS = ("minimal", "logprobs", "strict", "batch-invariant")
 PLATFORM_VARIABLE = "DETERMINISM_KWARGS_PLATFORM"
 GROUP = "determinism_kwargs.platforms"
 
@@ -67,9 +67,7 @@ def unemulated_platform(name: str | None) -> str:
 def table_profile(platform: str, level: str) -> Profile:
     check_level(level)
     builtin = platform in LEVELS_BY_PLATFORM
-    levels: Mapping[str, Sequence[Setting]] = (
-        LEVELS_BY_PLATFORM[platform] if builtin else {"minimal": (), **_load(platform).levels}
-    )
+    levels = LEVELS_BY_PLATFORM[platform] if builtin else _registered_levels(platform)
     if level not in levels:
         raise ProfileError(
             f"Platform {platform!r} does not support level {level!r}. "
@@ -77,6 +75,12 @@ def table_profile(platform: str, level: str) -> Profile:
         )
     settings = fit_to_installed_vllm(levels[level]) if builtin else tuple(levels[level])
     return Profile(platform, level, deepcopy(settings))
+
+
+def _registered_levels(name: str) -> Mapping[str, Sequence[Setting]]:
+    given = _load(name).levels
+    minimal = given.get("minimal", ())
+    return {"minimal": minimal, "logprobs": minimal, **given}
 
 
 def _registered() -> dict[str, EntryPoint]:

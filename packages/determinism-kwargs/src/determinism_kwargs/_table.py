@@ -83,38 +83,68 @@ TRITON_ATTENTION = Setting(
     cost="Another backend may be faster. MLA models need one of their own.",
     source=f"{_PULL}44468",
 )
-FLASH_ATTENTION = replace(TRITON_ATTENTION, value="FLASH_ATTN")
+FLASH_ATTENTION = replace(
+    TRITON_ATTENTION,
+    value="FLASH_ATTN",
+    cost="Text only: on XPU, a model whose image tokens attend both ways, such as Gemma 3, "
+    "gets images wrong.",
+    source=f"{_FILE}tests/v1/sample/test_logprobs.py",
+)
+INVARIANT_ATTENTION = replace(
+    TRITON_ATTENTION,
+    reason="Only some attention backends are batch-invariant. This one also takes float32.",
+    source=f"{_FILE}tests/v1/determinism/utils.py",
+)
+NO_TF32 = Setting(
+    "TRITON_F32_DEFAULT",
+    "ieee",
+    reason="From Ampere on, and on MI300, Triton's attention rounds float32 to TF32's 10 bits, "
+    "which magnifies any small difference.",
+    cost="Slower attention in float32. 16-bit types are not affected.",
+    source=f"{_FILE}tests/models/multimodal/generation/test_mm_prefix_lm.py",
+    env=True,
+)
 
-
-def _invariant_mode(backend: Setting) -> tuple[Setting, ...]:
-    return BATCH_INVARIANT, replace(
-        backend,
-        reason="Only some attention backends are batch-invariant; vLLM tests this one here.",
-        source=f"{_FILE}tests/v1/determinism/utils.py",
-    )
-
-
+_INVARIANT_MODE = (BATCH_INVARIANT, INVARIANT_ATTENTION)
 _SAME_SHAPES = (ONE_SEQUENCE, NO_PREFIX_CACHE, FIXED_CHUNKS)
 
 # Every platform accepts these, so a search tries them even where nobody has seen them matter.
 PORTABLE = (*_SAME_SHAPES, SYNC_SCHEDULING, EAGER)
 
 # In each profile the likeliest cure comes first: a search tries them in this order.
+# "logprobs" equals GPU_DETERMINISM_KWARGS in vLLM's tests/v1/sample/test_logprobs.py.
 LEVELS_BY_PLATFORM: dict[str, dict[str, tuple[Setting, ...]]] = {
-    "cpu": {"minimal": (), "strict": _SAME_SHAPES},
+    "cpu": {"minimal": (), "logprobs": (), "strict": _SAME_SHAPES},
     "cuda": {
         "minimal": (),
-        "strict": (*_SAME_SHAPES, NO_FLASHINFER_AUTOTUNE, DETERMINISTIC_INDUCTOR, SYNC_SCHEDULING),
-        "batch-invariant": _invariant_mode(FLASH_ATTENTION),
+        "logprobs": (),
+        "strict": (
+            *_SAME_SHAPES,
+            NO_FLASHINFER_AUTOTUNE,
+            DETERMINISTIC_INDUCTOR,
+            SYNC_SCHEDULING,
+            NO_TF32,
+        ),
+        "batch-invariant": (*_INVARIANT_MODE, NO_TF32),
     },
     "rocm": {
         "minimal": (ONE_SEQUENCE,),
-        "strict": (*_SAME_SHAPES, TRITON_ATTENTION, NO_SKINNY_GEMM, SYNC_SCHEDULING, EAGER),
-        "batch-invariant": _invariant_mode(TRITON_ATTENTION),
+        "logprobs": (ONE_SEQUENCE, TRITON_ATTENTION),
+        "strict": (
+            *_SAME_SHAPES,
+            TRITON_ATTENTION,
+            NO_SKINNY_GEMM,
+            SYNC_SCHEDULING,
+            EAGER,
+            NO_TF32,
+        ),
+        "batch-invariant": _INVARIANT_MODE,
     },
     "xpu": {
         "minimal": (),
-        "strict": (*_SAME_SHAPES, FLASH_ATTENTION, SYNC_SCHEDULING),
-        "batch-invariant": _invariant_mode(TRITON_ATTENTION),
+        "logprobs": (ONE_SEQUENCE, FLASH_ATTENTION),
+        # No backend: vLLM takes FLASH_ATTN here unless the model or its type needs another.
+        "strict": (*_SAME_SHAPES, SYNC_SCHEDULING),
+        "batch-invariant": _INVARIANT_MODE,
     },
 }

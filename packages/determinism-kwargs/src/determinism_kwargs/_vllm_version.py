@@ -32,7 +32,8 @@ def fit_to_installed_vllm(settings: Iterable[Setting]) -> tuple[Setting, ...]:
 
     fitted = []
     for setting in settings:
-        if setting.name in (variables if setting.env else arguments):
+        is_vllms = not setting.env or setting.name.startswith("VLLM_")
+        if not is_vllms or setting.name in (variables if setting.env else arguments):
             fitted.append(setting)
         elif _FORMER_VARIABLES.get(setting.name) in variables:
             fitted.append(replace(setting, name=_FORMER_VARIABLES[setting.name], env=True))
