@@ -70,6 +70,52 @@ def test_a_mismatch_names_request_position_token_and_values(positions, message):
     assert message in str(failure.value)
 
 
+@pytest.mark.parametrize("token", [5, 7], ids=["emitted", "runner-up"])
+@pytest.mark.parametrize("text", ["other", "", None])
+def test_the_decoded_text_is_compared(token, text):
+    candidate = output(FIRST)
+    candidate.outputs[0].logprobs[0][token].decoded_token = text
+    with pytest.raises(AssertionError, match=f"{token}: decoded_token 't{token}' against {text!r}"):
+        assert_logprobs_match([output(FIRST)], [candidate], tolerance=10)
+
+
+def test_the_order_of_the_entries_is_compared():
+    candidate = output(FIRST)
+    [entries] = candidate.outputs[0].logprobs
+    entries[6] = entries.pop(6)
+    with pytest.raises(AssertionError, match=r"order \[5, 6, 7\] against \[5, 7, 6\]"):
+        assert_logprobs_match([output(FIRST)], [candidate])
+
+
+def test_a_tie_excuses_a_shorter_list_only_if_the_emitted_token_is_in_it():
+    longer, shorter = output(SECOND), output({8: -0.5, 4: -1.5})
+    with pytest.raises(AssertionError, match="3 tokens listed against 2"):
+        assert_logprobs_match([longer], [shorter])
+    for completion in (longer.outputs[0], shorter.outputs[0]):
+        [entries] = completion.logprobs
+        completion.token_ids, completion.logprobs = [4], [{4: entries[4], **entries}]
+    assert_logprobs_match([longer], [shorter])
+
+
+def test_a_relative_tolerance_allows_large_values_more_but_makes_no_tie():
+    def match(*positions):
+        reference, candidate = ([output(position)] for position in positions)
+        assert_logprobs_match(reference, candidate, tolerance=0.25, relative_tolerance=0.05)
+
+    match({5: 20.0, 6: 1.0, 7: -math.inf}, {5: 20.9, 6: 1.2, 7: -math.inf})
+    with pytest.raises(AssertionError, match=r"(?s)0\.25 or 5\.00%.*1\.000000 against 1\.300000"):
+        match({5: 20.0, 6: 1.0}, {5: 20.0, 6: 1.3})
+    with pytest.raises(AssertionError, match="rank 2 against 3"):
+        match({5: 30.0, 6: 20.0, 7: 19.5}, {5: 30.0, 7: 20.0, 6: 19.5})
+
+
+@pytest.mark.parametrize("name", ["tolerance", "relative_tolerance"])
+@pytest.mark.parametrize("value", [-1, math.nan, math.inf])
+def test_a_tolerance_must_be_finite_and_not_negative(name, value):
+    with pytest.raises(ValueError, match=f"^{name} is {value}"):
+        assert_logprobs_match([output(FIRST)], [output(FIRST)], **{name: value})
+
+
 def test_a_candidate_without_logprobs_fails():
     silent = output(FIRST)
     silent.outputs[0].logprobs = None
