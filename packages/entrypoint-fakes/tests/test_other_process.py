@@ -110,6 +110,46 @@ def test_fixtures_work_in_the_process_of_the_tests_body(pytester, run_pytest, un
         assert not any(Path(untouched_env["TMPDIR"]).glob("entrypoint-fakes-*"))
 
 
+REPEATED = """
+import subprocess, sys
+from importlib.metadata import entry_points, version
+import pytest
+from decorator import in_new_process
+from entrypoint_fakes import FakeEntryPoints
+
+def set_up(fakes, number):
+    fakes.add_module("some_plugin", f"X = {number}")
+    return fakes.add_distribution("some-dist", str(number)).add("demo", "x", "some_plugin:X")
+
+@pytest.fixture
+def imported(fake_entry_points):
+    set_up(fake_entry_points, 1)
+    import some_plugin
+
+@in_new_process
+def test_again(imported):
+    with FakeEntryPoints() as fakes:
+        fake = set_up(fakes, 2)
+        assert [entry.load() for entry in entry_points(group="demo")] == [2]
+        assert version("some-dist") == "2"
+        fake.assert_loaded()
+        code = "import some_plugin; assert some_plugin.X == 2"
+        subprocess.run([sys.executable, "-c", code], check=True)
+        with pytest.raises(ValueError, match="exists already"):
+            fakes.add_module("some_plugin", "")
+        with pytest.raises(ValueError, match="exists already"):
+            fakes.add_module("sitecustomize", "")
+    assert [entry.load() for entry in entry_points(group="demo")] == [1]
+"""
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_child_may_repeat_its_parents_fakes(pytester, run_pytest, method):
+    pytester.makepyfile(decorator=DECORATOR.format(method=method), test_body=REPEATED)
+
+    run_pytest().assert_outcomes(passed=1)
+
+
 class Plugin:
     pass
 

@@ -10,6 +10,7 @@ import sys
 import textwrap
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from pathlib import Path
 from typing import Self
 
 from . import _names, _targets
@@ -23,6 +24,7 @@ from ._records import (
     Record,
     visible_entry_points,
 )
+from ._runtime.view import SITE
 from ._stage import Stage, current_stage
 
 
@@ -96,8 +98,9 @@ class FakeEntryPoints:
             raise ValueError(f"The source of {name!r} is {source!r}. Pass its text as a str.")
         stage = self._stage()
         with stage.lock:
-            if name in sys.modules or importlib.util.find_spec(name):
+            if _is_taken(name, stage):
                 raise ValueError(f"A module named {name!r} exists already. Choose another name.")
+            sys.modules.pop(name, None)
             stage.add(self._key, ModuleRecord(name, textwrap.dedent(source)))
 
     def add_distribution(
@@ -212,6 +215,19 @@ class FakeDistribution:
         resolved = _targets.resolve(target)
         local = self._scope._local_distribution(self._record, self._origin)
         return self._scope._add(group, name, resolved, distribution=local)
+
+
+def _is_taken(module: str, stage: Stage) -> bool:
+    """Not by an ancestor's fake: a test in its own process sets up its parent's fixtures again."""
+    if module in sys.modules:
+        file = getattr(sys.modules[module], "__file__", None)
+    elif spec := importlib.util.find_spec(module):
+        file = spec.origin
+    else:
+        return False
+    folder = Path(file or "").parent
+    is_inherited = folder.name == SITE and folder != Path(stage.directory.site)
+    return not is_inherited or module == "sitecustomize"
 
 
 def _release(key: str) -> None:
