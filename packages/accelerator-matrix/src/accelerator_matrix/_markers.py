@@ -1,4 +1,4 @@
-"""Read and check the markers, skip what this lane does not run, and hand over the rest."""
+"""Read and check the markers, skip what this lane does not run, and note what to isolate."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -43,11 +43,6 @@ def apply_markers(config: pytest.Config, items: list[pytest.Item]) -> None:
             item.add_marker(pytest.mark.skip(reason=reason))
         elif timeouts or memory:
             item.stash[ISOLATION] = Isolation(next(filter(None, timeouts), None), memory)
-
-    if any(ISOLATION in item.stash for item in items):
-        from accelerator_matrix._isolation.plugin import install
-
-        install(config)
 
 
 def _skip_reason(

@@ -59,13 +59,17 @@ def pytest_collection_finish(session: pytest.Session) -> None:
         or any(mark.name in _MARKERS for mark in item.iter_markers())
     ]
     if concerned:
-        from accelerator_matrix._markers import apply_markers
+        from accelerator_matrix._markers import ISOLATION, apply_markers
 
         try:
             apply_markers(config, concerned)
         except pytest.UsageError as error:
             getattr(config, "workeroutput", {})["accelerator_matrix_usage_error"] = str(error)
             raise
+        if any(ISOLATION in item.stash for item in concerned):
+            from accelerator_matrix._isolation.plugin import install
+
+            install(config)
 
 
 @pytest.hookimpl(optionalhook=True)

@@ -3,27 +3,17 @@
 import multiprocessing
 import os
 import re
-import sys
 from collections.abc import Generator
-from typing import Any
 
 import pytest
 
 from accelerator_matrix import _findings
 from accelerator_matrix._settings import VLLM_START_METHOD, Settings
+from accelerator_matrix._torch_device import initialised_torch_device
 
 # vLLM logs this when it gives up on fork, also in a server that a test has started.
 _VLLM_NOTICE = re.compile(rf"Overriding {VLLM_START_METHOD} to 'spawn'.*Reasons: (.*)")
 _BLAMED = pytest.StashKey[bool]()
-
-
-def initialised_torch_device() -> Any:
-    """`torch.cuda` or `torch.xpu` if this process has initialised it. Imports nothing."""
-    for name in ("cuda", "xpu"):  # ROCm builds use torch.cuda.
-        backend = getattr(sys.modules.get("torch"), name, None)
-        if backend is not None and backend.is_initialized() is True:
-            return backend
-    return None
 
 
 class StartMethodGuard:

@@ -7,8 +7,8 @@ program, so it imports nothing heavy.
 import os
 from types import ModuleType
 
-VARIABLE = "INTERPRETED_VLLM"
-ANY_VERSION = "any-version"
+from ._variable import VARIABLE
+
 _PLATFORM = "interpreted_vllm._vllm.platform.InterpretedPlatform"
 
 

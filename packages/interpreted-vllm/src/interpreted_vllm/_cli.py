@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
 
-from ._activation import ANY_VERSION, VARIABLE
 from ._errors import UnsupportedError
+from ._variable import ANY_VERSION, VARIABLE
 from ._versions import require_installed
 
 _NAME = "interpreted-vllm"

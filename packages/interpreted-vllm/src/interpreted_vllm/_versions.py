@@ -5,8 +5,8 @@ from importlib import metadata
 
 from packaging.version import Version
 
-from ._activation import ANY_VERSION, VARIABLE
 from ._errors import UnsupportedError, unsupported
+from ._variable import ANY_VERSION, VARIABLE
 
 VLLM = ("0.32", "0.33", "0.34", "0.35")
 TRITON = ("3.7", "3.8", "3.9")

@@ -19,7 +19,7 @@ from accelerator_matrix._isolation.channel import Channel
 from accelerator_matrix._isolation.order import Address, Files, Order
 from accelerator_matrix._lanes import Lane
 from accelerator_matrix._settings import Settings
-from accelerator_matrix._start_method import initialised_torch_device
+from accelerator_matrix._torch_device import initialised_torch_device
 
 
 class Invocation(NamedTuple):

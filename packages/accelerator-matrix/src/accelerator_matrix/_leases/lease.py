@@ -47,7 +47,7 @@ class DeviceLease:
 
             kib = read_counters(Path("/proc/self/status"))
             return (kib["VmHWM"] - kib.get("RssFile", 0)) * 1024 if "VmHWM" in kib else None
-        from accelerator_matrix._start_method import initialised_torch_device
+        from accelerator_matrix._torch_device import initialised_torch_device
 
         backend = initialised_torch_device()
         indices = range(len(self.devices))
