@@ -1,0 +1,114 @@
+"""Three packages end process trees, and none may import another. They must agree all the same."""
+
+import fcntl
+import subprocess
+import sys
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from accelerator_matrix import _process_tree
+from determinism_kwargs._measure import processes as determinism_kwargs
+from spec_decode_checks._engines import process as spec_decode_checks
+
+# The whole tree shares one lock. As with a device, the kernel frees it after the last thread.
+LEADER = """
+import ctypes, fcntl, os, signal, sys, threading, time
+
+def stay():
+    print(os.getpid(), flush=True)
+    time.sleep(600)
+
+def in_a_child(work):
+    if os.fork() == 0:
+        work()
+
+def become_a_zombie_with_a_live_thread():
+    def outlive_the_main_thread():
+        memory = b"x" * 2**27  # Slow to free, so that not waiting for it shows.
+        while open("/proc/self/stat").read().rpartition(")")[2].split()[0] != "Z":
+            time.sleep(0.001)
+        stay()
+
+    threading.Thread(target=outlive_the_main_thread).start()
+    ctypes.CDLL(None).pthread_exit(None)
+
+def keep_forking():
+    print(os.getpid(), flush=True)
+    for _ in range(200):
+        in_a_child(lambda: (os.setpgrp(), time.sleep(600)))
+        time.sleep(0.001)
+    time.sleep(600)
+
+lock = open(sys.argv[1], "w")
+fcntl.flock(lock, fcntl.LOCK_EX)
+exec(sys.argv[2])
+time.sleep(600)
+"""
+TREES = {
+    "deaf": "signal.signal(signal.SIGTERM, signal.SIG_IGN); in_a_child(stay)",
+    "own session": "in_a_child(lambda: (os.setsid(), stay()))",
+    "orphan": "in_a_child(stay); os._exit(0)",
+    "orphan in its own group": "in_a_child(lambda: (os.setpgrp(), stay())); os._exit(0)",
+    "orphan's child in its own session": (
+        "in_a_child(lambda: (in_a_child(lambda: (os.setsid(), stay())), time.sleep(600)));"
+        "os._exit(0)"
+    ),
+    "zombie with a live thread": "in_a_child(become_a_zombie_with_a_live_thread)",
+    "leader that is such a zombie": "become_a_zombie_with_a_live_thread()",
+    "still forking": "in_a_child(keep_forking)",
+}
+ENDINGS = {
+    "accelerator-matrix": lambda leader, mark: _process_tree.end([mark]),
+    "determinism-kwargs": lambda leader, mark: determinism_kwargs.end_session(leader),
+    "spec-decode-checks": lambda leader, mark: spec_decode_checks.end_session(leader, set()),
+}
+
+
+@pytest.fixture
+def start(tmp_path):
+    family, leaders = _process_tree.new_family(), []
+
+    def start(tree):
+        mark, lock = family[len(leaders)], tmp_path / f"lock{len(leaders)}"
+        leader = subprocess.Popen(
+            [sys.executable, "-I", "-S", "-c", LEADER, lock, tree],
+            stdout=subprocess.PIPE,
+            start_new_session=True,
+            preexec_fn=lambda: _process_tree.mark_this_process(mark),
+        )
+        leaders.append(leader)
+        assert psutil.pid_exists(int(leader.stdout.readline()))
+        if "os._exit" in tree:
+            leader.wait()
+        return leader, mark, lock
+
+    yield start
+    # Not by the code under test.
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if _process_tree.mark_of(process.pid) in family[: len(leaders)]:
+                process.kill()
+    for leader in leaders:
+        leader.stdout.close()
+        leader.wait()
+
+
+def is_held(lock):
+    with lock.open() as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
+
+
+@pytest.mark.parametrize("tree", TREES)
+@pytest.mark.parametrize("package", ENDINGS)
+def test_a_tree_holds_nothing_once_it_has_been_ended_and_its_neighbour_lives(start, package, tree):
+    *_, neighbours_lock = start("stay()")
+    leader, mark, lock = start(TREES[tree])
+    assert is_held(lock)
+    ENDINGS[package](leader, mark)
+    assert (is_held(lock), is_held(neighbours_lock)) == (False, True)
