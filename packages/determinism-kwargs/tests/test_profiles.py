@@ -46,12 +46,13 @@ def test_logprobs_is_what_vllms_logprob_test_uses():
 
 
 def test_strict_leaves_xpu_its_choice_of_backend_for_images():
-    assert "attention_backend" not in determinism_kwargs("xpu", "strict")
+    assert "attention_backend" not in profile("xpu", "strict").kwargs
 
 
 @pytest.mark.parametrize("level", ["strict", "batch-invariant"])
-def test_float32_is_not_rounded_to_tf32_on_cuda(level):
-    assert profile("cuda", level).env["TRITON_F32_DEFAULT"] == "ieee"
+@pytest.mark.parametrize("platform", GPUS)
+def test_float32_is_not_rounded_to_tf32(platform, level):
+    assert profile(platform, level).env["TRITON_F32_DEFAULT"] == "ieee"
 
 
 @pytest.mark.parametrize("platform", GPUS)

@@ -98,14 +98,14 @@ INVARIANT_ATTENTION = replace(
 NO_TF32 = Setting(
     "TRITON_F32_DEFAULT",
     "ieee",
-    reason="From Ampere on, and on MI300, Triton's attention rounds float32 to TF32's 10 bits, "
-    "which magnifies any small difference.",
+    reason="From Ampere on, on MI300 and on Intel, Triton's attention rounds float32 to TF32's "
+    "10 bits, which magnifies any small difference.",
     cost="Slower attention in float32. 16-bit types are not affected.",
     source=f"{_FILE}tests/models/multimodal/generation/test_mm_prefix_lm.py",
     env=True,
 )
 
-_INVARIANT_MODE = (BATCH_INVARIANT, INVARIANT_ATTENTION)
+_INVARIANT_MODE = (BATCH_INVARIANT, INVARIANT_ATTENTION, NO_TF32)
 _SAME_SHAPES = (ONE_SEQUENCE, NO_PREFIX_CACHE, FIXED_CHUNKS)
 
 # Every platform accepts these, so a search tries them even where nobody has seen them matter.
@@ -125,7 +125,7 @@ LEVELS_BY_PLATFORM: dict[str, dict[str, tuple[Setting, ...]]] = {
             SYNC_SCHEDULING,
             NO_TF32,
         ),
-        "batch-invariant": (*_INVARIANT_MODE, NO_TF32),
+        "batch-invariant": _INVARIANT_MODE,
     },
     "rocm": {
         "minimal": (ONE_SEQUENCE,),
@@ -144,7 +144,7 @@ LEVELS_BY_PLATFORM: dict[str, dict[str, tuple[Setting, ...]]] = {
         "minimal": (),
         "logprobs": (ONE_SEQUENCE, FLASH_ATTENTION),
         # No backend: vLLM takes FLASH_ATTN here unless the model or its type needs another.
-        "strict": (*_SAME_SHAPES, SYNC_SCHEDULING),
+        "strict": (*_SAME_SHAPES, SYNC_SCHEDULING, NO_TF32),
         "batch-invariant": _INVARIANT_MODE,
     },
 }
