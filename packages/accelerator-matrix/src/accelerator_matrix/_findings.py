@@ -58,7 +58,7 @@ def _memory_lines(findings: list[Finding], limit: int | None) -> Iterator[str]:
     def excess(finding: Finding) -> int:
         return int(finding["peak"] - finding["declared"]) if finding["peak"] else 0
 
-    # Tests over their size first, and always. Then those that reserve most in vain.
+    # Tests over their size first, and always. Then the largest unused reservations.
     findings.sort(key=lambda finding: (excess(finding) <= 0, -abs(excess(finding))))
     shown = findings[: limit and max(limit, sum(excess(finding) > 0 for finding in findings))]
     for finding in shown:

@@ -56,6 +56,41 @@ def test_nothing_is_set_aside_where_other_programs_leave_too_little():
     assert winners(claims, {"a": Memory(5, {})}) == [2]
 
 
+def sharing(free, used=()):
+    """Devices a and b allocate from the host's memory, h."""
+    return {"a": Memory(8, {}, "h"), "b": Memory(8, {}, "h"), "h": Memory(free, dict(used))}
+
+
+@pytest.mark.parametrize(
+    ("holder", "used", "free", "fits"),
+    [
+        ("h", 0, 7, True),
+        ("h", 0, 6, False),
+        ("bh", 0, 6, False),
+        ("bh", 1, 6, True),
+        ("abhh", 0, 9, False),
+    ],
+)
+def test_all_leases_of_the_hosts_memory_add_up(holder, used, free, fits):
+    claims = [claim(1, 3, granted=holder), claim(2, 4, on="ah")]
+    claims[1].limits["h"] = 16
+    assert bool(winners(claims, sharing(free, {1: used}))) == fits
+
+
+@pytest.mark.parametrize(("free", "granted"), [(8, "abhh"), (7, "")])
+def test_a_lease_takes_host_memory_for_each_of_its_devices(free, granted):
+    both = claim(1, 4, count=2, on="abh")
+    winners([both], sharing(free))
+    assert both.granted == list(granted)
+
+
+def test_a_cpu_run_makes_way_for_a_gpu_test_that_it_often_overtook():
+    big = claim(2, 8, on="ah", overtaken=MAX_OVERTAKES - 1)
+    claims = [claim(1, 1, granted="h"), big, claim(3, 1, on="h"), claim(4, 1, on="h")]
+    memory = {"h": Memory(8, {})}
+    assert [grant(waiter, claims, memory) for waiter in claims[2:]] == [True, False]
+
+
 @pytest.mark.parametrize("seed", range(10))
 def test_any_mix_ends_with_no_over_commit_and_nobody_starved(seed):
     draw, workers = random.Random(seed), 8

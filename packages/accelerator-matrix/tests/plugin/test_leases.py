@@ -7,9 +7,10 @@ import socket
 import pytest
 from filelock import FileLock
 
-from accelerator_matrix import DeviceLease
+from accelerator_matrix import DeviceLease, _devices
+from accelerator_matrix._devices import Device
 from accelerator_matrix._leases import broker
-from accelerator_matrix._leases.policy import LeaseError
+from accelerator_matrix._leases.policy import LeaseError, Memory, NeverFits, Request
 
 XDIST = ("-p", "xdist")
 
@@ -182,6 +183,70 @@ def test_memory_that_other_programs_use_is_not_leased(project):
     assert run.outcomes == {"test_blocked": "failed", "test_fits": "passed"}
     for phrase in ("device_wait_timeout", "capacity 8 GiB, 3 GiB free", "other programs"):
         assert phrase in run.text["test_blocked"]
+
+
+def test_a_gpu_that_allocates_from_the_host_shares_it_with_the_cpu_lane(project):
+    project.write(
+        conftest="""
+        from pathlib import Path
+        from accelerator_matrix import _vendors
+        from accelerator_matrix._leases import broker
+        from accelerator_matrix._vendors import cuda, nvml
+        from helpers import note
+
+        # A Jetson with 1 GiB. Processes are real, and its driver gives each 0.25 GiB.
+        _vendors.ROOT, nvml.LIBRARY = Path("machine").absolute(), "no-driver.so"
+        _vendors.cpu.system_path = lambda p: Path(p) if p == "/proc" else _vendors.system_path(p)
+        cuda.process_memory = lambda device: {int(p.name[3:]): 2**28 for p in Path().glob("pid*")}
+        broker.FIRST_NOTICE_SECONDS = 0
+        sample = broker.Holding.sample
+
+        def sample_and_tell(self):
+            is_due = any(Path().glob("pid*"))
+            sample(self)
+            is_due and note("sampled")
+
+        broker.Holding.sample = sample_and_tell
+        """,
+        test_gpu="""
+        import os, pytest
+        from helpers import wait_for
+
+        @pytest.mark.device_memory(gib=0.9)
+        def test_gpu(device_lease):
+            assert (device_lease.devices, os.environ["CUDA_VISIBLE_DEVICES"]) == (("0",), "0")
+            assert os.path.exists("released")
+            open(f"pid{os.getpid()}", "w").close()
+            wait_for("sampled")
+        """,
+        test_holder=HOLDER,
+    )
+    for folder in ("etc", "proc"):
+        (project.path / "machine" / folder).mkdir(parents=True)
+    (project.path / "machine/etc/nv_tegra_release").touch()
+    (project.path / "machine/proc/meminfo").write_text("MemTotal: 1048576\nMemAvailable: 1048576")
+    holder = project.start("test_holder.py")
+    project.pids("holding")
+    gpu = project.start("--accelerator=cuda", "test_gpu.py", "-s", CUDA_VISIBLE_DEVICES="0")
+    project.wait_until(lambda: "0.2 GiB held by test_holder.py" in gpu.output)
+    assert "cuda:0: capacity 1 GiB, allocates from cpu:0" in gpu.output
+    (project.path / "release").touch()
+    assert holder.wait().status == gpu.wait().status == 0
+    # The driver's figure, and the process's own memory on top.
+    assert 2**28 < gpu.properties["test_gpu"]["device_memory_peak_bytes"] < 2**29
+
+
+def test_the_broker_counts_both_kinds_of_use_of_the_hosts_memory(monkeypatch):
+    host = Device("cpu", "0", "host", 10, 5)
+    gpus = [Device("rocm", id, "APU", 8, 8, host=host) for id in "01"]
+    monkeypatch.setattr(_devices, "visible_devices", lambda accelerator: gpus)
+    monkeypatch.setattr(_devices, "process_memory", lambda d: {7: 1 if d is host else 2})
+    monkeypatch.setattr(broker._process_tree, "mark_of", lambda pid: pid)
+    shared = broker.Broker("rocm", None, 1)
+    assert shared._measure()["cpu:0"] == Memory(5, {7: 1 + 2 + 2})
+    assert shared._limits(Request(5, devices=2)) == {"rocm:0": 8, "rocm:1": 8, "cpu:0": 10}
+    with pytest.raises(NeverFits, match="of the host memory that the devices share"):
+        shared._limits(Request(6, devices=2))
 
 
 def test_memory_that_a_holder_uses_is_not_counted_twice(project):

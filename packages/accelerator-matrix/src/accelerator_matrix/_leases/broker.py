@@ -44,7 +44,10 @@ class Holding:
         return _devices.visibility_env(self.devices) | {"VLLM_CPU_KVCACHE_SPACE": None}
 
     def sample(self) -> None:
-        if use := max(_use_by_mark(device)[self.mark] for device in self.devices):
+        use = max(_use_by_mark(device)[self.mark] for device in self.devices)
+        if host := next((device.host for device in self.devices if device.host), None):
+            use += _use_by_mark(host)[self.mark] // len(self.devices)
+        if use:
             self.peak_bytes = max(use, self.peak_bytes or 0)
 
 
@@ -60,7 +63,7 @@ class Broker:
         started = time.monotonic()
         with self._ledger.owning(claim):
             claim = self._wait(claim)
-            devices = [self._visible[key] for key in claim.granted]
+            devices = [self._visible[key] for key in claim.granted[: claim.count]]
             lease = DeviceLease(
                 self._accelerator,
                 tuple(device.id for device in devices),
@@ -79,7 +82,7 @@ class Broker:
             devices = _devices.visible_devices(self._accelerator)
         except _devices.DeviceQueryError as error:
             raise LeaseError(f"Cannot read the {self._accelerator} devices: {error}") from None
-        return {f"{device.accelerator}:{device.id}": device for device in devices}
+        return {_key(device): device for device in devices}
 
     def _capacity(self, device: Device) -> int:
         return min(device.total_bytes, self._cap or device.total_bytes)
@@ -98,7 +101,15 @@ class Broker:
                 f"needs {format_gib(request.size)}{each}; "
                 f"the capacity is {format_gib(best)} ({source})"
             )
-        return {key: size for key, size in capacities.items() if size >= request.size}
+        limits = {key: size for key, size in capacities.items() if size >= request.size}
+        hosts = [host for key in limits if (host := self._visible[key].host)]
+        shared = request.size * (request.devices - len(limits) + len(hosts))
+        if hosts and shared > hosts[0].total_bytes:
+            raise NeverFits(
+                f"needs {format_gib(shared)} of the host memory that the devices share; "
+                f"the capacity is {format_gib(hosts[0].total_bytes)}"
+            )
+        return limits | {_key(host): host.total_bytes for host in hosts}
 
     def _wait(self, wanted: Claim) -> Claim:
         started = last_blocked_by_tests = time.monotonic()
@@ -137,15 +148,21 @@ class Broker:
     def _measure(self) -> dict[str, Memory]:
         """Read the devices. It can take seconds, so it is done without the ledger's lock."""
         devices = self._query()
-        tight = [key for key, d in devices.items() if d.free_bytes < self._capacity(d)]
-        before = {key: _use_by_mark(devices[key]) for key in tight}
-        if any(before.values()):
+        tight = [d for d in devices.values() if d.host or d.free_bytes < self._capacity(d)]
+        use = _use_by_key(tight)
+        if any(use.values()):
             devices = self._query()
-        # Only what was in use both before and after surely is part of that reading.
+            # Only what was in use both before and after surely is part of that reading.
+            use = {key: after & use[key] for key, after in _use_by_key(tight).items()}
+        hosts = {_key(d.host): d.host for d in devices.values() if d.host}
         return {
-            key: Memory(d.free_bytes, before[key] & _use_by_mark(d) if before.get(key) else {})
-            for key, d in devices.items()
+            key: Memory(d.free_bytes, use.get(key, {}), _key(d.host) if d.host else None)
+            for key, d in (devices | hosts).items()
         }
+
+
+def _key(device: Device) -> str:
+    return f"{device.accelerator}:{device.id}"
 
 
 def _is_suspended(claim: Claim) -> bool:
@@ -158,6 +175,17 @@ def _use_by_mark(device: Device) -> Counter[int]:
     for pid, size in (_devices.process_memory(device) or {}).items():
         if mark := _process_tree.mark_of(pid):
             use[mark] += size
+    return use
+
+
+def _use_by_key(devices: list[Device]) -> dict[str, Counter[int]]:
+    use = {_key(device): _use_by_mark(device) for device in devices}
+    for device in devices:
+        if host := device.host:
+            if _key(host) not in use:
+                use[_key(host)] = _use_by_mark(host)
+            # What a driver allocates is no part of a process's resident memory.
+            use[_key(host)] += use[_key(device)]
     return use
 
 
@@ -175,7 +203,10 @@ def _describe(claim: Claim, claims: list[Claim], memory: dict[str, Memory]) -> s
     lines = [f"waiting for {format_gib(claim.size)} on {claim.count} of these devices:"]
     for key in [key for key in claim.limits if key in memory]:
         free, limit = format_gib(memory[key].free), format_gib(claim.limits[key])
-        lines.append(f"  {key}: capacity {limit}, {free} free")
+        state = f"allocates from {host}" if (host := memory[key].host) else f"{free} free"
+        if host and memory[key].free < claim.limits[key]:
+            state = f"{free} free, {state}"
+        lines.append(f"  {key}: capacity {limit}, {state}")
         lines += [
             f"    {format_gib(holder.size)} held by {holder.test} (pytest pid {holder.pid})"
             for holder in claims

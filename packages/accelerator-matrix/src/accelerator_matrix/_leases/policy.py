@@ -1,5 +1,6 @@
 """Who gets memory next. Pure logic: it knows nothing of files, processes or pytest."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -31,6 +32,7 @@ class Claim:
     size: int
     count: int
     # The devices that its run can see, each with the most that its run lets tests hold there.
+    # If they allocate from the host's memory, that is listed too, and granted once for each.
     limits: dict[str, int]
     granted: list[str] = field(default_factory=list)
     port: int = 0
@@ -43,6 +45,7 @@ class Memory(NamedTuple):
 
     free: int
     used_by_mark: Mapping[int, int]
+    host: str | None = None  # The entry that it allocates from, if it has no memory of its own.
 
 
 def format_gib(size: int) -> str:
@@ -61,35 +64,50 @@ def grant(claim: Claim, claims: Sequence[Claim], memory: Mapping[str, Memory]) -
     # What would be free with no test running. If that is too little, draining helps nobody.
     attainable = dict(unpromised)
     for holder in claims:
-        for device in memory.keys() & holder.granted:
-            held[device] += holder.size
-            used = memory[device].used_by_mark.get(holder.mark, 0)
-            unpromised[device] -= max(0, holder.size - used)
-            attainable[device] += used or holder.size
+        for device, times in Counter(holder.granted).items():
+            if device in memory:
+                size, used = holder.size * times, memory[device].used_by_mark.get(holder.mark, 0)
+                held[device] += size
+                unpromised[device] -= max(0, size - used)
+                attainable[device] += used or size
 
     for waiter in sorted((c for c in claims if not c.granted), key=_priority):
-        room = {
-            device: min(waiter.limits[device] - held[device], unpromised[device])
-            for device in waiter.limits
-            if device in memory and waiter.size <= attainable[device]
-        }
-        tightest_first = sorted(room, key=room.__getitem__)
-        chosen = [device for device in tightest_first if room[device] >= waiter.size]
-        chosen = chosen[: waiter.count]
+        seen = [device for device in waiter.limits if device in memory]
+        room = {d: min(waiter.limits[d] - held[d], unpromised[d]) for d in seen}
+        hosts = {memory[device].host for device in seen}
+        tightest_first = sorted((d for d in seen if d not in hosts), key=room.__getitem__)
+        chosen = _choose(waiter, tightest_first, room, memory)
         fits = len(chosen) == waiter.count
         if waiter is claim:
             if fits:
-                claim.granted = [device for device in claim.limits if device in chosen]
+                claim.granted = _with_hosts([d for d in seen if d in chosen], memory)
                 _count_overtakes(claim, claims)
             return fits
         if not fits:
-            candidates = len(room) + len(waiter.limits.keys() - memory.keys())
-            is_due = waiter.overtaken >= MAX_OVERTAKES and candidates >= waiter.count
-            chosen = tightest_first[-waiter.count :] if is_due else []
-        for device in chosen:
+            chosen = _choose(waiter, tightest_first[::-1], attainable, memory)
+            candidates = len(chosen) + len(waiter.limits) - len(seen)
+            if waiter.overtaken < MAX_OVERTAKES or candidates < waiter.count:
+                continue
+        for device in _with_hosts(chosen, memory):
             held[device] += waiter.size
             unpromised[device] -= waiter.size
     return False
+
+
+def _choose(
+    waiter: Claim, devices: Sequence[str], room: Mapping[str, int], memory: Mapping[str, Memory]
+) -> list[str]:
+    """The first of the devices that have room, and no more than the waiter needs."""
+    chosen: list[str] = []
+    for device in devices:
+        needs = Counter(_with_hosts([*chosen, device], memory))
+        if all(waiter.size * times <= room[key] for key, times in needs.items() if key in room):
+            chosen.append(device)
+    return chosen[: waiter.count]
+
+
+def _with_hosts(devices: list[str], memory: Mapping[str, Memory]) -> list[str]:
+    return [*devices, *(host for device in devices if (host := memory[device].host))]
 
 
 def _priority(claim: Claim) -> tuple[int, int]:

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from accelerator_matrix._devices import DeviceQueryError, absence, visible_devices
+from accelerator_matrix._devices import Device, DeviceQueryError, absence, visible_devices
 from accelerator_matrix._lanes import ACCELERATORS
 from accelerator_matrix._matrix import LaneError
 from accelerator_matrix._matrix.builds import Builds, builds_of
@@ -18,7 +18,7 @@ def diagnose() -> Iterator[str]:
     yield "Devices"
     for accelerator, reason in missing.items():
         for line in [f"none: {reason}"] if reason else _devices(accelerator):
-            yield f"  {accelerator:<5} {line}"
+            yield f"  {'' if line.startswith(' ') else accelerator:<5} {line}"
 
     here = builds_of(sys.executable)
     yield "\nBuilds"
@@ -39,10 +39,17 @@ def _devices(accelerator: str) -> list[str]:
         devices = visible_devices(accelerator)
     except DeviceQueryError as error:
         return [f"present, but unreadable: {error}"]
-    return [
-        f"{d.id}: {d.name}, {d.free_bytes / GIB:.1f} of {d.total_bytes / GIB:.1f} GiB free"
-        for d in devices
-    ] or ["present, but this environment's torch sees no device"]
+    lines = [line for device in devices for line in _describe(device)]
+    return lines or ["present, but this environment's torch sees no device"]
+
+
+def _describe(device: Device) -> Iterator[str]:
+    host = device.host
+    scarcer = host if host and host.free_bytes <= device.free_bytes else device
+    figures = f"{scarcer.free_bytes / GIB:.1f} of {device.total_bytes / GIB:.1f} GiB free"
+    yield f"{device.id}: {device.name}, {figures}{', shared with the host' if host else ''}"
+    yield f"   total: {device.total_from}"
+    yield f"   free:  {scarcer.free_from}"
 
 
 def _verdict(accelerator: str, missing: str | None, here: Builds) -> str:

@@ -1,6 +1,6 @@
 """One module for each accelerator, behind `_devices`. All import the standard library only."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 # Where /sys, /proc and /dev are looked for. Tests point it at a stand-in.
@@ -16,6 +16,11 @@ class Device:
     name: str
     total_bytes: int
     free_bytes: int
+    # Where the two figures were read, for `doctor`.
+    total_from: str = field(default="", compare=False)
+    free_from: str = field(default="", compare=False)
+    # The host's memory, if the device allocates from that. It then limits the device as well.
+    host: "Device | None" = None
 
 
 class DeviceQueryError(RuntimeError):
@@ -38,6 +43,10 @@ def read_counters(path: Path) -> dict[str, int]:
     """Parse the kernel's `name value` and `name: value unit` lines."""
     rows = (line.split() for line in read_text(path).splitlines())
     return {row[0].rstrip(":"): int(row[1]) for row in rows if len(row) > 1 and row[1].isdigit()}
+
+
+def in_wsl() -> bool:
+    return "microsoft" in read_text(system_path("/proc/sys/kernel/osrelease")).lower()
 
 
 def mask_entries(mask: str) -> list[str]:

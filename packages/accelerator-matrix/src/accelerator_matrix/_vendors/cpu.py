@@ -3,6 +3,7 @@
 import os
 import platform
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from accelerator_matrix._vendors import Device, read_counters, read_text, system_path
@@ -13,14 +14,24 @@ def absence() -> str | None:
 
 
 def devices() -> list[Device]:
-    meminfo = read_counters(system_path("/proc/meminfo"))
-    if meminfo:
+    host = host_memory()
+    for file, limit, used in _cgroup_limits():
+        if limit < host.total_bytes:
+            host = replace(host, total_bytes=limit, total_from=str(file))
+        if (free := max(limit - used, 0)) < host.free_bytes:
+            host = replace(host, free_bytes=free, free_from=f"{file}, less the group's use")
+    return [host]
+
+
+def host_memory() -> Device:
+    """The whole machine's memory. A control group does not limit what a GPU driver allocates."""
+    name = f"{platform.machine()} host memory"
+    if meminfo := read_counters(system_path("/proc/meminfo")):
         total, free = meminfo["MemTotal"] * 1024, meminfo["MemAvailable"] * 1024
-    else:
-        total = free = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    for limit, used in _cgroup_limits():
-        total, free = min(total, limit), min(free, max(limit - used, 0))
-    return [Device("cpu", "0", f"{platform.machine()} host memory", total, min(free, total))]
+        sources = "MemTotal in /proc/meminfo", "MemAvailable in /proc/meminfo"
+        return Device("cpu", "0", name, total, min(free, total), *sources)
+    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return Device("cpu", "0", name, total, total, "sysconf", "the total, as use cannot be read")
 
 
 def visibility_env(devices: Sequence[Device]) -> dict[str, str | None]:
@@ -37,8 +48,8 @@ def process_memory(device: Device) -> dict[int, int] | None:
     return usage or None
 
 
-def _cgroup_limits() -> Iterator[tuple[int, int]]:
-    """(limit, use) of each limited group above this process. Page cache can be reclaimed."""
+def _cgroup_limits() -> Iterator[tuple[Path, int, int]]:
+    """(file, limit, use) of each limited group above this process. Page cache counts as free."""
     for line in read_text(system_path("/proc/self/cgroup")).splitlines():
         _, controllers, group = line.split(":", 2)
         if not controllers:
@@ -53,7 +64,7 @@ def _cgroup_limits() -> Iterator[tuple[int, int]]:
             if limit.isdigit():
                 stat = read_counters(folder / "memory.stat")
                 cache = stat.get(f"{prefix}active_file", 0) + stat.get(f"{prefix}inactive_file", 0)
-                yield int(limit), max(int(usage or 0) - cache, 0)
+                yield folder / limit_file, int(limit), max(int(usage or 0) - cache, 0)
 
 
 def _lineage(mount: Path, group: str) -> list[Path]:

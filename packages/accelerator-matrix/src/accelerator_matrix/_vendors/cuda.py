@@ -1,137 +1,134 @@
-"""NVIDIA devices through NVML, which creates no CUDA context.
+"""NVIDIA devices: whole GPUs, MIG instances, and GPUs that allocate from the host's memory."""
 
-The library is called through ctypes because a lane looks for its hardware before it installs
-anything.
-"""
-
-import ctypes
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Sequence
 
-from accelerator_matrix._vendors import Device, DeviceQueryError, mask_entries, select_by_mask
+from accelerator_matrix._vendors import (
+    Device,
+    DeviceQueryError,
+    in_wsl,
+    mask_entries,
+    select_by_mask,
+    system_path,
+)
+from accelerator_matrix._vendors.cpu import host_memory
+from accelerator_matrix._vendors.nvml import Nvml, open_nvml
 
-LIBRARY = "libnvidia-ml.so.1"
 MASK = "CUDA_VISIBLE_DEVICES"
-VALUE_NOT_AVAILABLE = 2**64 - 1
-TEXT_BYTES = 96
-MAX_PROCESSES = 1024
-
-
-class _Memory(ctypes.Structure):
-    _fields_ = [(name, ctypes.c_ulonglong) for name in ("total", "free", "used")]
-
-
-class _Process(ctypes.Structure):
-    _fields_ = [
-        ("pid", ctypes.c_uint),
-        ("used_bytes", ctypes.c_ulonglong),
-        ("gpu_instance", ctypes.c_uint),
-        ("compute_instance", ctypes.c_uint),
-    ]
-
-
-class _Nvml:
-    def __init__(self) -> None:
-        try:
-            self._library = ctypes.CDLL(LIBRARY)
-        except OSError:
-            raise DeviceQueryError(f"no NVIDIA driver ({LIBRARY} was not found)") from None
-
-    def call(self, function: str, *arguments: Any) -> None:
-        try:
-            status = getattr(self._library, function)(*arguments)
-        except AttributeError:
-            raise DeviceQueryError(f"the NVIDIA driver is too old to have {function}") from None
-        if status:
-            describe = self._library.nvmlErrorString
-            describe.restype = ctypes.c_char_p
-            raise DeviceQueryError(f"{function} failed: {describe(status).decode()}")
-
-    def handle(self, device_id: str) -> ctypes.c_void_p:
-        handle = ctypes.c_void_p()
-        if device_id.isdecimal():
-            self.call("nvmlDeviceGetHandleByIndex_v2", int(device_id), ctypes.byref(handle))
-        else:
-            self.call("nvmlDeviceGetHandleByUUID", device_id.encode(), ctypes.byref(handle))
-        return handle
-
-    def text(self, function: str, device_id: str) -> str:
-        buffer = ctypes.create_string_buffer(TEXT_BYTES)
-        self.call(function, self.handle(device_id), buffer, TEXT_BYTES)
-        return buffer.value.decode()
-
-    def visible_ids(self) -> list[str]:
-        """NVML ignores the mask, so it is applied here."""
-        mask = os.environ.get(MASK)
-        if mask and mask.startswith("MIG-"):
-            instances = mask_entries(mask)
-            for instance in instances:
-                self.handle(instance)  # Raises for an instance that does not exist.
-            return instances
-        count = ctypes.c_uint()
-        self.call("nvmlDeviceGetCount_v2", ctypes.byref(count))
-        uuids = [self.text("nvmlDeviceGetUUID", str(index)) for index in range(count.value)]
-        return [str(index) for index in select_by_mask(mask, uuids)]
-
-    def describe(self, device_id: str) -> Device:
-        memory = _Memory()
-        self.call("nvmlDeviceGetMemoryInfo", self.handle(device_id), ctypes.byref(memory))
-        name = self.text("nvmlDeviceGetName", device_id)
-        return Device("cuda", device_id, name, memory.total, memory.free)
-
-
-@contextmanager
-def _open_nvml() -> Iterator[_Nvml]:
-    nvml = _Nvml()
-    nvml.call("nvmlInit_v2")
-    try:
-        yield nvml
-    finally:
-        nvml.call("nvmlShutdown")
+MIG = "MIG-"
+JETSON_SIGNS = ("/etc/nv_tegra_release", "/sys/class/tegra-firmware")
 
 
 def absence() -> str | None:
     try:
-        with _open_nvml() as nvml:
-            if nvml.visible_ids():
-                return None
+        if _visible_ids():
+            return None
     except DeviceQueryError as error:
         return str(error)
     if MASK in os.environ:
         return f"{MASK}={os.environ[MASK]!r} selects no NVIDIA GPU"
-    return "the NVIDIA driver reports no GPU"
+    return "the NVIDIA driver reports no GPU, or only GPUs in MIG mode without an instance"
 
 
 def driver_cuda_major() -> int | None:
     """The newest CUDA that the driver supports, or None if it does not say."""
-    version = ctypes.c_int()
     try:
-        with _open_nvml() as nvml:
-            nvml.call("nvmlSystemGetCudaDriverVersion_v2", ctypes.byref(version))
+        with open_nvml() as nvml:
+            return nvml.number("nvmlSystemGetCudaDriverVersion_v2") // 1000
     except DeviceQueryError:
         return None
-    return version.value // 1000
 
 
 def devices() -> list[Device]:
-    with _open_nvml() as nvml:
-        return [nvml.describe(device_id) for device_id in nvml.visible_ids()]
+    try:
+        with open_nvml() as nvml:
+            return [_describe(nvml, device_id) for device_id in _apply_mask(nvml)]
+    except DeviceQueryError:
+        if not _is_jetson():
+            raise
+        return [_integrated(device_id, "NVIDIA Jetson") for device_id in _visible_ids()]
 
 
 def visibility_env(devices: Sequence[Device]) -> dict[str, str | None]:
+    ids = [device.id for device in devices]
+    # Older releases of vLLM crash on a UUID in the mask, so none is put there without need.
+    if len(ids) == 1 and ids[0].startswith(MIG) and ids == _visible_ids():
+        return {}
     # NVML numbers devices by bus; CUDA's default is fastest first.
-    return {MASK: ",".join(device.id for device in devices), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+    return {MASK: ",".join(ids), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
 
 
 def process_memory(device: Device) -> dict[int, int] | None:
-    count, table = ctypes.c_uint(MAX_PROCESSES), (_Process * MAX_PROCESSES)()
     try:
-        with _open_nvml() as nvml:
-            handle = nvml.handle(device.id)
-            nvml.call("nvmlDeviceGetComputeRunningProcesses_v3", handle, ctypes.byref(count), table)
+        with open_nvml() as nvml:
+            return nvml.process_memory(nvml.handle(device.id))
     except DeviceQueryError:
         return None
-    usage = {process.pid: process.used_bytes for process in table[: count.value]}
-    return None if VALUE_NOT_AVAILABLE in usage.values() else usage
+
+
+def _is_jetson() -> bool:
+    """A Jetson has one GPU, and may have no NVML or only a part of it."""
+    return any(system_path(sign).exists() for sign in JETSON_SIGNS)
+
+
+def _visible_ids() -> list[str]:
+    try:
+        with open_nvml() as nvml:
+            return _apply_mask(nvml)
+    except DeviceQueryError:
+        if not _is_jetson():
+            raise
+        return [str(index) for index in select_by_mask(os.environ.get(MASK), [""])]
+
+
+def _apply_mask(nvml: Nvml) -> list[str]:
+    """NVML ignores the mask. An id is a GPU's index, or the UUID of a MIG instance."""
+    mask, gpus = os.environ.get(MASK), nvml.gpus()
+    if mask and mask.startswith(MIG):
+        return _named_instances(nvml, mask)
+    ids: list[str] = []
+    for index in select_by_mask(mask, [nvml.uuid(gpu) for gpu in gpus]):
+        instances = nvml.mig_instances(gpus[index])
+        # Only the first, which CUDA would take: vLLM mistakes an instance's index for a GPU's.
+        ids += [str(index)] if instances is None else map(nvml.uuid, instances[:1])
+    return ids
+
+
+def _named_instances(nvml: Nvml, mask: str) -> list[str]:
+    # Compute instances of one GPU instance have the same memory, so one stands for all.
+    memory_of = {
+        nvml.uuid(instance): (index, nvml.number("nvmlDeviceGetGpuInstanceId", instance))
+        for index, gpu in enumerate(nvml.gpus())
+        for instance in nvml.mig_instances(gpu) or []
+    }
+    chosen: dict[tuple[int, int], str] = {}
+    for entry in mask_entries(mask):
+        # The older form, MIG-GPU-uuid/gpu instance/compute instance.
+        prefix = nvml.uuid(nvml.handle(entry)) if "/" in entry else entry
+        matches = [uuid for uuid in memory_of if uuid.lower().startswith(prefix.lower())]
+        if not entry or len(matches) != 1:
+            break
+        chosen.setdefault(memory_of[matches[0]], matches[0])
+    return list(chosen.values())
+
+
+def _describe(nvml: Nvml, device_id: str) -> Device:
+    handle = nvml.handle(device_id)
+    name = nvml.text("nvmlDeviceGetName", handle)
+    total, free = nvml.memory(handle)
+    if total:
+        source = "NVML, for the MIG instance" if device_id.startswith(MIG) else "NVML"
+        return Device("cuda", device_id, name, total, free, source, source)
+    if in_wsl():
+        raise DeviceQueryError(
+            f"NVML gives no memory for {name}, and under WSL /proc/meminfo is not what the GPU "
+            "can allocate. Run leased tests on Linux itself"
+        )
+    return _integrated(device_id, name)
+
+
+def _integrated(device_id: str, name: str) -> Device:
+    host = host_memory()
+    source = f"{host.total_from}, as NVML gives no memory for this GPU"
+    # It has no limit of its own: the host's free memory is the only one.
+    return Device("cuda", device_id, name, host.total_bytes, host.total_bytes, source, source, host)

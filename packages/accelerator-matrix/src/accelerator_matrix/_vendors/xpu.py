@@ -1,14 +1,16 @@
-"""Intel devices: presence from sysfs, memory from torch in a throwaway process."""
+"""Intel devices: presence from sysfs, memory from the runtime in a throwaway process."""
 
 import json
 import os
 import subprocess
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from accelerator_matrix._vendors import (
     Device,
     DeviceQueryError,
+    in_wsl,
     mask_entries,
     read_text,
     system_path,
@@ -19,12 +21,7 @@ INTEL = "0x8086"
 QUERY_SECONDS = 120
 
 # Whether a card is one device or one for each tile is the runtime's choice, so ask the runtime.
-QUERY = """
-import json, torch
-xpu = torch.xpu
-rows = [[xpu.get_device_name(i), *xpu.mem_get_info(i)] for i in range(xpu.device_count())]
-print("", json.dumps(rows), sep="\\n")
-"""
+QUERY = Path(__file__).with_name("xpu_query.py")
 
 
 def absence() -> str | None:
@@ -35,13 +32,15 @@ def absence() -> str | None:
         usable = os.access(system_path(f"/dev/dri/{render.name}"), os.R_OK | os.W_OK)
         if read_text(card / "vendor") == INTEL and discrete and usable:
             return None
+    if in_wsl():
+        return "Intel GPUs are not supported under WSL, whose /dev/dri does not show them"
     return "no discrete Intel GPU under /dev/dri that this user may open"
 
 
 def devices() -> list[Device]:
     try:
         query = subprocess.run(
-            [sys.executable, "-c", QUERY], capture_output=True, text=True, timeout=QUERY_SECONDS
+            [sys.executable, "-P", QUERY], capture_output=True, text=True, timeout=QUERY_SECONDS
         )
     except subprocess.TimeoutExpired:
         raise DeviceQueryError(f"torch.xpu did not answer within {QUERY_SECONDS} s") from None
@@ -50,8 +49,8 @@ def devices() -> list[Device]:
         raise DeviceQueryError(f"an XPU build of torch is needed to read XPU memory ({cause})")
     rows = json.loads(query.stdout.splitlines()[-1])
     return [
-        Device("xpu", device_id, name, total, free)
-        for device_id, (name, free, total) in zip(_ids(len(rows)), rows, strict=False)
+        Device("xpu", device_id, *row)
+        for device_id, row in zip(_ids(len(rows)), rows, strict=False)
     ]
 
 
