@@ -64,16 +64,16 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
-      - run: "ci/nox ${{ matrix.arguments }}"
-      - if: "always()"
+      - run: ci/nox ${{ matrix.arguments }}
+      - if: always()
         uses: actions/upload-artifact@v4
         with:
-          name: "junit-${{ matrix.name }}"
-          path: "reports/*.xml"
+          name: junit-${{ matrix.name }}
+          path: reports/*.xml
           if-no-files-found: ignore
   summary:
     needs: session
-    if: "always()"
+    if: always()
     runs-on: ubuntu-latest
     steps:
       - uses: actions/checkout@v5
@@ -84,7 +84,7 @@ jobs:
           python-version: "3.12"
       - uses: actions/download-artifact@v5
         with:
-          pattern: "junit-*"
+          pattern: junit-*
           path: reports
           merge-multiple: true
       - run: ci/nox -s summary

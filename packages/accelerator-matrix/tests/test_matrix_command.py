@@ -1,5 +1,6 @@
 """`accelerator-matrix doctor` and `pipeline`."""
 
+import re
 import subprocess
 import sys
 
@@ -18,7 +19,10 @@ AWKWARD = """X="$HOME: #1" 'é😀'\nnox"""
 def pipeline(capsys):
     def pipeline(*arguments):
         assert main(["pipeline", *arguments]) == 0
-        return YAML(typ="safe").load(capsys.readouterr().out)
+        text = capsys.readouterr().out
+        old, new = (YAML(typ="safe", pure=True).load(f"%YAML 1.{n}\n---\n{text}") for n in (1, 2))
+        assert old == new
+        return new
 
     return pipeline
 
@@ -58,14 +62,56 @@ def test_github_has_the_eight_lanes(pipeline):
 
 
 def test_the_users_text_stays_text(pipeline):
-    step = pipeline("buildkite", "--setup", AWKWARD, "--runner", "cpu=no", "--session", "1e3")
+    step = pipeline("buildkite", "--setup", " ", "--runner", "cpu=no", "--session", "1e3")
     assert step["steps"][0] == {
         "label": "1e3",
-        "commands": [AWKWARD.replace("$", "$$"), "nox -s 1e3"],
+        "commands": ["nox -s 1e3"],
         "agents": {"queue": "no"},
     }
-    for job in pipeline("github", "--setup", AWKWARD)["jobs"].values():
-        assert {"run": AWKWARD} in job["steps"]
+
+
+def after_buildkite(text):
+    """What its interpolation leaves, with no variable set."""
+
+    def expand(token):
+        return {"$$": "$", r"\$": "$", "\\\\": "\\\\"}.get(token[0]) or token[1] or ""
+
+    return re.sub(r"\\\\|[\\$]\$|\$\{\w+:-([^}]*)\}|\$\{?\w*", expand, text)
+
+
+def after_github(text):
+    """What its expressions leave. Only a string has a value here."""
+    return re.sub(r"\$\{\{ *(?:'([^']*)'|.*?) *\}\}", lambda found: found[1] or "", text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        AWKWARD,
+        r"echo \$A \\$B \\\$C $$ $(pwd) ${D:-e} \\ \\",
+        "echo '${{ secrets.TOKEN }}' $${{ x }}",
+        "echo '\x1b[1m\x7f\x85\u2028\ufeff\ufffe'\r\n\t- a: &b *c\n",
+        " on ",
+        "on",
+        "2026-01-01",
+        "echo " + "long " * 100,
+    ],
+    ids=range(8),
+)
+def test_the_shell_gets_a_command_as_it_was_given(pipeline, text):
+    arguments = [f"--setup={text}", f"--nox={text}", "--accelerator=cpu"]
+    commands = pipeline("buildkite", *arguments)["steps"][0]["commands"]
+    assert list(map(after_buildkite, commands)) == [text, f"{text} -s cpu-fork"]
+    steps = pipeline("github", *arguments)["jobs"]["summary"]["steps"]
+    assert [after_github(s["run"]) for s in steps if "run" in s] == [text, f"{text} -s summary"]
+
+
+def test_the_first_line_is_the_command_for_bash(capsys):
+    arguments = ["pipeline", "github", "--setup", f"{AWKWARD}\x1b\\n"]
+    main(arguments)
+    command = capsys.readouterr().out.splitlines()[0].removeprefix("# Written by: ")
+    words = subprocess.check_output(["bash", "-c", f"printf '%s\\0' {command}"])
+    assert words.decode().split("\0")[1:-1] == arguments
 
 
 @pytest.mark.parametrize(
@@ -77,6 +123,7 @@ def test_the_users_text_stays_text(pipeline):
         ("pipeline github --shards 33", "264 jobs exceed GitHub's 256"),
         ("pipeline github --runner h100", "'h100' is not ACCELERATOR=LABEL"),
         ("pipeline github --session a;b", "'a;b' is not a plain session name"),
+        pytest.param("pipeline github --setup caf\udce9", r"b'caf\xe9' is not UTF-8", id="bytes"),
         ("pipeline github --output folder", "cannot write folder"),
     ],
 )
@@ -93,7 +140,7 @@ def test_doctor_explains_each_lane(capsys, monkeypatch, tmp_path):
     def devices(accelerator):
         if accelerator == "xpu":
             raise DeviceQueryError("no torch")
-        return [Device(accelerator, "0", "A device", 80 * 2**30, 2**29)]
+        return [Device(accelerator, "0", "A device", 80 * 2**30, 2**29, "here", "there")]
 
     monkeypatch.setattr(doctor, "absence", {"rocm": "no ROCm driver"}.get)
     monkeypatch.setattr(doctor, "visible_devices", devices)
@@ -104,6 +151,8 @@ def test_doctor_explains_each_lane(capsys, monkeypatch, tmp_path):
     pytest.LineMatcher(capsys.readouterr().out.splitlines()).fnmatch_lines(
         [
             "  cuda  0: A device, 0.5 of 80.0 GiB free",
+            "           total: here",
+            "           free:  there",
             "  rocm  none: no ROCm driver",
             "  xpu   present, but unreadable: no torch",
             "  this environment: Python 3.*torch*",

@@ -4,7 +4,6 @@ import argparse
 import importlib.metadata
 import os
 import re
-import shlex
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,6 +12,7 @@ from pathlib import Path
 from accelerator_matrix._lanes import ACCELERATORS, START_METHODS
 from accelerator_matrix._matrix import LaneError, doctor, pipelines
 from accelerator_matrix._matrix.selection import LANE_METHODS, select_lanes
+from accelerator_matrix._matrix.yaml_text import to_yaml
 
 PROGRAM = "accelerator-matrix"
 WRITERS = {"buildkite": pipelines.buildkite, "github": pipelines.github}
@@ -47,7 +47,7 @@ def _parser() -> argparse.ArgumentParser:
     version = importlib.metadata.version(PROGRAM)
     parser.add_argument("--version", action="version", version=f"{PROGRAM} {version}")
     commands = parser.add_subparsers(dest="command", required=True)
-    about = "show devices, free memory, the torch and vLLM builds, and which lanes can run"
+    about = "show devices, their memory and its source, the vLLM builds, and which lanes can run"
     commands.add_parser("doctor", help=about, description=about)
     about = "write the lanes as a CI pipeline, one job for each lane or shard"
     add = commands.add_parser("pipeline", help=about, description=about).add_argument
@@ -77,12 +77,19 @@ def _parser() -> argparse.ArgumentParser:
     )
     add(
         "--setup",
+        type=_command,
         action="append",
         default=[],
         metavar="COMMAND",
         help="what each job runs first, to install nox and accelerator-matrix; repeatable",
     )
-    add("--nox", default="nox", metavar="COMMAND", help="what runs nox (default: nox)")
+    add(
+        "--nox",
+        type=_command,
+        default="nox",
+        metavar="COMMAND",
+        help="what runs nox (default: nox)",
+    )
     add("--output", type=Path, metavar="FILE", help="default: standard output")
     return parser
 
@@ -91,6 +98,16 @@ def _count(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least 1")
     return int(text)
+
+
+def _command(text: str) -> str:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise argparse.ArgumentTypeError(
+            f"{os.fsencode(text)!r} is not UTF-8, as YAML must be; move the command into a script"
+        ) from None
+    return text
 
 
 def _session(text: str) -> str:
@@ -116,12 +133,14 @@ def _pipeline(arguments: argparse.Namespace, argv: Sequence[str]) -> None:
     jobs = pipelines.plan(lanes, list(dict.fromkeys(arguments.session)), arguments.shards)
     if arguments.service == "github" and len(jobs) > GITHUB_MAX_JOBS:
         raise LaneError(f"{len(jobs)} jobs exceed GitHub's {GITHUB_MAX_JOBS}; lower --shards")
-    machines = pipelines.Machines(dict(arguments.runner), arguments.setup, arguments.nox)
-    document = WRITERS[arguments.service](jobs, machines)
-    origin = f"Written by: {shlex.join([PROGRAM, *argv])}"
-    text = "".join(f"# {line}\n" for line in origin.splitlines()) + pipelines.to_yaml(document)
+    # A variable that is empty gives an empty --setup, and GitHub refuses an empty step.
+    setup = [command for command in arguments.setup if command.strip()]
+    machines = pipelines.Machines(dict(arguments.runner), setup, arguments.nox)
+    text = to_yaml(WRITERS[arguments.service](jobs, machines), [PROGRAM, *argv])
     if arguments.output is None:
-        print(text, end="", flush=True)
+        # YAML is UTF-8, whatever the terminal's encoding.
+        sys.stdout.buffer.write(text.encode())
+        sys.stdout.flush()
     else:
         _write_atomically(arguments.output, text)
 

@@ -1,6 +1,6 @@
 """Running lanes: everything behind `accelerator_matrix.nox` and the command line.
 
-A noxfile imports this with only nox installed, so nothing here may need another library.
+A noxfile imports this with only nox installed, so what it reaches may need no other library.
 """
 
 

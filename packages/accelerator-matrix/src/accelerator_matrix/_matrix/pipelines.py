@@ -1,8 +1,7 @@
 """The matrix as a Buildkite pipeline or a GitHub Actions workflow."""
 
-import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -52,8 +51,7 @@ def buildkite(jobs: Sequence[Job], machines: Machines) -> dict[str, Any]:
         default = "default" if job.hardware == "cpu" else job.hardware
         return {
             "label": job.name,
-            # Buildkite expands $NAME on upload; $$ leaves it to the agent's shell.
-            "commands": [command.replace("$", "$$") for command in commands],
+            "commands": [_hide_from_buildkite(command) for command in commands],
             "agents": {"queue": machines.runners.get(job.hardware, default)},
             **({"artifact_paths": REPORTS} if job.is_lane else {}),
         }
@@ -71,8 +69,9 @@ def github(jobs: Sequence[Job], machines: Machines) -> dict[str, Any]:
     setup = [
         {"uses": "actions/checkout@v5", "with": {"persist-credentials": False}},
         {"uses": "actions/setup-python@v6", "with": {"python-version": "3.12"}},
-        *({"run": command} for command in machines.setup),
+        *({"run": _hide_from_github(command)} for command in machines.setup),
     ]
+    nox = _hide_from_github(machines.nox)
     upload = {"name": "junit-${{ matrix.name }}", "path": REPORTS, "if-no-files-found": "ignore"}
     download = {"pattern": "junit-*", "path": "reports", "merge-multiple": True}
     entries = [
@@ -89,7 +88,7 @@ def github(jobs: Sequence[Job], machines: Machines) -> dict[str, Any]:
                 "strategy": {"fail-fast": False, "matrix": {"include": entries}},
                 "steps": [
                     *setup,
-                    {"run": f"{machines.nox} ${{{{ matrix.arguments }}}}"},
+                    {"run": f"{nox} ${{{{ matrix.arguments }}}}"},
                     {"if": "always()", "uses": "actions/upload-artifact@v4", "with": upload},
                 ],
             },
@@ -100,37 +99,24 @@ def github(jobs: Sequence[Job], machines: Machines) -> dict[str, Any]:
                 "steps": [
                     *setup,
                     {"uses": "actions/download-artifact@v5", "with": download},
-                    {"run": f"{machines.nox} {SUMMARY.arguments}"},
+                    {"run": f"{nox} {SUMMARY.arguments}"},
                 ],
             },
         },
     }
 
 
-def to_yaml(document: Mapping[str, Any]) -> str:
-    return "".join(f"{line}\n" for line in _lines(document))
+def _hide_from_buildkite(command: str) -> str:
+    """Buildkite expands $NAME on upload. $$ leaves it to the agent's shell."""
+
+    def escape(match: re.Match[str]) -> str:
+        # It reads backslashes in pairs, and takes one left over before a $ for its own escape.
+        # Only as the default of an unset variable does that one get through.
+        return match[1] + ("${ACCELERATOR_MATRIX_UNSET:-\\}" if match[2] else "") + "$$"
+
+    return re.sub(r"((?:\\\\)*)(\\?)\$", escape, command)
 
 
-def _lines(node: Mapping[str, Any] | list[Any]) -> Iterator[str]:
-    if isinstance(node, list):
-        for item in node:
-            first, *others = _lines(item) if isinstance(item, dict) else [_scalar(item)]
-            yield f"- {first}"
-            yield from (f"  {line}" for line in others)
-        return
-    for key, value in node.items():
-        if isinstance(value, dict | list):
-            yield f"{_scalar(key)}:"
-            yield from (f"  {line}" for line in _lines(value))
-        else:
-            yield f"{_scalar(key)}: {_scalar(value)}"
-
-
-def _scalar(value: object) -> str:
-    """Anything but plain words is written as JSON, which YAML reads unchanged."""
-    plain = (
-        isinstance(value, str)
-        and re.fullmatch(r"[A-Za-z]([\w ./@-]*[\w.])?", value, re.ASCII)
-        and not re.fullmatch("y|n|yes|no|on|off|true|false|null", value, re.IGNORECASE)
-    )
-    return str(value) if plain else json.dumps(value, ensure_ascii=False)
+def _hide_from_github(command: str) -> str:
+    """GitHub evaluates ${{ }} even within quotes, and has no escape but an expression."""
+    return command.replace("${{", "${{ '${{' }}")
