@@ -6,6 +6,7 @@ import os
 
 import pytest
 
+from accelerator_matrix._matrix.engine_tests import LANE_VARIABLE, WHOLE
 from accelerator_matrix._settings import Settings
 
 
@@ -20,6 +21,12 @@ class LanePlugin:
             from accelerator_matrix._start_method import StartMethodGuard
 
             config.pluginmanager.register(StartMethodGuard(config, settings))
+        # Taken away, so that no isolated test or inner run of pytest is judged as the lane.
+        part = os.environ.pop(LANE_VARIABLE, None)
+        if part or hasattr(config, "workerinput"):
+            from accelerator_matrix._skip_guard import SkipGuard
+
+            config.pluginmanager.register(SkipGuard(config, decides=part == WHOLE))
 
     def pytest_report_header(self) -> str:
         return self._description()

@@ -18,7 +18,7 @@ import nox
 
 from accelerator_matrix._devices import absence, detect_accelerator
 from accelerator_matrix._lanes import ACCELERATORS, Lane, require_choice
-from accelerator_matrix._matrix import LaneError, environments, outcomes
+from accelerator_matrix._matrix import LaneError, engine_tests, environments, outcomes
 from accelerator_matrix._matrix.builds import builds_of
 from accelerator_matrix._matrix.environments import Environment
 from accelerator_matrix._matrix.options import Options, parse_options
@@ -72,6 +72,8 @@ class Matrix:
                 session.error(f"no JUnit files in {self._reports}; run a lane first")
             with _reported(session):
                 print(outcomes.format_table(outcomes.read_reports(paths)), flush=True)
+                if complaints := outcomes.lanes_that_skipped(paths):
+                    raise LaneError("\n".join(complaints))
 
         atexit.register(self._print_outcomes)
 
@@ -133,7 +135,9 @@ class Matrix:
         self._forget_reports(label, report, options)
         self._attempted[label] = report
         environment = self._prepare(session, hardware, options, lane.emulated)
-        environment.run("python", "-m", "pytest", *arguments, *options.rest)
+        part = engine_tests.SHARD if shard and shard.total > 1 else engine_tests.WHOLE
+        env = {engine_tests.LANE_VARIABLE: part}
+        environment.run("python", "-m", "pytest", *arguments, *options.rest, env=env)
 
     def _forget_reports(self, label: str, report: Path, options: Options) -> None:
         """Remove what this run supersedes, so that `summary` never mixes in a stale outcome."""

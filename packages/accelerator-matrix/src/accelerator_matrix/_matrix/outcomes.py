@@ -1,11 +1,11 @@
 """One table of lanes against outcomes, from the lanes' JUnit files."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from xml.etree import ElementTree
 
-from accelerator_matrix._matrix import LaneError
+from accelerator_matrix._matrix import LaneError, engine_tests
 
 OUTCOMES = ("passed", "failed", "error", "skipped", "xfailed")
 BAD = ("failed", "error")
@@ -18,19 +18,34 @@ Results = Mapping[str, Mapping[str, str] | None]
 def read_reports(paths: Iterable[Path]) -> dict[str, dict[str, str]]:
     """A suite is named after its lane, so the shards of a lane merge."""
     results: dict[str, dict[str, str]] = {}
+    for name, suite in _suites(paths):
+        lane = results.setdefault(name, {})
+        for case in suite.iter("testcase"):
+            test = "::".join(filter(None, [case.get("classname"), case.get("name")]))
+            # A test that fails, and then fails again in teardown, is written twice.
+            if lane.get(test) not in BAD:
+                lane[test] = _outcome(case)
+    return results
+
+
+def lanes_that_skipped(paths: Iterable[Path]) -> list[str]:
+    """A complaint for each lane whose engine tests all skipped, over all its shards."""
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    for lane, suite in _suites(paths):
+        for found in suite.iterfind("properties/property"):
+            name, value = found.get("name", ""), found.get("value", "")
+            if name in engine_tests.COUNTS and value.isdecimal():
+                counts[lane][name] += int(value)
+    return [f"{lane}: {why}" for lane in counts if (why := engine_tests.all_skipped(counts[lane]))]
+
+
+def _suites(paths: Iterable[Path]) -> Iterator[tuple[str, ElementTree.Element]]:
     for path in paths:
         try:
             suites = ElementTree.parse(path).iter("testsuite")
         except (OSError, ElementTree.ParseError) as error:
             raise LaneError(f"{path} is not a JUnit file ({error}); run its lane again") from None
-        for suite in suites:
-            lane = results.setdefault(suite.get("name", path.stem), {})
-            for case in suite.iter("testcase"):
-                test = "::".join(filter(None, [case.get("classname"), case.get("name")]))
-                # A test that fails, and then fails again in teardown, is written twice.
-                if lane.get(test) not in BAD:
-                    lane[test] = _outcome(case)
-    return results
+        yield from ((suite.get("name", path.stem), suite) for suite in suites)
 
 
 def _outcome(case: ElementTree.Element) -> str:
