@@ -50,7 +50,8 @@ def project(tmp_path):
 def nox(project):
     env = {k: v for k, v in os.environ.items() if not k.startswith(("ACCELERATOR_MATRIX", "NOX"))}
     env |= {"PIP_FIND_LINKS": str(project), "UV_OFFLINE": "1", **NO_GPU}
-    env |= {"UV_CACHE_DIR": str(project / "uv-cache")}
+    # As under pipx or ci/nox, uv is beside nox and not on PATH.
+    env |= {"UV_CACHE_DIR": str(project / "uv-cache"), "PATH": os.defpath}
 
     def nox(*arguments, status=1):
         command = [sys.executable, "-m", "nox", *arguments]
@@ -126,9 +127,9 @@ def test_emulation_has_an_environment_of_its_own_where_the_project_pins_one(nox,
 
 
 def test_a_cuda_environment_downloads_its_kernels_once(nox, project):
-    """The package stands in for a CUDA build, whose command would fetch a GPU's kernels."""
+    """The package stands in for a CUDA build, whose command installs kernels with uv."""
     command = "vllm/entrypoints/cli/download_kernels.py"
-    script = ("vllm-1.0.data/scripts/vllm", '#!/bin/sh\necho "$@" >> calls\n')
+    script = ("vllm-1.0.data/scripts/vllm", '#!/bin/sh\nuv -V && echo "$@" >> calls\n')
     make_wheel(project, "vllm", "1.0", [(command, ""), script])
     (project / "pins/cuda.txt").write_text("vllm\n")
     (project / "noxfile.py").write_text(

@@ -89,7 +89,10 @@ def install(
         session.run_install(*pip, *engine, *project, env=recipe.env, external=True, silent=True)
         if recipe.download_kernels and any(folder.glob(DOWNLOAD_KERNELS)):
             vllm = python.with_name("vllm")
-            session.run_install(vllm, "download-kernels", external=True, silent=True)
+            # The environment has no pip, so FlashInfer must find uv to install its kernels with.
+            path = os.pathsep.join([str(Path(uv).parent), os.environ.get("PATH", os.defpath)])
+            env = {"PATH": path}
+            session.run_install(vllm, "download-kernels", env=env, external=True, silent=True)
         stamp.write_text(json.dumps(wanted))
     return python
 
