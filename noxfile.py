@@ -96,8 +96,8 @@ def compat(session: nox.Session, pytest: int) -> None:
 
 @nox.session(default=False, python=[PYTHONS[0], PYTHONS[-1]])
 def dist(session: nox.Session) -> None:
-    """Build each package, or those named after --, then install and test it alone."""
-    session.install("pip>=25", "uv")
+    """Build each package, or those named after --, then check, install and test it alone."""
+    session.install("--upgrade", "pip", "twine>=6.1", "uv")
     session.run("python", "ci/dist.py", *session.posargs)
 
 

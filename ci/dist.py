@@ -1,11 +1,14 @@
-"""Prove that each package stands alone, on the running Python. `nox -s dist` runs this.
+"""Build each package into dist/, and prove that it stands alone on the running Python.
 
-Every check gets a new environment and a working folder outside the checkout.
+`nox -s dist` runs this. Every check gets a new environment and a folder outside the checkout.
 """
 
 import argparse
+import ensurepip
+import importlib.metadata
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -13,7 +16,7 @@ import sys
 import tarfile
 import tempfile
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -27,6 +30,9 @@ from testbed.snapshot import snapshot_packages
 
 UV = [find_uv_bin(), "--quiet"]
 IS_OLDEST_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}" == PYTHONS[0]
+OUTPUT = ROOT / "dist"
+# As a README writes it, with or without a name, and with a placeholder for the URL.
+GIT_REQUIREMENT = re.compile(r'"([^"\n]* @ )?git\+[^"#\n]+(#subdirectory=packages/([\w-]+))"')
 
 
 class CheckFailed(Exception):
@@ -36,11 +42,12 @@ class CheckFailed(Exception):
 class Sandbox:
     """An empty environment. It is first on PATH for what runs in it, as if activated."""
 
-    def __init__(self, scratch: Path) -> None:
+    def __init__(self, scratch: Path, *, with_pip: bool = False) -> None:
         self.folder = Path(tempfile.mkdtemp(dir=scratch))
         self.bin = self.folder / "venv" / "bin"
         self.python = self.bin / "python"
-        self.run(*UV, "venv", "--python", sys.executable, "venv")
+        create = [*UV, "venv", "--python", sys.executable]
+        self.run(*([sys.executable, "-m", "venv"] if with_pip else create), "venv")
 
     def run(self, *command: str | Path, cwd: Path | None = None) -> str:
         env = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "UV_PYTHON")}
@@ -64,7 +71,7 @@ class Sandbox:
 
 def build(package: Package, scratch: Path) -> tuple[Path, Path]:
     """The wheel is built from the sdist, so a file that the sdist lacks is missed in both."""
-    out = scratch / "dist" / package.name
+    out = scratch / "dist"
     Sandbox(scratch).run(*UV, "build", "--python", sys.executable, "-o", out, package.folder)
     [wheel], [sdist] = out.glob("*.whl"), out.glob("*.tar.gz")
     info = f"{package.module}-{package.version}.dist-info"
@@ -78,6 +85,32 @@ def build(package: Package, scratch: Path) -> tuple[Path, Path]:
     return wheel, sdist
 
 
+def check_for_an_index(files: list[Path], scratch: Path) -> None:
+    Sandbox(scratch).run(sys.executable, "-m", "twine", "--no-color", "check", "--strict", *files)
+
+
+def check_changelog(package: Package) -> None:
+    headings = re.findall(r"(?m)^## (\S+)", (ROOT / "CHANGELOG.md").read_text(encoding="utf-8"))
+    if headings[:1] != [package.version]:
+        raise CheckFailed(f"CHANGELOG.md does not begin with a section '## {package.version}'")
+
+
+def git_requirements(package: Package, url: str) -> list[str]:
+    """What the package's README and the repository's tell users to install, from this URL."""
+    found = set()
+    for readme in (package.folder / "README.md", ROOT / "README.md"):
+        matches = GIT_REQUIREMENT.findall(readme.read_text(encoding="utf-8"))
+        if not matches:
+            raise CheckFailed(f'{readme} shows no "git+URL#subdirectory=packages/NAME"')
+        for name, fragment, example in matches:
+            # After a name, the pip of Python 3.11 refuses a URL without a host.
+            location = url.replace("file://", "file://localhost") if name else url
+            if readme.parent == ROOT:
+                name, fragment = (text.replace(example, package.name) for text in (name, fragment))
+            found.add(f"{name}git+{location}{fragment}")
+    return sorted(found)
+
+
 def try_out(package: Package, sandbox: Sandbox) -> None:
     siblings = {other.name for other in PACKAGES} - {package.name}
     if unwanted := sandbox.installed().keys() & (ENGINES | siblings):
@@ -88,10 +121,13 @@ def try_out(package: Package, sandbox: Sandbox) -> None:
         raise CheckFailed(f"--version printed {said!r}, not {package.version}")
 
 
-def install_with_pip(package: Package, source: str | Path, scratch: Path) -> None:
-    sandbox = Sandbox(scratch)
-    pip = [sys.executable, "-m", "pip", "--python", sandbox.python]
+def install_with_pip(package: Package, source: str | Path, bundled: bool, scratch: Path) -> None:
+    """`bundled` is the pip that `python -m venv` gives, which many users never upgrade."""
+    sandbox = Sandbox(scratch, with_pip=bundled)
+    newest = [sys.executable, "-m", "pip", "--python", sandbox.python]
+    pip = [sandbox.bin / "pip"] if bundled else newest
     sandbox.run(*pip, "install", "--no-compile", source)
+    sandbox.run(*UV, "pip", "check")
     try_out(package, sandbox)
     # Whatever it adds to pytest must load without the extras.
     sandbox.run(*UV, "pip", "install", "pytest")
@@ -126,46 +162,76 @@ def resolve_extra(wheel: Path, extra: str, scratch: Path) -> None:
     Sandbox(scratch).run(*UV, "pip", "install", "--dry-run", f"{wheel}[{extra}]")
 
 
-def checks(package: Package, url: str, scratch: Path) -> Iterator[tuple[str, Callable[[], None]]]:
+def checks(
+    package: Package, url: str, scratch: Path, *, tests: bool
+) -> Iterator[tuple[str, Callable[[], None]]]:
     built: list[Path] = []
     yield "build", lambda: built.extend(build(package, scratch))
     if not built:
         return
     wheel, sdist = built
-    from_git = f"{package.name} @ git+{url}#subdirectory=packages/{package.folder.name}"
-    sources = {"folder": package.folder, "wheel": wheel, "sdist": sdist, "git URL": from_git}
-    for route, source in sources.items():
-        yield f"pip install from the {route}", partial(install_with_pip, package, source, scratch)
-    # The oldest dependencies have no wheels for the newest Python.
-    resolution = "lowest-direct" if IS_OLDEST_PYTHON else "highest"
-    suite = partial(run_suite, package, wheel, sdist, resolution, scratch)
-    yield f"tests with extras, {resolution} dependencies", suite
+    yield "twine check --strict", partial(check_for_an_index, built, scratch)
+    yield "changelog", partial(check_changelog, package)
+    from_git: list[str] = []
+    yield "READMEs give a git URL", lambda: from_git.extend(git_requirements(package, url))
+    both = [("wheel", wheel), *(("git URL", requirement) for requirement in from_git)]
+    for pip, bundled, sources in (
+        (f"a new venv's pip {ensurepip.version()}", True, [*both, ("folder", package.folder)]),
+        (f"pip {importlib.metadata.version('pip')}", False, [*both, ("sdist", sdist)]),
+    ):
+        for route, source in sources:
+            install = partial(install_with_pip, package, source, bundled, scratch)
+            yield f"install from the {route} with {pip}", install
     for extra in package.engine_extras:
         yield f"extra [{extra}] resolves", partial(resolve_extra, wheel, extra, scratch)
+    if tests:
+        # The oldest dependencies have no wheels for the newest Python.
+        resolution = "lowest-direct" if IS_OLDEST_PYTHON else "highest"
+        suite = partial(run_suite, package, wheel, sdist, resolution, scratch)
+        yield f"tests with extras, {resolution} dependencies", suite
+
+
+def passes(title: str, check: Callable[[], None]) -> bool:
+    try:
+        check()
+    except CheckFailed as error:
+        print(f"FAILED {title}\n{error}", flush=True)
+        return False
+    print(f"ok     {title}", flush=True)
+    return True
+
+
+def keep(files: Iterable[Path]) -> None:
+    OUTPUT.mkdir(exist_ok=True)
+    for file in files:
+        Path(shutil.copy(file, OUTPUT / f".{file.name}")).replace(OUTPUT / file.name)
 
 
 def main() -> int:
     by_name = {package.name: package for package in PACKAGES}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("packages", nargs="*", metavar="PACKAGE", help="default: all")
-    names = parser.parse_args().packages or list(by_name)
+    parser.add_argument("--no-tests", action="store_true", help="leave out the packages' own tests")
+    arguments = parser.parse_args()
+    names = dict.fromkeys(arguments.packages or by_name)
     if unknown := set(names) - set(by_name):
         parser.error(f"no package {', '.join(sorted(unknown))}; choose from {', '.join(by_name)}")
 
-    failures = []
+    failures: list[str] = []
     with tempfile.TemporaryDirectory(prefix="dist-") as folder:
-        scratch = Path(folder)
-        url = snapshot_packages(scratch / "repository")
-        for name in names:
-            for title, check in checks(by_name[name], url, scratch):
-                try:
-                    check()
-                except CheckFailed as error:
-                    failures.append(f"FAILED {name}: {title}")
-                    print(f"{failures[-1]}\n{error}", flush=True)
-                else:
-                    print(f"ok     {name}: {title}", flush=True)
-    print("", *failures or ["Every check passed."], sep="\n")
+        url = snapshot_packages(Path(folder, "repository"))
+        for package in map(by_name.__getitem__, names):
+            # dist/ is what would be uploaded, so it holds only what passed in the latest run.
+            for stale in OUTPUT.glob(f"{package.module}-*"):
+                stale.unlink()
+            with tempfile.TemporaryDirectory(dir=folder) as scratch:
+                steps = checks(package, url, Path(scratch), tests=not arguments.no_tests)
+                titled = ((f"{package.name}: {title}", check) for title, check in steps)
+                failed = [f"FAILED {title}" for title, check in titled if not passes(title, check)]
+                if not failed:
+                    keep(Path(scratch, "dist").glob(f"{package.module}-*"))
+            failures += failed
+    print("", *failures or [f"Every check passed. The files are in {OUTPUT}."], sep="\n")
     return 1 if failures else 0
 
 
