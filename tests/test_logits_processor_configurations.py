@@ -1,7 +1,5 @@
 """The other ways to give vLLM a logits processor, and the engines that leave one out."""
 
-import dataclasses
-
 import pytest
 
 from testbed.forcing import FORCE_TOKEN, FORCED, GROUP, LENGTH, PROMPT, TOKEN, engine, generate
@@ -60,29 +58,3 @@ def test_a_pooling_model_leaves_it_out(tiny_model, device_lease, fake_entry_poin
         pooling_engine(logits_processors=[FORCE_TOKEN]),
     ):
         pass
-
-
-@pytest.mark.isolated
-def test_the_second_model_runners_interface(fake_entry_points):
-    """Its loader and its types can be used even where that runner cannot."""
-    import torch
-    from vllm import SamplingParams
-    from vllm.v1.worker.gpu.sample import logits_processor as second
-
-    from testbed.force_token import ForceToken
-
-    fake = fake_entry_points.add(GROUP, "force", ForceToken)
-    second.build_custom_logits_processors_params_validator(None)
-    fake.assert_loaded()
-
-    processor = ForceToken(None, None)
-    forcing = SamplingParams(extra_args={"force_token": 2})
-    assert processor.add_request(0, forcing)
-    assert processor.add_request(1, forcing)
-    assert not processor.add_request(0, SamplingParams())  # The slot has a new occupant.
-    fields = dict.fromkeys(field.name for field in dataclasses.fields(second.LogitsContext))
-    context = second.LogitsContext(**fields | {"expanded_idx_mapping": torch.tensor([1, 1, 0])})
-
-    logits = processor.apply(torch.tensor([[3.0, 2.0, 1.0]] * 3), context)
-
-    assert logits.argmax(dim=1).tolist() == [2, 2, 0]

@@ -155,14 +155,6 @@ def python_example(page):
     return example
 
 
-def test_the_migration_guides_example(tiny_model, device_lease, monkeypatch, tmp_path):
-    names = {"MODEL": tiny_model.target}
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    exec(python_example("docs/from-vllm-helpers.md"), names)
-    with planted(*REPAIRS):
-        names["test_ngram_is_lossless"](device_lease)
-
-
 def test_the_readmes_example(tiny_model, device_lease, monkeypatch, tmp_path):
     names = {"MODEL": tiny_model.target}
     names["ENGINE_KWARGS"] = tiny_engine_kwargs(**device_lease.vllm_kwargs, **determinism_kwargs())

@@ -1,0 +1,34 @@
+"""The tests in docs/from-vllm-helpers.md, which pytest collects from here."""
+
+from pathlib import Path
+
+import pytest
+from sybil import Sybil
+from sybil.parsers.markdown import PythonCodeBlockParser
+
+from accelerator_matrix._devices import detect_accelerator
+from testbed.engine import IN_PROCESS_ENV
+from testbed.forcing import FORCE_TOKEN
+
+pytestmark = pytest.mark.engine
+
+GUIDE = Path(__file__).parents[1] / "docs" / "from-vllm-helpers.md"
+MY_PROCESSOR = FORCE_TOKEN
+
+
+@pytest.fixture(autouse=True)
+def _the_readers_setup(tiny_model, monkeypatch, tmp_path):
+    monkeypatch.setitem(globals(), "MODEL", tiny_model.target)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    # On a device, only the end of its process frees an engine's memory for the next.
+    if detect_accelerator() == "cpu":
+        for name, value in IN_PROCESS_ENV.items():
+            monkeypatch.setenv(name, value)
+
+
+for example in Sybil([PythonCodeBlockParser()]).parse(GUIDE).examples():
+    exec(compile("\n" * example.line + example.parsed, GUIDE, "exec"))
+
+# The V1 runner has another loader, and real bugs that `check()` finds.
+for name in ("test_the_loader_finds_my_processor", "test_ngram_is_lossless"):
+    pytest.mark.v2_runner(globals()[name])
