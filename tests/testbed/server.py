@@ -1,4 +1,4 @@
-"""A real `vllm serve` on the loopback interface."""
+"""A real `vllm serve`, or another engine's server, on the loopback interface."""
 
 import json
 import os
@@ -8,7 +8,7 @@ import subprocess
 import sysconfig
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -47,12 +47,21 @@ def serve(
             # The command asks for the version of "vllm", which the community CPU build is not.
             version = installed.version.partition("+")[0]
             stack.enter_context(FakeEntryPoints()).add_distribution("vllm", f"{version}+cpu")
+        program = Path(sysconfig.get_path("scripts"), "vllm")
+        yield stack.enter_context(running([program, "serve", model, *flags], port, log_path))
+
+
+@contextmanager
+def running(
+    command: Sequence[str | Path], port: int | None = None, log_path: Path | None = None
+) -> Iterator[str]:
+    """Any server that takes --host and --port, and answers /health."""
+    with ExitStack() as stack:
         if log_path is None:
             log_path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "server.log")
         port = _free_port(port or 0)
-        program = Path(sysconfig.get_path("scripts"), "vllm")
         server = subprocess.Popen(
-            [program, "serve", model, "--host", HOST, "--port", str(port), *flags],
+            [*command, "--host", HOST, "--port", str(port)],
             env=ENGINE_ENV | os.environ,
             stdin=subprocess.DEVNULL,
             stdout=stack.enter_context(log_path.open("wb")),
@@ -78,10 +87,10 @@ def _wait_until_healthy(server: subprocess.Popen[bytes], url: str, log_path: Pat
             with suppress(httpx.TransportError):
                 if client.get(f"{url}/health").is_success:
                     return
-            time.sleep(0.5)
+            time.sleep(0.1)
     outcome = "timed out" if server.poll() is None else f"exited with {server.returncode}"
     tail = log_path.read_text(errors="replace").splitlines()[-60:]
-    raise RuntimeError("\n".join([f"vllm serve {outcome} while booting. Its log ends:", *tail]))
+    raise RuntimeError("\n".join([f"The server {outcome} while booting. Its log ends:", *tail]))
 
 
 def _end_process_group(server: subprocess.Popen[bytes]) -> None:

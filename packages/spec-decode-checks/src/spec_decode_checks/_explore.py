@@ -15,7 +15,7 @@ from ._model.prompts import Prompts
 from ._report.causes import Cause
 from ._report.report import Report
 from ._report.rounds import Rounds
-from ._run import ensure_comparable
+from ._run import comparable
 from ._runner.progress import Progress
 from ._search.explorer import Explorer
 from ._session import FollowUp, Interrupted, Session
@@ -39,7 +39,7 @@ def explore(
 ) -> Report:
     if not 0 < minutes < math.inf:
         raise UsageError(f"--minutes is {minutes}: give a number above 0")
-    ensure_comparable(reference, candidate, limits)
+    reference, candidate = comparable(reference, candidate, limits)
     effort = replace(effort, checks=(UNAIMED.name,), exploring=Exploring(minutes, effort.checks))
     session = Session(reference, candidate, limits, prompts, follow_up, log)
     explorer, rounds = Explorer(effort), Rounds()

@@ -8,7 +8,7 @@ from typing import Any
 
 from ._checks import REGISTRY
 from ._engines.interface import Engine
-from ._engines.launch import Launcher
+from ._engines.launch import Launcher, in_text
 from ._model.errors import EngineCrash, UsageError
 from ._model.options import (
     LEAST_LENGTH,
@@ -21,6 +21,7 @@ from ._model.options import (
     Limits,
 )
 from ._model.prompts import Prompts
+from ._model.side import Identity
 from ._report.report import Report
 from ._runner.identity import ensure_same_model, identify
 from ._runner.progress import Progress
@@ -41,6 +42,10 @@ def check(
     reference_env: Variables | None = None,
     candidate_python: PathLike | None = None,
     reference_python: PathLike | None = None,
+    candidate_engine: str | type[Engine] | None = None,
+    reference_engine: str | type[Engine] | None = None,
+    candidate_model: PathLike | None = None,
+    reference_model: PathLike | None = None,
     candidate_url: str | None = None,
     reference_url: str | None = None,
     api_key: str | None = None,
@@ -73,13 +78,28 @@ def check(
         speculative_config=speculative_config,
         engine=engine,
         engine_kwargs=engine_kwargs,
-        candidate=Own(candidate_url, candidate_kwargs, candidate_env, candidate_python),
-        reference=Own(reference_url, reference_kwargs, reference_env, reference_python),
+        candidate=Own(
+            candidate_url,
+            candidate_kwargs,
+            candidate_env,
+            candidate_python,
+            candidate_engine,
+            candidate_model,
+        ),
+        reference=Own(
+            reference_url,
+            reference_kwargs,
+            reference_env,
+            reference_python,
+            reference_engine,
+            reference_model,
+        ),
         api_key=api_key,
         concurrency=concurrency,
         timeout=timeout,
         log=log,
         lora=lora,
+        max_length=max_length,
     )
     try:
         effort = make_effort(only, quick, sampled_tokens, seed, max_length, lora, skip)
@@ -110,7 +130,7 @@ def run(
     log: Path | None = None,
     progress: Progress = lambda step, share: None,
 ) -> Report:
-    ensure_comparable(reference, candidate, limits)
+    reference, candidate = comparable(reference, candidate, limits)
     session = Session(reference, candidate, limits, prompts, follow_up, log)
     try:
         judged = session.compare(effort, progress)
@@ -122,13 +142,22 @@ def run(
     return session.hand_over(session.report(judged), judged)
 
 
-def ensure_comparable(reference: Launcher, candidate: Launcher, limits: Limits) -> None:
+def comparable(
+    reference: Launcher, candidate: Launcher, limits: Limits
+) -> tuple[Launcher, Launcher]:
+    """Servers are up already, so a mistake need not wait until the candidate's turn is over."""
     if limits.min_acceptance is not None and not (
         candidate.side.url or candidate.side.speculative_config
     ):
         raise UsageError("--min-acceptance needs a candidate that speculates: drop it")
-    if reference.side.url:
-        _try_the_servers(reference, candidate)
+    servers = [_identified(launcher) for launcher in (reference, candidate) if launcher.side.url]
+    if any(server.capabilities.is_text_only for server in servers):
+        reference, candidate = in_text(reference), in_text(candidate)
+        if not all(server.capabilities.is_text_only for server in servers):
+            servers = [_identified(reference), _identified(candidate)]
+    if len(servers) == 2:
+        ensure_same_model(servers[0], servers[1], has_server=True)
+    return reference, candidate
 
 
 def log_of(sides: Sides, *launchers: Launcher) -> Path | None:
@@ -187,13 +216,9 @@ def _check_names(given: Iterable[str]) -> set[str]:
     return names
 
 
-def _try_the_servers(reference: Launcher, candidate: Launcher) -> None:
-    """They are up already, so a mistake need not wait until the candidate's turn is over."""
-    identities = []
-    for launcher in (reference, candidate) if candidate.side.url else (reference,):
-        try:
-            with closing(launcher.open()) as server:
-                identities.append(identify(server, launcher.secrets))
-        except EngineCrash as crash:
-            raise UsageError(f"{crash.summary}. Start the server, or mend its URL") from None
-    ensure_same_model(identities[0], identities[-1], has_server=True)
+def _identified(launcher: Launcher) -> Identity:
+    try:
+        with closing(launcher.open()) as server:
+            return identify(server, launcher.secrets)
+    except EngineCrash as crash:
+        raise UsageError(f"{crash.summary}. Start the server, or mend its URL") from None

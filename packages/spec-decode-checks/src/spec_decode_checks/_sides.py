@@ -13,7 +13,7 @@ from ._engines.adapter import adapter_kwargs
 from ._engines.interface import Engine
 from ._engines.interpreter import ensure_usable, find_python
 from ._engines.launch import Launcher, offline_launcher, server_launcher
-from ._engines.registry import importable_name
+from ._engines.registry import SERVER_KINDS, importable_name, server_kind
 from ._model.errors import UsageError
 from ._model.options import TIMEOUT
 from ._model.side import Role, Side
@@ -35,6 +35,8 @@ class Own:
     kwargs: Mapping[str, Any] | None = None
     env: Variables | None = None
     python: PathLike | None = None
+    engine: str | type[Engine] | None = None
+    model: PathLike | None = None
 
     @property
     def starts_an_engine(self) -> bool:
@@ -54,6 +56,7 @@ class Sides:
     timeout: float = TIMEOUT
     log: PathLike | None = None
     lora: PathLike | None = None
+    max_length: int | None = None
 
     @cached_property
     def secrets(self) -> Secrets:
@@ -61,7 +64,7 @@ class Sides:
         secrets.add(self.api_key)
         secrets.learn([self.model, self.speculative_config, self.engine_kwargs])
         for own in (self.candidate, self.reference):
-            secrets.learn([own.url, own.kwargs, own.env])
+            secrets.learn([own.url, own.kwargs, own.env, own.model])
         return secrets
 
     @cached_property
@@ -79,7 +82,8 @@ class Sides:
     def both(self) -> tuple[Launcher, Launcher]:
         """The reference and the candidate."""
         urls = [own.url for own in (self.reference, self.candidate) if own.url]
-        if len(urls) == 1 and self.model is None:
+        models = (own.model for own in (self.reference, self.candidate) if not own.url)
+        if len(urls) == 1 and self.model is None and not any(models):
             raise UsageError("one URL is missing: give --reference-url and --candidate-url")
         if len(urls) == 2:
             self._ensure_no_engine_options()
@@ -89,9 +93,12 @@ class Sides:
                 f"tells them apart: give one such as {_EXAMPLE}, or --candidate-kwargs"
             )
         reference, candidate = self._launcher("reference"), self._launcher("candidate")
-        if reference.side.url and reference.side.url == candidate.side.url:
+        ours, theirs = reference.side, candidate.side
+        is_another_model = ours.model and theirs.model and ours.model != theirs.model
+        if ours.url and ours.url == theirs.url and not is_another_model:
             raise UsageError(
-                f"both URLs are {reference.side.url}: start a second server, or use `record`"
+                f"both URLs are {ours.url}: start a second server, name two of its models with "
+                "--reference-model and --candidate-model, or use `record`"
             )
         return reference, candidate
 
@@ -100,7 +107,8 @@ class Sides:
         if getattr(self, role).url:
             self._ensure_no_engine_options()
         elif role == "candidate" and self.model and self.speculative_config is None:
-            either = self.candidate.starts_an_engine or self.reference.starts_an_engine
+            both = (self.candidate, self.reference)
+            either = any(own.starts_an_engine or own.engine or own.model for own in both)
             if not (either or self.engine_kwargs):
                 raise UsageError(
                     "--speculative-config is missing: give the candidate's as JSON, or what else "
@@ -127,15 +135,22 @@ class Sides:
             raise UsageError(f"--concurrency is {self.concurrency}: give 1 or more")
         key = self.api_key or os.environ.get("VLLM_API_KEY")
         adapter = None if self.lora is None else os.fspath(self.lora)
-        return server_launcher(own.url, key, self.timeout, self.concurrency, self.secrets, adapter)
+        # "vllm" is the default, and so says nothing of a URL.
+        is_a_kind = self.engine != "vllm" and str(self.engine).lower() in SERVER_KINDS
+        kind = server_kind(own.engine or (self.engine if is_a_kind else None))
+        side = Side(url=own.url, engine=kind, model=os.fspath(own.model or ""))
+        return server_launcher(
+            side, key, self.timeout, self.concurrency, self.secrets, adapter, self.max_length
+        )
 
     def _side(self, role: Role) -> Side:
-        if self.model is None:
-            raise UsageError("nothing to check: give a MODEL, or the URL of each server")
         own: Own = getattr(self, role)
+        if (model := own.model or self.model) is None:
+            raise UsageError("nothing to check: give a MODEL, or the URL of each server")
+        engine = importable_name(own.engine or self.engine)
         kwargs = _settings("engine", self.engine_kwargs) | _settings(role, own.kwargs)
         if self.lora is not None:
-            if self.engine != "vllm":
+            if engine != "vllm":
                 raise UsageError("only vLLM takes --lora: merge the adapter into the model instead")
             kwargs = adapter_kwargs(Path(self.lora)) | kwargs
         config = kwargs.pop("speculative_config", None)
@@ -146,8 +161,8 @@ class Sides:
         if config is not None and not (isinstance(config, Mapping) and config):
             raise UsageError(f"the speculative config is {config!r}: give one such as {_EXAMPLE}")
         return Side(
-            model=os.fspath(self.model),
-            engine=importable_name(self.engine),
+            model=os.fspath(model),
+            engine=engine,
             speculative_config=None if config is None else dict(config),
             kwargs=kwargs,
             env=_variables(role, own.env),

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from .._model.requests import COLD, TOP, Completion, Tokens, fields_set
 from .._model.scenario import Submit
 from .._model.scores import common_prefix
+from .._model.spelling import IN_THE_PROTOCOL
 from .._oracles.judgement import Judgement
 from .._oracles.lookup import offsets_of
 from .._oracles.shaping import MODELLED, UNMODELLED
@@ -68,6 +69,8 @@ class BoundaryCheck(Check):
         if exchange.completion is None or rerun is None:
             return []
         answer, theirs = exchange.completion, rerun.finished.completion
+        if observed.offsets and observed.capabilities.sums_up(answer):
+            return []
         offsets = offsets_of(exchange.request.prompt, answer, observed.info)
         offsets = offsets[: common_prefix(answer.tokens, theirs.tokens) + 1]
         return [offsets[n] for n in self.bites(exchange.submit, theirs) if n < len(offsets)]
@@ -81,6 +84,7 @@ class AimedCheck(BoundaryCheck):
     def __init__(self, name: str, aim: Callable[[Spot], list[Fields]], *parameters: str) -> None:
         self.name = name
         self.parameters = frozenset(parameters)
+        self.works_on_text = bool(self.parameters & (IN_THE_PROTOCOL | {"max_tokens"}))
         self._aim = aim
 
     def plan(self, material: Material) -> Plan[None]:
@@ -95,7 +99,8 @@ class AimedCheck(BoundaryCheck):
         yield from self.ask(batch)
         some = unaimed[: material.effort.repeats + 1]
         sampled = _sampled(material, some + [submits[0] for group in groups for submits in group])
-        for number, fields in enumerate(OTHER_PATHS):
+        for number, path in enumerate(OTHER_PATHS[-1:] if material.is_text else OTHER_PATHS):
+            fields = path | dict.fromkeys(material.stepwise, False)
             # A third of each offset's spots, and one at least.
             spots = (s for g in groups if g for s in g[number % len(g) :: len(OTHER_PATHS)])
             batch = [changed(submit, fields) for submit in itertools.chain(some, *spots)]
@@ -147,7 +152,9 @@ def listed(numbers: Sequence[int]) -> str:
 
 
 def _submit(material: Material, window: Window, fields: Fields) -> Submit:
-    request = material.request(window.prompt, **{"logprobs": BOUNDARY_TOP} | fields)
+    request = material.request(
+        window.prompt, **{"logprobs": BOUNDARY_TOP} | material.stepwise | fields
+    )
     return Submit(request, unconstrained=window.expected[: request.max_tokens])
 
 

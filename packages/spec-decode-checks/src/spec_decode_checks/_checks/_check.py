@@ -74,6 +74,11 @@ class Check(ABC):
     is_seeded = False
     # It may leave the drafter worse for good, so acceptance is measured again after it.
     wears = False
+    works_on_text = False
+
+    def runs_on(self, capabilities: Capabilities) -> bool:
+        is_possible = self.works_on_text or not capabilities.is_text_only
+        return is_possible and self.needs <= capabilities.features
 
     @abstractmethod
     def plan(self, material: Material) -> Plan[None]:
@@ -96,7 +101,7 @@ class Check(ABC):
 
     def coverage(self, observed: Observed) -> Covered:
         """Did the situation really occur? At least one answer was judged."""
-        return Covered("passed", f"{observed.tokens:,} tokens")
+        return Covered("passed", f"{observed.tokens:,} {observed.capabilities.unit}")
 
     def without_requests(self, observed: Observed) -> Covered:
         return Covered("uncovered", "no request ran: give prompts that get drafts accepted")
@@ -115,7 +120,9 @@ class Check(ABC):
                 break
             asked = yield from self.play(pending)
             answered += [exchange for exchange in asked if exchange.completion is not None]
-            pending = tuple(e.submit for e in asked if isinstance(e.outcome, Refused))
+            pending = tuple(
+                _again(e.submit, e.outcome) for e in asked if isinstance(e.outcome, Refused)
+            )
         return answered
 
     def play(self, scenario: Scenario) -> Plan[list[Exchange]]:
@@ -144,6 +151,13 @@ class Situation(Check):
         is_plain = not (shaped or request.temperature) and request.ignore_eos
         is_short = len(request.prompt) <= _LONGEST_RESCORED_PROMPT
         return not is_pinned(request) or (is_plain and is_short)
+
+
+def _again(submit: Submit, refused: Refused) -> Submit:
+    """What a stream lost, a whole answer may have."""
+    replace = msgspec.structs.replace
+    whole = replace(submit, request=replace(submit.request, stream=False))
+    return whole if refused.is_by_chance else submit
 
 
 def _without_logprobs(batch: Iterable[Submit]) -> Iterator[Submit]:

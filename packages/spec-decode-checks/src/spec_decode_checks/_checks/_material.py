@@ -11,12 +11,15 @@ from .._model.recording import Exchange
 from .._model.requests import TOP, Chat, Completion, Request, Tokens, with_at_most
 from .._model.scenario import Submit
 from .._model.side import Identity
+from .._model.spelling import IN_THE_PROTOCOL
 from .._oracles.lookup import blocks_of
 
 Fields = dict[str, Any]
 
 # Without speculation a step is one token, so boundaries are spread over runs of this many.
 _PLAIN_RUN = 4
+# In text no step shows, so they are spread over so many of an answer's first characters.
+_TEXT_RUN = 24
 _USUAL_KV_BLOCK = 16
 _SHORT_PROMPT = 80
 # Unlike neighbours show state that passes from one request, or its slot, to another.
@@ -56,6 +59,7 @@ class Material:
     ) -> None:
         self.info = identity.info
         self.capabilities = identity.capabilities
+        self.is_text = identity.capabilities.is_text_only
         self.english = identity.probes
         self.effort = effort
         self.given = prompts
@@ -63,6 +67,9 @@ class Material:
         self.decode, self.encode = tokenizer.decode, tokenizer.encode
         self.sampled_tokens = 0  # that the checks so far were given, and the sampling tests weigh
         self.limit = effort.length_limit(self.info.max_model_len)
+        # What a request needs for its answer to show each step.
+        is_summed = "draft-totals" in self.capabilities.features
+        self.stepwise: Fields = {"stream": True} if is_summed and not self.is_text else {}
         self.kv_block = self.capabilities.layout.block_size or _USUAL_KV_BLOCK
         outputs = [
             (exchange.request.prompt, answer, self.blocks(exchange.request.prompt, answer))
@@ -80,6 +87,8 @@ class Material:
         self.windows = sorted(distinct.values(), key=lambda window: -window.block)
 
     def blocks(self, prompt: Tokens, answer: Completion) -> Tokens:
+        if self.is_text:
+            return (min(len(answer.tokens), _TEXT_RUN),)
         if self.capabilities.speculates:
             return blocks_of(prompt, answer, self.info)
         return (1, *[_PLAIN_RUN] * ((len(answer.tokens) - 1) // _PLAIN_RUN))
@@ -98,6 +107,8 @@ class Material:
         ]
 
     def request(self, prompt: Tokens, max_tokens: int, **fields: Any) -> Request:
+        if self.is_text:
+            fields = {k: v for k, v in fields.items() if k in IN_THE_PROTOCOL | {"ignore_eos"}}
         if fields.get("regex") and "reasoning" in self.capabilities.features:
             # Such an engine applies a grammar only after the reasoning.
             prompt = self.encode("</think>")[-1:] + prompt

@@ -17,6 +17,7 @@ _QUESTION, _ANSWER = 20, 16
 
 class PrefixCache(Situation):
     name = "prefix-cache"
+    works_on_text = True
 
     def plan(self, material: Material) -> Plan[None]:
         block, count = material.kv_block, material.effort.repeats // 2 + 2
@@ -52,10 +53,12 @@ class PrefixCache(Situation):
     def occurred(self, observed: Observed) -> Covered:
         requests = f"{len(observed.judged)} requests"
         if all(counted_in(episode.trace).cached_tokens is None for episode in observed.episodes):
-            remedy = "only vLLM, with its statistics on, shows them"
+            remedy = "turn on the engine's statistics, if it has any"
             return Covered("uncovered", f"{requests}; cache hits were not counted: {remedy}")
         hits, generated = map(sum, zip(*_hits(observed.episodes), strict=True))
         detail = f"{requests}; {hits:,} tokens came from the cache"
+        if hits and observed.capabilities.is_text_only:
+            return Covered("passed", detail)
         if generated:
             return Covered("passed", f"{detail}, {generated:,} or more from an earlier answer")
         needed = (_BLOCKS - 1) * (observed.capabilities.layout.block_size or 0) + 2 * _QUESTION

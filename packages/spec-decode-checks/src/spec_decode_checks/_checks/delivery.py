@@ -25,6 +25,7 @@ _SCORED_PROMPTS = (9, 200, 40, 600)
 
 class Streaming(Situation):
     name = "streaming"
+    works_on_text = True
     needs = frozenset({"steps"})
     parameters = frozenset({"stream"})
 
@@ -47,7 +48,8 @@ class Streaming(Situation):
             remedy = "let nothing between here and the engine buffer them"
             return Covered("uncovered", f"the streams came in one piece: {remedy}")
         detail = f"{len(observed.judged)} streams in {len(sizes):,} chunks"
-        return Covered("passed", f"{detail} of up to {max(sizes)} tokens")
+        largest = "" if observed.capabilities.is_text_only else f" of up to {max(sizes)} tokens"
+        return Covered("passed", detail + largest)
 
 
 class Choices(Situation):

@@ -19,12 +19,14 @@ class MaxTokens(AimedCheck):
 
 class Eos(BoundaryCheck):
     name = "eos"
+    works_on_text = True
 
     def plan(self, material: Material) -> Plan[None]:
         """Cut each text that ended short of its EOS, once as it is and once after a copy."""
 
         def submit(prompt: Tokens, length: int) -> Submit:
-            return Submit(material.request(prompt, length, logprobs=BOUNDARY_TOP, ignore_eos=False))
+            fields = {"logprobs": BOUNDARY_TOP, "ignore_eos": False} | material.stepwise
+            return Submit(material.request(prompt, length, **fields))
 
         natural = yield from self.ask(
             submit(prompt, material.effort.greedy_tokens) for prompt in material.prompts[:32]
@@ -59,7 +61,11 @@ class ContextEnd(BoundaryCheck):
                 length = context - material.lead - offset - 1
                 prompt = material.padded(window.prompt, length, opening)
                 request = Request(
-                    prompt=prompt, max_tokens=None, logprobs=BOUNDARY_TOP, ignore_eos=True
+                    prompt=prompt,
+                    max_tokens=None,
+                    logprobs=BOUNDARY_TOP,
+                    ignore_eos=True,
+                    **material.stepwise,
                 )
                 yield from self.ask([Submit(material.within_reach(request))])
 

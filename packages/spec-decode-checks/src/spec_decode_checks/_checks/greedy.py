@@ -11,12 +11,13 @@ _BATCH = 32
 
 class Greedy(Check):
     name = "greedy"
+    works_on_text = True
 
     def baseline(self, material: Material) -> Plan[list[Exchange]]:
-        answered = []
+        answered, length = [], material.effort.greedy_tokens
         for start in range(0, len(material.prompts), _BATCH):
             answered += yield from self.ask(
-                Submit(material.request(prompt, material.effort.greedy_tokens, logprobs=TOP))
+                Submit(material.request(prompt, length, logprobs=TOP, **material.stepwise))
                 for prompt in material.prompts[start : start + _BATCH]
             )
         return answered

@@ -33,6 +33,7 @@ _BATCHED = 1024
 
 class LongOutputs(Situation):
     name = "long-outputs"
+    works_on_text = True
 
     def plan(self, material: Material) -> Plan[None]:
         yield from self.ask(self._batch(material))
@@ -42,12 +43,13 @@ class LongOutputs(Situation):
 
     def occurred(self, observed: Observed) -> Covered:
         longest = max(len(judgement.exchange.tokens) for judgement in observed.judged)
-        detail = f"{observed.tokens:,} tokens, in outputs of up to {longest:,}"
+        unit = observed.capabilities.unit
+        detail = f"{observed.tokens:,} {unit}, in outputs of up to {longest:,}"
         wanted = min(_QUICK_OUTPUTS[0][0], observed.info.max_model_len - _OPENING - 1)
         if longest >= wanted:
             return Covered("passed", detail)
         is_capped = observed.limit < observed.info.max_model_len
-        remedy = "raise --max-length" if is_capped else f"let both sides give {wanted} tokens"
+        remedy = "raise --max-length" if is_capped else f"let both sides give {wanted} {unit}"
         return Covered("uncovered", f"{detail}: {remedy}")
 
     def _batch(self, material: Material) -> list[Submit]:
@@ -61,6 +63,7 @@ class LongOutputs(Situation):
 class LongPrompts(Situation):
     name = "long-prompts"
     wears = True
+    works_on_text = True
 
     def plan(self, material: Material) -> Plan[None]:
         marks = sorted(_marks(material.capabilities.layout, material.limit))
@@ -112,14 +115,14 @@ def _batch(
         yield material.varied(number, material.short(number + max(endings)), 2 * _OUTPUT)
     for mark, ending in endings.items():
         prompt = material.padded(ending, mark - material.lead - 1, opening)
-        yield Submit(material.request(prompt, _OUTPUT, logprobs=BOUNDARY_TOP))
+        yield Submit(material.request(prompt, _OUTPUT, logprobs=BOUNDARY_TOP, **material.stepwise))
 
 
 def _better_endings(
     material: Material, answered: Sequence[Exchange], marks: Sequence[int]
 ) -> Iterator[tuple[int, Tokens]]:
     by_length = {len(exchange.request.prompt): exchange for exchange in answered}
-    for mark in marks if material.capabilities.speculates else ():
+    for mark in marks if material.capabilities.speculates and not material.is_text else ():
         exchange = by_length.get(mark - material.lead - 1)
         if (
             exchange

@@ -21,7 +21,10 @@ _VARIANTS: tuple[dict[str, Any], ...] = (
 
 class Logprobs(Check):
     name = "logprobs"
-    claims = frozenset({"wrong raw_logprobs", "wrong rank", "steady logprob error"})
+    claims = frozenset(
+        {"wrong raw_logprobs", "wrong rank", "steady logprob error", "missing logprobs"}
+    )
+    works_on_text = True
 
     def plan(self, material: Material) -> Plan[None]:
         repeats, length = material.effort.repeats, material.effort.greedy_tokens // 2
@@ -35,7 +38,8 @@ class Logprobs(Check):
             for prompt in (*short, *_chunked_prompts(material))
         )
         varied = list(zip(material.continued[: 4 * (repeats // 2)], itertools.cycle(_VARIANTS)))
-        for mode in _MODES[1:] if material.capabilities.top_logprobs else ():
+        has_modes = material.capabilities.top_logprobs and not material.is_text
+        for mode in _MODES[1:] if has_modes else ():
             yield from self.ask(
                 Submit(material.request(prompt, length, logprobs=TOP, logprobs_mode=mode, **fields))
                 for prompt, fields in varied

@@ -9,6 +9,7 @@ from .._model.requests import TOP, Request
 from .._model.scenario import Submit
 from .._oracles.evidence import Evidence
 from .._oracles.gaps import own_scores
+from .._oracles.spelled.pairs import SHORT_OUTPUT
 from ._check import Check, Covered, Observed, Plan
 from ._contexts import DRAW_LENGTH
 from ._focus import focus
@@ -41,6 +42,8 @@ _LEAST_SHARE = 0.25
 # Other checks' sampled tokens are weighed too, and may stand in for this much.
 _BORROWED_SHARE = 0.4
 _FOCUSED_SHARE = 1 / 3
+_TEXT_CONTEXTS, _TEXT_PROMPT, _TEXT_BATCH = 4, 96, 64
+_FEWEST_PAIRS = 100
 
 
 class Sampling(Check):
@@ -48,15 +51,21 @@ class Sampling(Check):
     claims = frozenset({"wrong distribution"})
     parameters = frozenset({"temperature"})
     is_seeded = True
+    works_on_text = True
 
     def plan(self, material: Material) -> Plan[None]:
         """Stop early on the candidate's own logprobs: the reference is not running yet."""
         budget = material.effort.sampled_tokens
+        if material.is_text:
+            for batch in _short_draws(material, int(_FOCUSED_SHARE * budget / SHORT_OUTPUT)):
+                yield from self.ask(batch)
+            budget -= int(_FOCUSED_SHARE * budget)
         # An n-gram draft is known from the text, so bets on it add up over all contexts.
-        if material.capabilities.speculates and not material.info.lookup_range:
+        elif material.capabilities.speculates and not material.info.lookup_range:
             draws = int(_FOCUSED_SHARE * budget / DRAW_LENGTH)
             budget -= DRAW_LENGTH * (yield from focus(self.ask, material, draws))
-        budget -= min(material.sampled_tokens, int(_BORROWED_SHARE * budget))
+        if not material.is_text:
+            budget -= min(material.sampled_tokens, int(_BORROWED_SHARE * budget))
         evidence, plain_fault, unanswered = Evidence(material.info), False, set()
         for number, batch in enumerate(rounds(material, budget)):
             kind = number % len(_ROUNDS)
@@ -81,6 +90,11 @@ class Sampling(Check):
     def coverage(self, observed: Observed) -> Covered:
         if not any(judgement.exchange.request.temperature for judgement in observed.judged):
             return Covered("uncovered", "no sampled request was judged")
+        if observed.capabilities.is_text_only:
+            detail = f"{observed.run.paired.count:,} texts, each beside one of the reference's"
+            if observed.run.paired.count < _FEWEST_PAIRS:
+                return Covered("inconclusive", f"only {detail}: raise --sampled-tokens")
+            return Covered("passed", detail)
         sampled = observed.run.sampled
         if not (sampled.reported.is_informed or sampled.unreported.is_informed):
             return Covered("unsupported", "too few logprobs to say what should be drawn")
@@ -94,6 +108,16 @@ class Sampling(Check):
         if (most := max((context.draws for context in sampled.contexts), default=0)) > 1:
             detail += f"; up to {most:,} draws at one context"
         return Covered("passed", detail)
+
+
+def _short_draws(material: Material, count: int) -> Iterator[list[Submit]]:
+    """Without top_p, whose edge noise can move at one context for good."""
+    chance = random.Random(f"short draws {material.effort.seed}")
+    texts = chance.sample(material.continued, min(len(material.continued), _TEXT_CONTEXTS))
+    requests = [material.request(t[-_TEXT_PROMPT:], SHORT_OUTPUT, temperature=1.0) for t in texts]
+    draws = itertools.islice(itertools.cycle(map(Submit, requests)), count)
+    while batch := list(itertools.islice(draws, _TEXT_BATCH)):
+        yield batch
 
 
 def rounds(material: Material, remaining: int) -> Iterator[list[Submit]]:

@@ -32,6 +32,7 @@ _OVERLAP = "raise --concurrency, and let the engine run several requests at once
 
 class LateArrivals(Situation):
     name = "late-arrivals"
+    works_on_text = True
     needs = frozenset({"steps"})
 
     def plan(self, material: Material) -> Plan[None]:
@@ -54,6 +55,7 @@ class LateArrivals(Situation):
 
 class Aborts(Situation):
     name = "aborts"
+    works_on_text = True
     needs = frozenset({"steps"})
 
     def plan(self, material: Material) -> Plan[None]:

@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from .._checks import REGISTRY
-from .._engines.registry import BUILT_IN
+from .._engines.registry import BUILT_IN, SERVER_KINDS
 from .._model.options import QUICK_SAMPLED_TOKENS, SAMPLED_TOKENS, SHRINK_MINUTES, TIMEOUT
 from .._secrets import is_secret_name
 from .._sides import CONCURRENCY
 
 _NAME = "spec-decode-checks"
+_ANY_SERVER = "vLLM, llama.cpp, SGLang or any OpenAI-compatible server"
 _EXIT_CODES = (
     "Exit codes: 0 lossless or only known findings, 1 broken, 2 bad usage or a reference that "
     "cannot run, 3 inconclusive."
@@ -45,8 +46,8 @@ def build_parser(mask: Callable[[str], str] = str) -> argparse.ArgumentParser:
     explore = command("explore", "Search for bugs with generated scenarios, on the same two sides.")
     explore.add_argument("--minutes", type=float, required=True, metavar="N", help="how long")
     urls = {
-        "--reference-url": "a vLLM server to compare with",
-        "--candidate-url": "the vLLM server under test",
+        "--reference-url": "a server to compare with",
+        "--candidate-url": "the server under test",
     }
     for both_sides in (run, explore):
         _add_engine(both_sides, urls)
@@ -70,7 +71,7 @@ def build_parser(mask: Callable[[str], str] = str) -> argparse.ArgumentParser:
         metavar="FILE",
         help="the candidate's recording; with it, this engine is the reference",
     )
-    _add_engine(record, {"--url": "a vLLM server"})
+    _add_engine(record, {"--url": _ANY_SERVER})
     _add_effort(record)
 
     compare = command("compare", "Judge two recordings, without an engine.")
@@ -78,10 +79,35 @@ def build_parser(mask: Callable[[str], str] = str) -> argparse.ArgumentParser:
     compare.add_argument("candidate", type=Path, metavar="CANDIDATE")
     _add_verdict(compare)
     _add_findings(compare)
+
+    summary = "See whether an engine's adapter keeps to what the checks rely on."
+    conformance = commands.add_parser(
+        "conformance",
+        help=summary,
+        description=summary,
+        epilog="Exit codes: 0 it does, 1 it does not, 2 bad usage or an engine that cannot start.",
+        allow_abbrev=False,
+    )
+    _add_started_engine(conformance)
+    _add_server(conformance, {"--url": _ANY_SERVER})
+    conformance.add_argument("--timeout", type=float, default=TIMEOUT, metavar="SECONDS")
     return parser
 
 
 def _add_engine(parser: argparse.ArgumentParser, urls: dict[str, str]) -> None:
+    _add_started_engine(parser)
+    add = parser.add_argument_group("for one side alone").add_argument
+    kinds = f"in place of --engine; for a URL, one of {', '.join(SERVER_KINDS)} (default: detected)"
+    for role in ("candidate", "reference"):
+        add(f"--{role}-kwargs", type=_json_object, metavar="JSON", help="on top of --engine-kwargs")
+        add(f"--{role}-env", action="append", metavar="NAME=VALUE", help="a variable; repeatable")
+        add(f"--{role}-python", metavar="PATH", help="another version, a fork or a port")
+        add(f"--{role}-engine", metavar="NAME", help=kinds)
+        add(f"--{role}-model", metavar="NAME", help="in place of MODEL, or one of a server's")
+    _add_server(parser, urls)
+
+
+def _add_started_engine(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("an engine that this command starts").add_argument
     add("model", nargs="?", metavar="MODEL", help="a name on Hugging Face, or a folder")
     add(
@@ -90,16 +116,16 @@ def _add_engine(parser: argparse.ArgumentParser, urls: dict[str, str]) -> None:
         metavar="JSON",
         help="vLLM's speculative config, or arguments for transformers' generate",
     )
-    add("--engine", default="vllm", help=f"{', '.join(BUILT_IN)} or MODULE:CLASS (default: vllm)")
+    add(
+        "--engine",
+        default="vllm",
+        help=f"{', '.join(BUILT_IN)}, a registered name or MODULE:CLASS (default: vllm)",
+    )
     add("--engine-kwargs", type=_json_object, metavar="JSON", help="arguments for both engines")
     add("--log", type=Path, metavar="FILE", help="append engine logs (default: a temporary file)")
 
-    add = parser.add_argument_group("for one side alone").add_argument
-    for role in ("candidate", "reference"):
-        add(f"--{role}-kwargs", type=_json_object, metavar="JSON", help="on top of --engine-kwargs")
-        add(f"--{role}-env", action="append", metavar="NAME=VALUE", help="a variable; repeatable")
-        add(f"--{role}-python", metavar="PATH", help="another version, a fork or a port")
 
+def _add_server(parser: argparse.ArgumentParser, urls: dict[str, str]) -> None:
     add = parser.add_argument_group("or a running server").add_argument
     for flag, summary in urls.items():
         add(flag, metavar="URL", help=summary)

@@ -10,6 +10,8 @@ import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from .._conformance import conformance
+from .._engines.launch import in_text
 from .._explore import explore
 from .._model.errors import UsageError
 from .._model.options import Effort, Limits
@@ -47,7 +49,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             return _compare(options)
         sides = _sides(options)
         secrets = sides.secrets
-        return (_record if options.command == "record" else _run_both)(options, sides)
+        command = {"record": _record, "conformance": _conformance}.get(options.command, _run_both)
+        return command(options, sides)
     except UsageError as error:
         say(f"spec-decode-checks: {secrets.mask(str(error))}", sys.stderr)
         return _NO_VERDICT
@@ -88,8 +91,12 @@ def _record(options: argparse.Namespace, sides: Sides) -> int:
             "options that size the run, and --speculative-config, which is the candidate's"
         )
     if theirs:
-        sides = dataclasses.replace(sides, lora=theirs.effort.lora)
+        sides = dataclasses.replace(
+            sides, lora=theirs.effort.lora, max_length=theirs.effort.max_length
+        )
     launcher = sides.one(role)
+    if theirs and theirs.identity and theirs.identity.capabilities.is_text_only:
+        launcher = in_text(launcher)
     with progress_display(log_of(sides, launcher)) as progress:
         if theirs:
             recordings.save(record_reference(launcher, theirs, progress), options.output)
@@ -101,6 +108,18 @@ def _record(options: argparse.Namespace, sides: Sides) -> int:
             following = f"record the reference, with --candidate {shlex.quote(str(options.output))}"
     say(f"Recorded the {role} in {options.output}. Next: {following}", sys.stdout)
     return 0
+
+
+def _conformance(options: argparse.Namespace, sides: Sides) -> int:
+    if options.url:
+        server = Own(options.url, model=options.model)
+        sides = dataclasses.replace(sides, model=None, reference=server)
+    launcher = sides.one("candidate" if options.speculative_config else "reference")
+    has_failed = False
+    for row in conformance(launcher):
+        has_failed |= row.status == "failed"
+        say(f"{row.name:<17}{row.status:<13}{sides.secrets.mask(row.detail)}".rstrip(), sys.stdout)
+    return int(has_failed)
 
 
 def _compare(options: argparse.Namespace) -> int:
@@ -121,10 +140,9 @@ def _compare(options: argparse.Namespace) -> int:
 
 def _sides(options: argparse.Namespace) -> Sides:
     def own(role: Role) -> Own:
-        url = options.url if options.command == "record" else getattr(options, f"{role}_url")
-        return Own(
-            url, *(getattr(options, f"{role}_{name}") for name in ("kwargs", "env", "python"))
-        )
+        names = (field.name for field in dataclasses.fields(Own))
+        given = Own(*(getattr(options, f"{role}_{name}", None) for name in names))
+        return dataclasses.replace(given, url=given.url or getattr(options, "url", None))
 
     return Sides(
         model=options.model,
@@ -137,7 +155,8 @@ def _sides(options: argparse.Namespace) -> Sides:
         concurrency=options.concurrency,
         timeout=options.timeout,
         log=options.log,
-        lora=options.lora,
+        lora=getattr(options, "lora", None),
+        max_length=getattr(options, "max_length", None),
     )
 
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from .._model.requests import UNSCORED, Chat, Prompt, Refusal, Request, Tokens, fields_set
 from .._model.scenario import Finished, Malformed, Outcome, Refused, Scenario, Trace, submits
 from .._model.scores import Scores
-from .._model.side import EngineInfo, Feature, Layout, Setup
+from .._model.side import Dialect, EngineInfo, Feature, Layout, Setup
 from .answers import MalformedAnswer, one_each, outcome_of, scores_of, text_of, tokens_of
 from .interface import Driver, Engine
 from .setup import own_setup
@@ -31,6 +31,9 @@ class BlockingDriver(Driver):
 
     def layout(self) -> Layout:
         return Layout()
+
+    def dialect(self) -> Dialect:
+        return getattr(self._engine, "_dialect", Dialect())
 
     def setup(self) -> Setup:
         return own_setup(**getattr(self._engine, "_hardware", {}))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from .._model.requests import Chat, Completion, Prompt, Refusal, Request, Tokens
 from .._model.scenario import Scenario, Trace
 from .._model.scores import Scores
-from .._model.side import EngineInfo, Feature, Layout, Setup
+from .._model.side import Dialect, EngineInfo, Feature, Layout, Setup
 
 
 class Engine(ABC):
@@ -53,6 +53,9 @@ class Driver(ABC):
 
     @abstractmethod
     def layout(self) -> Layout: ...
+
+    @abstractmethod
+    def dialect(self) -> Dialect: ...
 
     @abstractmethod
     def setup(self) -> Setup: ...

@@ -1,14 +1,17 @@
 """A side that can be started, as often as crashes make that necessary."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+
+import msgspec
 
 from .._model.options import TIMEOUT
 from .._model.side import Side
 from .._secrets import Secrets
 from .interface import Driver
 from .process import EngineProcess
+from .text_view import TextView
 
 
 @dataclass(frozen=True)
@@ -29,21 +32,38 @@ def offline_launcher(side: Side, log: Path, timeout: float, secrets: Secrets) ->
 
 
 def server_launcher(
-    url: str,
+    side: Side,
     api_key: str | None,
     timeout: float,
     concurrency: int,
     secrets: Secrets,
     adapter: str | None = None,
+    max_length: int | None = None,
 ) -> Launcher:
     # httpx takes a while to import, and most runs have no server.
+    from .servers._detect import connect
     from .servers._http import Http, public_url
-    from .servers.vllm import VllmServer
+    from .servers._server import Wanted
 
     secrets.add(api_key)
+    url, wanted = side.url or "", Wanted(side.engine, side.model, adapter, max_length)
     return Launcher(
-        Side(url=public_url(url)),
-        lambda: VllmServer(Http(url, api_key, timeout, concurrency, secrets), adapter),
+        msgspec.structs.replace(side, url=public_url(url)),
+        lambda: connect(Http(url, api_key, timeout, concurrency, secrets), wanted),
         secrets,
         timeout,
     )
+
+
+def in_text(launcher: Launcher) -> Launcher:
+    """For the side that is compared with one that shows only text."""
+
+    def open_in_text() -> Driver:
+        engine = launcher.open()
+        try:
+            return engine if "text-only" in engine.features() else TextView(engine)
+        except BaseException:
+            engine.close()
+            raise
+
+    return replace(launcher, open=open_in_text)

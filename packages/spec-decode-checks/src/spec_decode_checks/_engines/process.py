@@ -17,7 +17,7 @@ from .._model.options import patience
 from .._model.requests import Chat, Prompt, Refusal, Tokens
 from .._model.scenario import Scenario, Trace, submits
 from .._model.scores import Scores
-from .._model.side import EngineInfo, Feature, Layout, Setup, Side
+from .._model.side import Dialect, EngineInfo, Feature, Layout, Setup, Side
 from .._secrets import Secrets
 from .engine_log import EngineLog
 from .interface import Driver
@@ -67,6 +67,9 @@ class EngineProcess(Driver):
     def layout(self) -> Layout:
         return cast(Layout, self._call("layout"))
 
+    def dialect(self) -> Dialect:
+        return cast(Dialect, self._call("dialect"))
+
     def setup(self) -> Setup:
         return cast(Setup, self._call("setup"))
 
@@ -98,22 +101,12 @@ class EngineProcess(Driver):
                 with contextlib.suppress(EngineCrash):
                     self._call("close", timeout=_CLOSE_SECONDS)
         finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-            for process in self._tree:
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    process.kill()
-            self._process.wait()
-            deadline = time.monotonic() + _CLOSE_SECONDS
-            while any(map(_runs, self._tree)) and time.monotonic() < deadline:
-                time.sleep(0.02)
+            end_session(self._process, self._tree)
             self._resources.close()
 
     def _note_descendants(self) -> None:
-        """Once the engine has died, those outside its process group can no longer be found."""
-        if self._process.poll() is None:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                self._tree.update(psutil.Process(self._process.pid).children(recursive=True))
+        """Once the engine has died, those outside its session can no longer be found."""
+        self._tree = _members(self._process.pid, self._tree)
 
     def _call(self, method: str, *arguments: object, timeout: float | None = None) -> Any:
         timeout = timeout or self._timeout
@@ -141,8 +134,35 @@ class EngineProcess(Driver):
         return reply
 
 
-def _runs(process: psutil.Process) -> bool:
+def end_session(leader: "subprocess.Popen[bytes]", known: set[psutil.Process]) -> None:
+    """Kill a session's leader and all that it started, and wait until their memory is free."""
+    deadline = time.monotonic() + _CLOSE_SECONDS
+    while (known := _members(leader.pid, known)) and time.monotonic() < deadline:
+        for process in known:
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        time.sleep(0.005)
+    leader.wait()
+
+
+def _members(session: int, known: set[psutil.Process]) -> set[psutil.Process]:
+    """The live processes of a session and of those known, with their descendants."""
+    found = set(known)
+    for pid in psutil.pids():
+        with contextlib.suppress(OSError, psutil.Error):
+            if os.getsid(pid) == session:
+                found.add(psutil.Process(pid))
+    for process in list(found):
+        with contextlib.suppress(psutil.Error):
+            found.update(process.children(recursive=True))
+    return set(filter(_is_alive, found))
+
+
+def _is_alive(process: psutil.Process) -> bool:
     try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
+        # A zombie's other threads hold its memory until they have exited too.
+        return process.is_running() and (
+            process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
+        )
+    except psutil.Error:
         return False

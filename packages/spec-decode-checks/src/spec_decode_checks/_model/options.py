@@ -32,6 +32,11 @@ class Effort(msgspec.Struct, frozen=True, kw_only=True):
     exploring: Exploring | None = None
 
     @property
+    def wanted(self) -> tuple[str, ...]:
+        """The checks that the user left in."""
+        return self.exploring.within if self.exploring else self.checks
+
+    @property
     def repeats(self) -> int:
         """Requests for each boundary at each offset."""
         return 2 if self.quick else 6

@@ -10,6 +10,7 @@ from .requests import Completion, Message, Request, Tokens
 from .scenario import Finished, Outcome, Scenario, Submit, Trace, outcomes, submits
 from .scores import Scores
 from .side import Identity, Side
+from .spelling import Odds
 
 # Stands in place of a check for what happens before the first.
 START = "start"
@@ -88,6 +89,7 @@ class ReferenceAnswer(msgspec.Struct, kw_only=True, omit_defaults=True):
     unstreamed: Message | None = None
     # The largest bias for the candidate's token that left the reference with its own.
     nudge: float | None = None
+    odds: Odds | None = None  # in its place, for text
     # Why it has neither scores nor a rerun.
     limit: str | None = None
 

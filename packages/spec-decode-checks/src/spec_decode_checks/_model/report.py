@@ -63,6 +63,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     recurrence: Recurrence | UnsetType = UNSET  # in a fresh engine
     known: Known | UnsetType = UNSET
     reproducer: str | UnsetType = UNSET
+    prompt: str | UnsetType = UNSET  # of the smallest request, where that was sent as text
 
 
 class Coverage(msgspec.Struct, frozen=True, kw_only=True):
@@ -81,6 +82,7 @@ class Bounds(msgspec.Struct, frozen=True, kw_only=True):
     longest_prompt: int
     longest_output: int
     not_tested: list[str]
+    unit: str | UnsetType = UNSET  # of all lengths in the report, if not tokens
 
 
 class NoiseFloor(msgspec.Struct, frozen=True, kw_only=True):
@@ -99,7 +101,7 @@ class Estimate(msgspec.Struct, frozen=True):
 
 class Acceptance(msgspec.Struct, frozen=True, kw_only=True):
     rate: Estimate
-    mean_length: Estimate
+    mean_length: Estimate | None  # None: the engine counts drafts only in total
     by_position: list[Estimate]
 
 

@@ -9,6 +9,7 @@ import msgspec
 
 from .requests import Completion, Message, Request, Tokens
 from .scores import Scores
+from .spelling import Spelling
 
 PREFILL_SPEEDUP = 8
 
@@ -71,11 +72,16 @@ class Finished(msgspec.Struct, frozen=True, omit_defaults=True, tag="finished"):
     other_choices: tuple[Completion, ...] = ()
     prompt_scores: Scores | None = None  # of the prompt's tokens after the `UNSCORED`
     message: Message | None = None  # in place of the completion's text
+    spelling: Spelling | None = None  # of an answer whose tokens are characters
+    # By its own rules, the engine has no raw logprobs for such an answer.
+    is_without_logprobs: bool = False
 
 
-class Refused(msgspec.Struct, frozen=True, tag="refused"):
+class Refused(msgspec.Struct, frozen=True, omit_defaults=True, tag="refused"):
     request: int
     reason: str
+    # For what the model happened to say, or for lack of room: others like it may well be served.
+    is_by_chance: bool = False
 
 
 class Aborted(msgspec.Struct, frozen=True, tag="aborted"):

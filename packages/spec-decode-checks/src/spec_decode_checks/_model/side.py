@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from .requests import Tokens
+from .requests import Completion, Tokens
 from .scores import Scores
 
 Role = Literal["reference", "candidate"]
@@ -21,11 +21,13 @@ Feature = Literal[
     "parsers",  # it divides a chat's answer into a `Message`
     "lora",
     "images",
+    "draft-totals",  # an answer without `blocks` has one entry in `drafts` for all its steps
+    "text-only",  # it shows no token ids, so characters stand in for them
 ]
 
 
 class Side(msgspec.Struct, frozen=True, kw_only=True):
-    """A server has only a `url`."""
+    """A server has a `url`, and an `engine` or `model` only where the user named them."""
 
     url: str | None = None
     model: str = ""
@@ -59,12 +61,35 @@ class Layout(msgspec.Struct, frozen=True, kw_only=True):
     drafter_context: int | None = None
 
 
+class Dialect(msgspec.Struct, frozen=True):
+    """Where an engine's meanings are not vLLM's. Two of one name agree with each other."""
+
+    name: str = "vllm"
+    own_meanings: frozenset[str] = frozenset()  # fields of a request
+    # It is known to give none for the tokens that it verifies.
+    lacks_draft_logprobs: bool = False
+
+
 class Capabilities(msgspec.Struct, frozen=True, kw_only=True):
     features: frozenset[Feature]
     speculates: bool  # also where it may, for all that it shows
     top_logprobs: int  # the most that it does not refuse
     listed_logprobs: int  # how many of those it then returns
     layout: Layout = Layout()
+    dialect: Dialect = Dialect()
+
+    @property
+    def is_text_only(self) -> bool:
+        return "text-only" in self.features
+
+    def sums_up(self, answer: Completion) -> bool:
+        """Its one entry in `drafts` stands for all its steps."""
+        return "draft-totals" in self.features and answer.blocks is None
+
+    @property
+    def unit(self) -> str:
+        """What its lengths are counted in."""
+        return "characters" if self.is_text_only else "tokens"
 
 
 class Setup(msgspec.Struct, frozen=True, kw_only=True):
@@ -85,3 +110,4 @@ class Identity(msgspec.Struct, frozen=True, kw_only=True):
     probes: tuple[Tokens, ...]
     first_logprobs: tuple[Scores, ...]
     setup: Setup = msgspec.field(default_factory=Setup)
+    first_texts: tuple[str, ...] = ()  # in place of the logprobs, of one that is text-only

@@ -73,7 +73,7 @@ def _rate_again(first: Sequence[Steps], again: Sequence[Steps]) -> Estimate:
     return _share(np.array([accepted]), np.array([max(before, 1)]))
 
 
-def acceptance(requests: Sequence[Steps]) -> Acceptance | None:
+def acceptance(requests: Sequence[Steps], are_totals: bool = False) -> Acceptance | None:
     groups = [np.array(steps) for steps in requests if steps]
     if not groups or not (length := max(int(group[:, 0].max()) for group in groups)):
         return None
@@ -81,6 +81,8 @@ def acceptance(requests: Sequence[Steps]) -> Acceptance | None:
         groups = list(np.concatenate(groups)[:, None, :])
     steps = np.array([len(group) for group in groups])
     drafted, accepted = np.array([group.sum(axis=0) for group in groups]).T
+    if are_totals:
+        return Acceptance(rate=_share(accepted, drafted), mean_length=None, by_position=[])
     fill = _share(accepted, steps * length)
     return Acceptance(
         rate=_share(accepted, drafted),

@@ -7,13 +7,15 @@ import numpy as np
 
 from .._model.recording import CandidateRecording, Exchange, ReferenceRecording, exchanges
 from .._model.scenario import Malformed
-from .._model.side import EngineInfo
+from .._model.side import EngineInfo, Identity
 from .gaps import Comparison
 from .judgement import Judge, Judgement
 from .lookup import offsets_of
 from .noise import Noise
 from .problems import STEADY, Problem, Standard
 from .sampling import SampledTokens
+from .spelled.judge import TextJudge
+from .spelled.pairs import PairedDraws
 from .spikes import Spikes, count_spikes
 from .steady import SteadyErrors
 
@@ -25,11 +27,13 @@ class Assessment:
     def __init__(
         self, reference: ReferenceRecording, candidate: CandidateRecording, noise: Noise
     ) -> None:
-        info = (candidate.identity or reference.identity).info
+        identity = candidate.identity or reference.identity
+        info, is_text = identity.info, identity.capabilities.is_text_only
         standard = Standard(noise, reference.pieces)
         self.noise = noise
         self.judgements = judge_each(reference, candidate, noise)
-        self.sampled = SampledTokens(self.judgements, info, standard)
+        self.sampled = SampledTokens([] if is_text else self.judgements, info, standard)
+        self.paired = PairedDraws(self.judgements if is_text else [])
         self.spikes = _settle_spikes(self.judgements, noise)
         # Positions outside a verification would dilute an error of speculation.
         verified = SteadyErrors(list(_inside_blocks(self.judgements, info)), standard)
@@ -56,6 +60,13 @@ class Assessment:
         )
 
 
+def judge_of(
+    asked: Sequence[Exchange], candidate: Identity, reference: ReferenceRecording, noise: Noise
+) -> Judge:
+    kind = TextJudge if candidate.capabilities.is_text_only else Judge
+    return kind(asked, candidate, reference, Standard(noise, reference.pieces))
+
+
 def judge_each(
     reference: ReferenceRecording, candidate: CandidateRecording, noise: Noise
 ) -> list[Judgement]:
@@ -65,11 +76,15 @@ def judge_each(
         unreadable |= reference.unknown_token in exchange.tokens
         return unreadable or exchange.episode.check in candidate.effort.checks
 
-    context = (candidate.identity or reference.identity).info.max_model_len
+    identity, effort = candidate.identity or reference.identity, candidate.effort
     everything = list(exchanges(*candidate.episodes))
-    judge = Judge(everything, context, reference, Standard(noise, reference.pieces))
+    judge = judge_of(everything, identity, reference, noise)
     pairs = zip(everything, reference.answers, strict=True)
-    return [judge(exchange, answer) for exchange, answer in pairs if counts(exchange)]
+    judgements = [judge(exchange, answer) for exchange, answer in pairs if counts(exchange)]
+    if identity.capabilities.dialect.lacks_draft_logprobs and "logprobs" not in effort.wanted:
+        for judgement in judgements:
+            judgement.problems = [p for p in judgement.problems if p.kind != "missing logprobs"]
+    return judgements
 
 
 def needs_more_noise(judgements: Sequence[Judgement], noise: Noise) -> bool:
@@ -117,8 +132,8 @@ def _is_spike(problem: Problem, judgement: Judgement, noise: Noise) -> bool:
     comparison = judgement.comparison
     if not problem.may_be_spike or comparison is None or problem.position is None:
         return problem.may_be_spike
-    shown = problem.position < len(comparison.gaps)
-    return not shown or bool(comparison.beyond(noise.tolerance)[problem.position])
+    row = judgement.row_of(problem.position)
+    return row >= len(comparison.gaps) or bool(comparison.beyond(noise.tolerance)[row])
 
 
 def _count(judgements: Sequence[Judgement], noise: Noise) -> Spikes:
@@ -127,7 +142,10 @@ def _count(judgements: Sequence[Judgement], noise: Noise) -> Spikes:
         for judgement in judgements
         for problem in judgement.problems
         if problem.may_be_spike
-        and (judgement.comparison is None or problem.position == len(judgement.comparison.gaps))
+        and (
+            judgement.comparison is None
+            or judgement.row_of(problem.position or 0) == len(judgement.comparison.gaps)
+        )
     ]
     positions = sum(len(j.exchange.tokens) for j in judgements if j.comparison is None)
     return count_spikes(_comparisons(judgements), noise, len(unseen), positions + len(unseen))
@@ -140,7 +158,7 @@ def _comparisons(judgements: Sequence[Judgement]) -> list[Comparison]:
 def _inside_blocks(judgements: Sequence[Judgement], info: EngineInfo) -> Iterator[Comparison]:
     for judgement in judgements:
         comparison, answer = judgement.comparison, judgement.exchange.completion
-        if comparison is not None and comparison.is_raw and answer is not None:
+        if comparison and comparison.is_raw and answer is not None and judgement.starts is None:
             offsets = offsets_of(judgement.exchange.request.prompt, answer, info)
             if len(inside := np.flatnonzero(offsets[: len(comparison.gaps)])):
                 yield comparison.at(inside)

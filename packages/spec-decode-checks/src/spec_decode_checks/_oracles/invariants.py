@@ -44,7 +44,8 @@ class Invariants:
         """These are wrong unless the reference shows that its engine has other conventions."""
         answer = finished.completion
         yield from self._ending(request, answer)
-        yield from self._logprobs(request, answer)
+        if not finished.is_without_logprobs:
+            yield from self._logprobs(request, answer)
         if request.allowed_token_ids:
             outside = ~np.isin(answer.tokens, request.allowed_token_ids)
             for position in np.flatnonzero(outside)[:1].tolist():

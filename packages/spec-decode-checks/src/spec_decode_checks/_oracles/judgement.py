@@ -1,5 +1,6 @@
 """One request's answer, put before each oracle that has something to go on."""
 
+import bisect
 import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -7,6 +8,7 @@ from dataclasses import dataclass, field
 from .._model.recording import Exchange, OwnAnswer, ReferenceAnswer, ReferenceRecording
 from .._model.requests import UNSCORED, Completion, Message, Request
 from .._model.scenario import MISSING, Finished, Malformed, Refused
+from .._model.side import Identity
 from . import messages, rerun, rescoring
 from .gaps import Comparison, compare, compare_prompts
 from .invariants import Invariants
@@ -29,6 +31,10 @@ class Judgement:
     is_weighed: bool = False  # by the sampling tests
     # Breaches of an invariant that the reference does not keep either.
     excused: set[str] = field(default_factory=set)
+    starts: Sequence[int] | None = None  # in an answer's text, of each row of its comparison
+
+    def row_of(self, position: int) -> int:
+        return position if self.starts is None else bisect.bisect_left(self.starts, position)
 
     @property
     def is_judged(self) -> bool:
@@ -48,11 +54,15 @@ class Judge:
     def __init__(
         self,
         exchanges: Sequence[Exchange],
-        context: int,
+        candidate: Identity,
         reference: ReferenceRecording,
         standard: Standard,
     ) -> None:
-        self._standard = standard
+        self._standard, self._reference = standard, reference
+        self._context = context = candidate.info.max_model_len
+        dialect = reference.identity.capabilities.dialect
+        self._is_one_dialect = candidate.capabilities.dialect.name == dialect.name
+        self._own_meanings = dialect.own_meanings
         self._unknown_token = reference.unknown_token
         self._is_server = reference.side is not None and reference.side.url is not None
         self._served = Served(exchanges)
@@ -73,10 +83,6 @@ class Judge:
                 message = f"it serves others like it, and the reference this one: {outcome.reason}"
                 judgement.note(Problem("erratic refusal", None, message))
         elif isinstance(outcome, Finished):
-            judgement.comparison = compare(exchange.request, outcome.completion, reference)
-            judgement.prompt_comparison = compare_prompts(
-                outcome.prompt_scores, reference.prompt_scores
-            )
             for remark in self._remarks(judgement, outcome):
                 judgement.note(remark)
         return judgement
@@ -84,13 +90,19 @@ class Judge:
     def _remarks(self, judgement: Judgement, finished: Finished) -> Iterator[Remark]:
         exchange, reference, standard = judgement.exchange, judgement.reference, self._standard
         request, answer = exchange.request, finished.completion
+        judgement.comparison = compare(request, answer, reference)
+        judgement.prompt_comparison = compare_prompts(
+            finished.prompt_scores, reference.prompt_scores
+        )
         if self._unknown_token in answer.tokens:
             position = answer.tokens.index(self._unknown_token)
             message = f"the model has no token {self._unknown_token}"
             yield Problem("unreadable tokens", position, message)
         if reference.rerun is not None:
             theirs = reference.rerun.finished.completion
-            yield from rerun.judge_tokens(request, answer, theirs, reference.nudge, standard)
+            if self._is_one_dialect or not rerun.differ_by_convention(request, answer, theirs):
+                meant = rerun.as_meant(request, self._own_meanings)
+                yield from rerun.judge_tokens(meant, answer, theirs, reference.nudge, standard)
             if answer.tokens == theirs.tokens:
                 parsed = reference.rerun.finished.message, reference.unstreamed
                 yield from _other_message(finished.message, *parsed)
@@ -113,7 +125,7 @@ class Judge:
         self, kind: str, request: Request, answer: Completion, reference: ReferenceAnswer
     ) -> bool:
         """By the most similar answers that the reference gave."""
-        if kind.endswith(MISSING) and not self._is_server:
+        if kind.endswith(MISSING) and not (self._is_server and self._is_one_dialect):
             return True
         if (own := reference.rerun) is not None:
             if kind in self._own_breaches(own):

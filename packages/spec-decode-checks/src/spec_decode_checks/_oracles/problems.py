@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from .._model.requests import UNSCORED
+from .._model.spelling import CHARACTERS
 from .noise import Noise
 
 
@@ -59,4 +60,6 @@ class Standard:
         return 2 * self.noise.tolerance
 
     def name(self, token: int) -> str:
-        return f"{self.pieces[token]!r} ({token})" if token in self.pieces else f"token {token}"
+        if token not in self.pieces:
+            return f"token {token}"
+        return repr(self.pieces[token]) + f" ({token})" * (token < CHARACTERS)

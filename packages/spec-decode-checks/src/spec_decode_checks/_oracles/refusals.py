@@ -28,7 +28,8 @@ class Served:
 
     def is_erratic(self, exchange: Exchange) -> bool:
         """Refused, although no limit on a parameter or a length sets it apart from those served."""
-        if not isinstance(exchange.outcome, Refused) or not self.has_kind(exchange.request):
+        is_refused = isinstance(exchange.outcome, Refused) and not exchange.outcome.is_by_chance
+        if not is_refused or not self.has_kind(exchange.request):
             return False
         smallest, largest = self._ranges[_kind(exchange.request)]
         sizes = _sizes(exchange.request)

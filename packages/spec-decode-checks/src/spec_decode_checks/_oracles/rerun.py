@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from .._model.requests import COLD, Completion, Request, Tokens, fields_set
 from .._model.scores import ROUNDING, common_prefix, value_of
 from .gaps import own_scores
@@ -25,6 +27,20 @@ class _Margin(NamedTuple):
 def divergence(answer: Completion, rerun: Completion) -> int | None:
     position = common_prefix(answer.tokens, rerun.tokens)
     return position if position < min(len(answer.tokens), len(rerun.tokens)) else None
+
+
+def as_meant(request: Request, own_meanings: frozenset[str]) -> Request:
+    """Logprobs tell no more of a penalty that counts otherwise than of a repetition penalty."""
+    penalties = fields_set(request) & own_meanings & {"presence_penalty", "frequency_penalty"}
+    is_opaque = penalties and request.repetition_penalty == 1
+    return replace(request, repetition_penalty=1 + ROUNDING) if is_opaque else request
+
+
+def differ_by_convention(request: Request, answer: Completion, rerun: Completion) -> bool:
+    """Two engines may word the same tokens otherwise, or a stop that falls on the limit."""
+    is_at_the_limit = len(answer.tokens) == request.max_tokens
+    same_reason = answer.finish_reason == rerun.finish_reason
+    return answer.tokens == rerun.tokens and (same_reason or is_at_the_limit)
 
 
 def needs_nudge(request: Request, answer: Completion, rerun: Completion) -> bool:

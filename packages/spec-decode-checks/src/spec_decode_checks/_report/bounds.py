@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 
+from msgspec import UNSET
+
 from .._checks import REGISTRY
 from .._model.report import Bounds
 from .._model.requests import TOP
 from .._model.scenario import MISSING
 from .._model.side import Capabilities
 from .._oracles.assessment import Assessment
-from .rows import CheckRow
+from .._oracles.spelled.judge import NEAR_TIE
+from .rows import BEYOND_TEXT, CheckRow
 
 _MOST_NAMED = 3
 
@@ -26,6 +29,7 @@ def bounds(
         longest_prompt=max((len(e.request.prompt) for e in judged), default=0),
         longest_output=max((len(e.tokens) for e in judged), default=0),
         not_tested=list(_not_tested(run, rows, candidate, reference_drafts, cap, asked)),
+        unit=candidate.unit if candidate.is_text_only else UNSET,
     )
 
 
@@ -38,8 +42,10 @@ def _not_tested(
     asked: Sequence[str],
 ) -> Iterator[str]:
     if cap is not None:
-        yield f"sequences of over {cap:,} tokens (--max-length)"
-    for row, is_partial in rows:
+        yield f"sequences of over {cap:,} {candidate.unit} (--max-length)"
+    if candidate.is_text_only:
+        yield from _beyond_text(run, sum(row.detail == BEYOND_TEXT for row, _ in rows))
+    for row, is_partial in (each for each in rows if each.row.detail != BEYOND_TEXT):
         if row.status in ("unsupported", "uncovered"):
             yield f"{row.name} ({row.status})"
         elif is_partial:
@@ -53,8 +59,20 @@ def _not_tested(
     for kind in sorted(kind for kind in excused if not kind.endswith(MISSING)):
         yield f"{kind} (the reference has it too)"
     if not candidate.speculates:
-        yield "speculation (the candidate has none)"
+        is_sure = not candidate.is_text_only
+        yield "speculation (the candidate has none)" if is_sure else "whether a draft was accepted"
     elif reference_drafts:
         yield "faults of speculation that both sides share"
     left_out = [name for name in REGISTRY if name not in asked]
     yield from left_out if len(left_out) <= _MOST_NAMED else [f"{len(left_out)} other checks"]
+
+
+def _beyond_text(run: Assessment, checks: int) -> Iterator[str]:
+    if checks:
+        yield f"{checks} checks that need more than OpenAI's protocol"
+    if any(judgement.flips for judgement in run.judgements):
+        yield "text after a flip by noise"
+        if not run.noise.is_known:
+            yield f"a wrong choice between tokens that are under {NEAR_TIE} nats apart"
+    if run.paired.count:
+        yield "a slight sampling bias"

@@ -66,7 +66,7 @@ def gap_chart(noise: NoiseFloor) -> Chart:
 
 
 def acceptance_chart(rates: dict[str, Acceptance]) -> Chart | None:
-    if not rates:
+    if not (rates := {name: rate for name, rate in rates.items() if rate.by_position}):
         return None
     length = max(len(rate.by_position) for rate in rates.values())
     chart = Chart(

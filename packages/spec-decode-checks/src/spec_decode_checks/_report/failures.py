@@ -12,7 +12,7 @@ from .._checks import EVERY_CHECK
 from .._model import traits
 from .._model.case import Case, Tally
 from .._model.recording import START, CandidateRecording, Episode, ReferenceRecording
-from .._model.scenario import Crashed, crash_in
+from .._model.scenario import Crashed, Finished, crash_in
 from .._model.side import EngineInfo
 from .._oracles.judgement import Judgement
 from .._oracles.lookup import Place, place_of
@@ -59,6 +59,11 @@ class Failure:
     @property
     def symptom(self) -> tuple[str, str]:
         return self.kind, self.problem.variant
+
+    @property
+    def is_in_text(self) -> bool:
+        outcome = self.judgement.exchange.outcome if self.judgement else None
+        return isinstance(outcome, Finished) and outcome.spelling is not None
 
     @property
     def is_of_the_whole_run(self) -> bool:

@@ -3,9 +3,11 @@
 from collections.abc import Callable
 
 from msgspec import UNSET
+from msgspec.structs import replace
 
 from .._model.report import Excerpt, Finding
 from .._model.scenario import submits
+from .._model.spelling import as_text
 from .._model.traits import stated
 from .causes import Cause
 from .conditions import conditions
@@ -17,17 +19,21 @@ _BEFORE, _AFTER = 24, 8
 Replay = Callable[[str], str]
 
 
-def finding_of(cause: Cause, replay: Replay) -> Finding:
+def finding_of(cause: Cause, replay: Replay, is_text: bool) -> Finding:
     smallest, at_home = cause.smallest, cause.at_home
     case, first = smallest.case, min(at_home, key=lambda failure: failure.size)
     requests = [submit.request for submit in submits(case.scenario)] if smallest.crash else []
+    requests = requests if case.victim is None else [case.request]
+    if is_text:
+        requests = [replace(request, ignore_eos=False) for request in requests]
+    prompts = [as_text(request.prompt) for request in requests if is_text]
     return Finding(
         id=cause.id,
         check=first.check,
         kind=smallest.kind,
         message=smallest.problem.message,
         count=len(at_home),
-        requests=requests if case.victim is None else [case.request],
+        requests=requests,
         position=smallest.problem.position,
         excerpt=_excerpt(smallest),
         traceback=smallest.crash.traceback if smallest.crash else "",
@@ -37,6 +43,7 @@ def finding_of(cause: Cause, replay: Replay) -> Finding:
         needs=stated(cause.needs),
         conditions=conditions(cause),
         recurrence=cause.recurrence or UNSET,
+        prompt=min(prompts, key=len) if prompts else UNSET,
     )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from .._model.recording import CandidateRecording, exchanges
 from .._model.report import Acceptance, Coverage, NoiseFloor, Sampling
 from .._model.scores import Array
-from .._model.side import EngineInfo
+from .._model.side import Capabilities, EngineInfo, Identity
 from .._oracles.acceptance import acceptance
 from .._oracles.assessment import Assessment
 from .._oracles.evidence import ALARM
@@ -18,7 +18,9 @@ _CURVE_POINTS = 200
 _SMALLEST_DECADE = -4
 
 
-def acceptance_rates(candidate: CandidateRecording) -> dict[str, Acceptance]:
+def acceptance_rates(
+    candidate: CandidateRecording, capabilities: Capabilities
+) -> dict[str, Acceptance]:
     """Over the prompts as given: the other checks' requests are chosen for their acceptance."""
     rates = {}
     for check in ("greedy", "sampling"):
@@ -27,20 +29,24 @@ def acceptance_rates(candidate: CandidateRecording) -> dict[str, Acceptance]:
         asked = (
             e for e in asked if check == "greedy" or (e.request.max_tokens or 0) > LONGEST_OUTPUT
         )
-        if rate := acceptance([e.completion.drafts for e in asked if e.completion is not None]):
+        answers = [e.completion for e in asked if e.completion is not None]
+        stepwise = [answer for answer in answers if not capabilities.sums_up(answer)]
+        if rate := acceptance([a.drafts for a in stepwise or answers], are_totals=not stepwise):
             rates[check] = rate
     return rates
 
 
 def coverage(
-    run: Assessment, info: EngineInfo, rates: dict[str, Acceptance], with_drafts: bool
+    run: Assessment, identity: Identity, rates: dict[str, Acceptance], with_drafts: bool
 ) -> Coverage:
     judged = (judgement.exchange.completion for judgement in run.judgements if judgement.is_judged)
     answers = [answer for answer in judged if answer is not None]
     steps = [step for answer in answers for step in answer.drafts if step[0] and with_drafts]
     tokens = sum(len(answer.tokens) for answer in answers)
     accepted = sum(accepted for _, accepted in steps)
-    rejected = sum(accepted < drafted for drafted, accepted in steps)
+    stepwise = (answer for answer in answers if not identity.capabilities.sums_up(answer))
+    single = [step for answer in stepwise for step in answer.drafts if step[0] and with_drafts]
+    rejected = sum(accepted < drafted for drafted, accepted in single)
     # Engines also count what an ending then cut off, and the last of a block is its bonus.
     accepted = min(accepted, tokens)
     rejected = min(rejected, tokens - accepted)
@@ -48,9 +54,9 @@ def coverage(
         tokens=tokens,
         accepted=accepted,
         rejected=rejected,
-        bonus=min(sum(step[0] == step[1] for step in steps), tokens - accepted - rejected),
+        bonus=min(sum(step[0] == step[1] for step in single), tokens - accepted - rejected),
         smallest_logprob_error=run.noise.tolerance,
-        smallest_leniency=_smallest_leniency(run, info, rates) if steps else None,
+        smallest_leniency=_smallest_leniency(run, identity.info, rates) if steps else None,
         smallest_scale_error=run.smallest_scale_error if run.noise.is_coarse else None,
     )
 
@@ -101,5 +107,6 @@ def _smallest_leniency(
     if smallest is None or info.lookup_range:
         return smallest
     # Other drafts are unknown. The effect shows only where the draft was the likeliest token.
-    agreement = rates["greedy"].by_position[0].value if "greedy" in rates else 0
+    first = rates["greedy"].by_position[:1] if "greedy" in rates else []
+    agreement = first[0].value if first else 0
     return smallest / agreement if agreement else None

@@ -25,13 +25,12 @@ def replay_command(
     requests = ["--prompts", candidate.prompt_file] if candidate.prompt_file else []
     requests += candidate.prompt_arguments
     selection, verdict = list(_selection(candidate, check)), list(_limits(limits, check))
-    starts = {(side.model, side.engine, side.machine) for side in (theirs, ours) if not side.url}
-    if len(starts) < 2:
-        urls = ["--reference-url", ours.url] if ours.url else []
+    if len({side.machine for side in (theirs, ours) if not side.url}) < 2:
+        urls = list(_server("reference", ours))
         words = [*_sides({"candidate": theirs, "reference": ours}), *requests, *urls]
         command = "explore" if candidate.effort.exploring else "run"
         return shlex.join([_PROGRAM, command, *words, *selection, *verdict])
-    # One run starts both sides from one model, with one engine, on one machine.
+    # One run starts both sides on one machine.
     files = ("reference.recording", "candidate.recording")
     steps = (
         ["record", *_sides({"candidate": theirs}), *requests, *selection, "-o", files[1]],
@@ -59,8 +58,17 @@ def _sides(sides: Mapping[Role, Side]) -> Iterator[str]:
         names_python = len(sides) == 1 or any(other.python != one.python for other in others)
         for role, side in offline.items():
             yield from _own_arguments(role, side, shared, names_python)
-    if theirs is not None and theirs.url:
-        yield from ("--candidate-url", theirs.url)
+            yield from (f"--{role}-engine", side.engine) if side.engine != one.engine else ()
+            yield from (f"--{role}-model", side.model) if side.model != one.model else ()
+    if theirs is not None:
+        yield from _server("candidate", theirs)
+
+
+def _server(role: Role, side: Side) -> Iterator[str]:
+    given = {"url": side.url, "engine": side.engine != "vllm" and side.engine, "model": side.model}
+    for name, value in given.items():
+        if side.url and value:
+            yield from (f"--{role}-{name}", str(value))
 
 
 def _own_arguments(

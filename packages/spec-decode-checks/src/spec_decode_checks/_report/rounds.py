@@ -39,6 +39,7 @@ class Rounds:
             longest_prompt=max(each.longest_prompt for each in reached),
             longest_output=max(each.longest_output for each in reached),
             not_tested=largest.bounds.not_tested if largest.bounds else [],
+            unit=reached[0].unit,
         )
         failed = {row.name: row for row in latest.checks if row.status == "failed"}
         rows = {row.name: row for row in largest.checks} | failed

@@ -18,6 +18,7 @@ from .._oracles.refusals import Served
 
 # A drafter whose acceptance fell this many times counts as dead.
 _DEAD = 3
+BEYOND_TEXT = "it takes more than OpenAI's protocol"
 _LACKING: dict[Feature, str] = {
     "token-budget": "this engine does not show its token budget",
     "steps": "this engine does not show its steps",
@@ -25,7 +26,7 @@ _LACKING: dict[Feature, str] = {
     "json-schema": "this engine takes no JSON schema",
     "tools": "this engine takes no tools",
     "reasoning": "it takes vLLM with a reasoning parser",
-    "lora": "it takes vLLM, and an adapter in --lora",
+    "lora": "it takes vLLM or SGLang, and an adapter in --lora",
     "images": "it takes vLLM, and a model that reads images",
 }
 
@@ -65,10 +66,10 @@ def acceptance_row(
         status: Status = "passed" if floor is None else "inconclusive"
         return Row("acceptance", status, "the greedy prompts got no drafts")
     rate, length = greedy.rate, greedy.mean_length
-    detail = (
-        f"{rate.value:.0%} of greedy drafts ({rate.low:.0%} to {rate.high:.0%}); "
-        f"{length.value:.2f} tokens a verification ({length.low:.2f} to {length.high:.2f})"
-    )
+    detail = f"{rate.value:.0%} of greedy drafts ({rate.low:.0%} to {rate.high:.0%})"
+    if length is not None:
+        detail += f"; {length.value:.2f} tokens a verification"
+        detail += f" ({length.low:.2f} to {length.high:.2f})"
     if floor is None or rate.value >= floor:
         return Row("acceptance", "passed", detail)
     status = "failed" if rate.high < floor else "inconclusive"
@@ -98,9 +99,10 @@ def uncounted_row(doubt: str) -> Row:
     return Row("acceptance", "inconclusive", f"the draft counts cannot be true: {doubt}; {advice}")
 
 
-def plain_row(floor: float | None) -> Row:
+def plain_row(floor: float | None, is_sure: bool) -> Row:
     status: Status = "unsupported" if floor is None else "inconclusive"
-    return Row("acceptance", status, "the candidate does not speculate")
+    why = "does not speculate" if is_sure else "counts no drafts, and may not speculate at all"
+    return Row("acceptance", status, f"the candidate {why}")
 
 
 def check_row(
@@ -109,6 +111,9 @@ def check_row(
     observed: Observed,
     drafts_are_counted: bool,
 ) -> CheckRow:
+    is_text = observed.capabilities.is_text_only
+    if is_text and not check.works_on_text:
+        return CheckRow(Row(check.name, "unsupported", BEYOND_TEXT))
     if lacking := sorted(check.needs - observed.capabilities.features):
         return CheckRow(Row(check.name, "unsupported", _LACKING[lacking[0]]))
     declined = {_key(j): reason for j in judgements if (reason := _why_declined(j))}
@@ -131,13 +136,20 @@ def check_row(
         detail += f"; {len(flips)} flipped by noise (margin up to {max(flips):.2g})"
     if reason is not None:
         detail += f"; {len(declined)} unsupported ({reason})"
-    if doubt := _doubt(judgements, observed.judged):
+    if doubt := _doubt(judgements, observed.judged, is_text):
         status, detail = "inconclusive", f"{detail}; {doubt}"
     return CheckRow(Row(check.name, status, detail), is_partial=reason is not None)
 
 
-def _doubt(judgements: Sequence[Judgement], judged: Sequence[Judgement]) -> str | None:
+def _doubt(
+    judgements: Sequence[Judgement], judged: Sequence[Judgement], is_text: bool
+) -> str | None:
     if undecided := sum(judgement.undecided for judgement in judgements):
+        if is_text:
+            return (
+                f"{undecided} texts differ by more than the reference's noise is known to explain: "
+                "use float32, allow logprobs, or give --tolerance"
+            )
         return (
             f"{undecided} tokens differ, and the reference cannot show by how much: "
             "allow it logprobs and logit_bias, or give --tolerance"

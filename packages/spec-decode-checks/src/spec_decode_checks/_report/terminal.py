@@ -46,7 +46,7 @@ def render(report: Result, console: Console) -> None:
         console.print(text("\n" + heading, _STYLES["uncovered" if finding.known else "failed"]))
         for line in lines:
             console.print(text(line), soft_wrap=True)
-    console.print(text("\n" + wording.coverage_sentence(report.coverage)))
+    console.print(text("\n" + wording.coverage_sentence(report)))
     for note in filter(None, (wording.bounds_sentence(report), *report.notes)):
         console.print(text(note), soft_wrap=True)
     verdict = f"\n{report.verdict.upper()}: {report.reason}"

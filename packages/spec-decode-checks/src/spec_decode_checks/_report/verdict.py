@@ -59,11 +59,16 @@ class Judged:
         self._recorded_apart = recorded_apart
         self.identity = identity = candidate.identity or reference.identity
         speculates = identity.capabilities.speculates or bool(candidate.side.speculative_config)
+        self.is_text = identity.capabilities.is_text_only
+        if identity.capabilities.dialect.name.startswith("openai"):
+            speculates = any(e.completion.drafts for e in everything if e.completion)
         self._capabilities = msgspec.structs.replace(identity.capabilities, speculates=speculates)
         self.run = Assessment(reference, candidate, measure(reference.noise, limits.tolerance))
         mark_echoes(self.run.judgements, candidate.effort.checks)
         self._doubt = impossible_counts(everything, identity.info.draft_length)
-        self._rates = {} if self._doubt else measurements.acceptance_rates(candidate)
+        self._rates = (
+            {} if self._doubt else measurements.acceptance_rates(candidate, identity.capabilities)
+        )
         self._accepted, is_worn = self._acceptance_row()
         self.failures = [
             *answer_failures(self.run.judgements, candidate, identity.info, reference.pieces),
@@ -77,7 +82,7 @@ class Judged:
         identity, rates, is_counted = self.identity, self._rates, not self._doubt
         checks = list(_check_rows(candidate, identity, run, rates, reference.pieces, is_counted))
         replay = functools.partial(replay_command, candidate, reference, self.limits)
-        findings = [finding_of(cause, replay) for cause in causes]
+        findings = [finding_of(cause, replay, self.is_text) for cause in causes]
         shared = _shared_crashes(reference, candidate)
         table = [rows.noise_row(run), *(check.row for check in checks), self._accepted]
         table = _with_failures(table, causes, shared)
@@ -89,8 +94,7 @@ class Judged:
         cap = limit if limit < identity.info.max_model_len else None
         final = {row.name: row for row in table}
         checks = [check._replace(row=final[check.row.name]) for check in checks]
-        asked = effort.exploring.within if effort.exploring else effort.checks
-        reach = bounds(run, checks, self._capabilities, reference_drafts, cap, asked)
+        reach = bounds(run, checks, self._capabilities, reference_drafts, cap, effort.wanted)
         verdict, reason = _verdict(table, shared, reach)
         if verdict == "lossless" and self._recorded_apart and _are_the_same(reference, candidate):
             remedy = (
@@ -106,7 +110,7 @@ class Judged:
             candidate=identity.info.name,
             checks=table,
             findings=findings,
-            coverage=measurements.coverage(run, identity.info, rates, with_drafts=is_counted),
+            coverage=measurements.coverage(run, identity, rates, with_drafts=is_counted),
             noise=measurements.noise_floor(run),
             acceptance=rates,
             sampling=measurements.sampling(run),
@@ -121,7 +125,7 @@ class Judged:
         if self._doubt:
             return rows.uncounted_row(self._doubt), False
         if not self._capabilities.speculates:
-            return rows.plain_row(floor), False
+            return rows.plain_row(floor, is_sure=not self.is_text), False
         first = rows.acceptance_row(greedy, self.run.judgements, floor)
         if first.status == "failed":
             return first, False
@@ -152,6 +156,7 @@ def _check_rows(
 ) -> Iterator[rows.CheckRow]:
     info, capabilities = identity.info, identity.capabilities
     longest = info.draft_length or len(rates["greedy"].by_position if "greedy" in rates else ())
+    shows_blocks = capabilities.speculates and not capabilities.is_text_only
     for name in candidate.effort.checks:
         judgements = [j for j in run.judgements if j.exchange.episode.check == name]
         observed = Observed(
@@ -162,7 +167,7 @@ def _check_rows(
             capabilities=capabilities,
             effort=candidate.effort,
             pieces=pieces,
-            offsets=range(longest + 1 if capabilities.speculates else 0),
+            offsets=range(longest + 1 if shows_blocks else 0),
         )
         yield rows.check_row(EVERY_CHECK[name], judgements, observed, drafts_are_counted)
 
@@ -208,6 +213,7 @@ def _verdict(
     passed = sum(row.status == "passed" for row in checks)
     share = f"{passed} of {len(checks)} checks"
     optional = {name for name, check in EVERY_CHECK.items() if check.is_optional}
+    optional |= {row.name for row in checks if row.detail == rows.BEYOND_TEXT}
     lacking = sum(row.status != "passed" and row.name not in optional for row in checks)
     if not passed or passed < lacking:
         few = f"only {share}" if passed else "no check"

@@ -5,16 +5,23 @@ from collections.abc import Iterator
 import msgspec
 
 from .._model.case import Tally
-from .._model.report import Bounds, Coverage, Finding, Result
+from .._model.report import Bounds, Finding, Result
 from .._model.requests import Request
 from .._model.scenario import submits
 from .._model.side import Setup
 
 _SHOWN_IDS = 12
+_SHOWN_CHARACTERS = 200
 _TRACEBACK_LINES = 8
 
 
-def coverage_sentence(coverage: Coverage) -> str:
+def coverage_sentence(report: Result) -> str:
+    coverage = report.coverage
+    if report.bounds and (unit := report.bounds.unit):
+        covered = f"Covered {coverage.tokens:,} {unit}. All lengths are in {unit}."
+        if not report.noise.largest_gaps:
+            return covered
+        return f"{covered} Smallest visible logprob error: {coverage.smallest_logprob_error:.2g}."
     seen = f"a logprob error of {coverage.smallest_logprob_error:.2g}"
     if coverage.smallest_scale_error:
         seen += f", logits that are steadily {coverage.smallest_scale_error:.1%} off"
@@ -31,8 +38,8 @@ def coverage_sentence(coverage: Coverage) -> str:
 
 def bounds_phrase(bounds: Bounds) -> str:
     lengths = (
-        f"prompts of up to {bounds.longest_prompt:,} tokens and outputs of up to "
-        f"{bounds.longest_output:,}"
+        f"prompts of up to {bounds.longest_prompt:,} {bounds.unit or 'tokens'} and "
+        f"outputs of up to {bounds.longest_output:,}"
     )
     return lengths + f"; not tested: {', '.join(bounds.not_tested)}" * bool(bounds.not_tested)
 
@@ -101,7 +108,8 @@ def finding_request(finding: Finding) -> str:
     """The report's JSON has the token ids in full."""
     if not finding.requests:
         return ""
-    text = _request(min(finding.requests, key=lambda request: len(request.prompt)))
+    smallest = min(finding.requests, key=lambda request: len(request.prompt))
+    text = _request(smallest, finding.prompt or None)
     if (batch := len(submits(finding.scenario or ())) or len(finding.requests)) > 1:
         text += f", in a batch of {batch}"
     if earlier := sum(len(submits(scenario)) for scenario in finding.earlier or ()):
@@ -109,11 +117,13 @@ def finding_request(finding: Finding) -> str:
     return text if finding.position is None else f"{text}; at output position {finding.position}"
 
 
-def _request(request: Request) -> str:
+def _request(request: Request, text: str | None) -> str:
     # An engine's own default temperature is 1.
     fields = {"temperature": request.temperature} | msgspec.to_builtins(request)
     prompt = list(fields.pop("prompt"))
     parts = [f"a prompt of {len(prompt)} tokens" + f" {prompt}" * (len(prompt) <= _SHOWN_IDS)]
+    if text is not None:
+        parts[0] = f"prompt={'...' * (len(text) > _SHOWN_CHARACTERS)}{text[-_SHOWN_CHARACTERS:]!r}"
     if chat := fields.pop("chat", None):
         parts[0] += f" (a chat of {len(chat['messages'])} messages)"
     for name, value in fields.items():

@@ -9,11 +9,14 @@ from typing import Any, NamedTuple
 import msgspec
 
 from .._engines.interpreter import engine_folder
+from .._engines.llama_cpp_params import completion_body
+from .._engines.openai_params import text_body
+from .._engines.sglang_params import generate_body
 from .._engines.transformers_params import generate_fields
 from .._engines.vllm_params import grammar_fields, http_body, sampling_fields
 from .._model.case import Case
 from .._model.requests import Request
-from .._model.side import Setup, Side
+from .._model.side import Identity, Setup, Side
 from .._secrets import MASK
 
 Fields = dict[str, Any]
@@ -25,9 +28,11 @@ class Target(NamedTuple):
     settings: Fields  # for the template
 
 
-def target_of(side: Side, setup: Setup, case: Case) -> Target:
-    if side.url:
-        return Target("server", _server_fields, {"url": side.url})
+def target_of(side: Side, identity: Identity | None, case: Case) -> Target:
+    if side.url and identity is not None:
+        kind, fields = _server(identity)
+        return Target("server", fields, {"url": side.url, "kind": kind, "model": side.model})
+    setup = identity.setup if identity else Setup()
     relevant = "VLLM_|TRITON_F32" if side.engine == "vllm" else "TRITON_F32"
     inherited = {k: v for k, v in setup.variables.items() if re.match(relevant, k)}
     variables = {k: v for k, v in (inherited | side.env).items() if MASK not in v}
@@ -53,6 +58,21 @@ def target_of(side: Side, setup: Setup, case: Case) -> Target:
         kwargs["logprobs_mode"] = mode
     variables.setdefault("VLLM_ENABLE_V1_MULTIPROCESSING", "0")
     return Target("vllm", _vllm_fields, settings | {"kwargs": kwargs})
+
+
+def _server(identity: Identity) -> tuple[str, Callable[[Request], Fields]]:
+    context = identity.info.max_model_len
+    if identity.capabilities.is_text_only:
+        return "openai", text_body
+    match identity.capabilities.dialect.name:
+        case "llama.cpp":
+            return (
+                "llama_cpp",
+                lambda r: completion_body(r, context) | {"past_the_eos": r.ignore_eos},
+            )
+        case "SGLang":
+            return "sglang", lambda r: generate_body(r, context)
+    return "vllm", _server_fields
 
 
 def _absolute(name: Any) -> Any:

@@ -16,7 +16,6 @@ from .._model.recording import START
 from .._model.report import Finding
 from .._model.requests import Request, is_pinned
 from .._model.scenario import Abort, Preempt, ProfileRun, Squeeze, Step, Submit, Wait
-from .._model.side import Setup
 from .._report.causes import Cause
 from .._report.failures import BELOW_THE_FLOOR, CRASH, DEPENDENT, STEADY_ERROR, Failure
 from .._report.verdict import Judged
@@ -25,6 +24,7 @@ from .._runner.identity import PROBES
 from .engines import Fields, Target, target_of
 from .leads import leads_of
 from .probes import probe_of
+from .text_probes import text_probe_of
 
 _WIDTH = 100
 # Beyond this, the script would be data and nobody would read it.
@@ -58,8 +58,7 @@ def script_of(finding: Finding, cause: Cause, judged: Judged) -> tuple[str, bool
         commands = [list(words)[1:] for is_a_command, words in parts if is_a_command]
         folder = engine_folder(judged.candidate.side.engine)
         return _render("replay", commands=commands, folder=folder, **heading), False
-    setup = judged.candidate.identity.setup if judged.candidate.identity else Setup()
-    target = target_of(judged.candidate.side, setup, case)
+    target = target_of(judged.candidate.side, judged.candidate.identity, case)
     shared, scenarios = _spelled(case, target)
     probe = details.get("probe")
     source = f"{probe.got} {probe.expected}" if probe else details.pop("reads", "")
@@ -86,6 +85,8 @@ def script_of(finding: Finding, cause: Cause, judged: Judged) -> tuple[str, bool
 def _view(cause: Cause, judged: Judged) -> tuple[str, Case, Fields] | None:
     failure, info = cause.smallest, judged.identity.info
     case, kind, tally = failure.case, failure.kind, failure.tally
+    if judged.is_text and (kind == BELOW_THE_FLOOR or not judged.candidate.side.url):
+        return None
     if kind in _UNANSWERED:
         is_at_the_start = failure.check == START and judged.candidate.identity is None
         if is_at_the_start:
@@ -96,7 +97,7 @@ def _view(cause: Cause, judged: Judged) -> tuple[str, Case, Fields] | None:
     if tally is not None:
         event = tally_event(tally, failure.pieces)
         return "choices" if kind == DEPENDENT else "draws", case, {"tally": tally, "event": event}
-    if kind == STEADY_ERROR:
+    if kind == STEADY_ERROR and not judged.is_text:
         greedy = next(episode for episode in judged.candidate.episodes if episode.check == "greedy")
         leads = leads_of(judged.run.judgements, greedy, info)
         return leads and ("leads", leads.case, {"leads": leads, "reads": "answer.logprobs"})
@@ -110,7 +111,11 @@ def _view(cause: Cause, judged: Judged) -> tuple[str, Case, Fields] | None:
     if failure.judgement is None or failure.is_of_the_whole_run:
         return None
     tolerance = judged.run.noise.tolerance
-    probe = probe_of(failure.judgement, failure.problem, tolerance, info.max_model_len)
+    probe = (
+        text_probe_of(failure.judgement, failure.problem, tolerance)
+        if judged.is_text
+        else probe_of(failure.judgement, failure.problem, tolerance, info.max_model_len)
+    )
     if probe is None:
         return None
     tries = _tries(cause) if is_pinned(case.request) or not probe.after else _MOST_TRIES
@@ -126,6 +131,8 @@ def _tries(cause: Cause) -> int:
 
 
 def _texts(failure: Failure) -> list[str]:
+    if failure.is_in_text:
+        return []
     said = failure.judgement.exchange.tokens if failure.judgement else ()
     parts = {"The prompt": failure.case.request.prompt[-60:], "The wrong answer": said[-30:]}
     return [
@@ -140,7 +147,8 @@ def _spelled(case: Case, target: Target) -> tuple[Fields, list[list[Any]]]:
     shared = {
         name: value
         for name, value in (each[0] if each else {}).items()
-        if name not in ("prompt", "messages") and all(f.get(name, f) == value for f in each)
+        if name not in ("prompt", "input_ids", "messages")
+        and all(f.get(name, f) == value for f in each)
     }
 
     def spelled(step: Step) -> Any:

@@ -7,13 +7,16 @@ import msgspec
 from msgspec.structs import replace
 
 from .._checks import EVERY_CHECK
+from .._checks._check import Check
 from .._model.recording import Exchange, OwnAnswer, ReferenceAnswer
 from .._model.requests import UNSCORED, Refusal, Request, is_pinned, token_limit
 from .._model.scenario import Finished, Malformed, work_of
 from .._model.scores import Scores
+from .._model.side import Identity
 from .._oracles.messages import are_alike
 from .._oracles.refusals import Served, needs_a_feature
-from .._oracles.rerun import needs_nudge
+from .._oracles.rerun import as_meant, needs_nudge
+from .dialects import mismatch
 from .meanings import Meanings
 from .nudge import nudge
 from .progress import Progress
@@ -29,41 +32,49 @@ class Answers:
     def __init__(
         self,
         engine: ReferenceEngine,
-        candidate_context: int,
+        candidate: Identity,
         served: Served,
         reruns_all_pinned: bool = False,
     ) -> None:
         self._engine = engine
         self._reruns_all_pinned = reruns_all_pinned
         self._context = engine.identity.info.max_model_len
-        self._candidate_context = candidate_context
+        self._candidate = candidate
+        self._candidate_context = candidate.info.max_model_len
         self._served = served
         # Many exchanges put the same question to the reference.
         self._scores: dict[Pair, Scores | Refusal] = {}
         self._reruns: dict[bytes, OwnAnswer | Refusal] = {}
 
     def fill(self, items: Sequence[Pending], progress: Progress) -> None:
-        meanings = Meanings(self._engine, [e.request for e, _ in items if e.completion])
+        self._meanings = Meanings(self._engine, [e.request for e, _ in items if e.completion])
         total, done = work_of(*(exchange.request for exchange, _ in items)), 0.0
         for batch in _batches(items):
             check = EVERY_CHECK[batch[0][0].episode.check]
             progress(f"reference: {check.name}", done / total)
             done += work_of(*(exchange.request for exchange, _ in batch))
             answered = [item for item in batch if item[0].completion and self._fits(*item)]
-            for exchange, answer in answered:
-                answer.limit = meanings.doubt(exchange.request)
-            read = [(e, a) for e, a in answered if check.rescores(e.request) and not a.limit]
-            self._rescore([(e, a) for e, a in read if not self._is_only_rerun(e.request)])
-            pinned = [(e, a) for e, a in answered if is_pinned(e.request)]
-            pinned = [(e, a) for e, a in pinned if a.scores is None or self._reruns_all_pinned]
-            self._rerun([*pinned, *(item for item in batch if self._is_doubtful(item[0]))])
-            self._rescore_prompts(answered)
+            self._take_up(check, answered, [item for item in batch if self._is_doubtful(item[0])])
+
+    def _take_up(
+        self, check: Check, answered: Sequence[Pending], doubtful: Sequence[Pending]
+    ) -> None:
+        for exchange, answer in answered:
+            answer.limit = self._meanings.doubt(exchange.request)
+        read = [(e, a) for e, a in answered if check.rescores(e.request) and not a.limit]
+        self._rescore([(e, a) for e, a in read if not self._is_only_rerun(e.request)])
+        pinned = [(e, a) for e, a in answered if is_pinned(e.request)]
+        pinned = [(e, a) for e, a in pinned if a.scores is None or self._reruns_all_pinned]
+        self._rerun([*pinned, *doubtful])
+        self._rescore_prompts(answered)
 
     def _fits(self, exchange: Exchange, answer: ReferenceAnswer) -> bool:
         """The reference's context must not end a request where the candidate's does not."""
         ours, theirs = self._context, self._candidate_context
         if token_limit(exchange.request, ours) < token_limit(exchange.request, theirs):
             answer.limit = f"its max_model_len is {ours}, and the candidate's {theirs}"
+        elif reason := mismatch(exchange.request, self._engine.identity, self._candidate):
+            answer.limit = reason
         return answer.limit is None
 
     def _is_only_rerun(self, request: Request) -> bool:
@@ -109,7 +120,8 @@ class Answers:
             if not isinstance(theirs := exchange.outcome, Finished):
                 continue
             ours = rerun.finished.completion
-            if needs_nudge(exchange.request, theirs.completion, ours):
+            meanings = self._engine.identity.capabilities.dialect.own_meanings
+            if needs_nudge(as_meant(exchange.request, meanings), theirs.completion, ours):
                 tokens = theirs.completion.tokens, ours.tokens
                 answer.nudge = nudge(self._engine, replace(rerun.request, stream=False), *tokens)
             elif rerun.request.stream and _is_parsed_otherwise(theirs, rerun.finished):

@@ -87,7 +87,7 @@ class _CandidateRun:
             return
         baseline = self._follow(GREEDY.baseline(Material(identity, effort, prompts, self)))
         material = Material(identity, effort, prompts, self, baseline)
-        checks = [check for check in checks if check.needs <= identity.capabilities.features]
+        checks = [check for check in checks if check.runs_on(identity.capabilities)]
         self._work = {check.name: check.work(material) for check in checks}
         for check in checks:
             self._check = check.name

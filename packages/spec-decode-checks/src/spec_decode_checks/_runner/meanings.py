@@ -29,7 +29,8 @@ class Meanings:
 
     def doubt(self, request: Request) -> str | None:
         names = [] if is_pinned(request) else sorted(modelled_in(request))
-        other = next((name for name in names if not self._follows(name)), None)
+        own = self._engine.identity.capabilities.dialect.own_meanings
+        other = next((name for name in names if name in own or not self._follows(name)), None)
         return other and f"it does not show that {other} means what it does in vLLM"
 
     def _try(self, name: str) -> bool:

@@ -20,6 +20,7 @@ from .._oracles.gaps import own_scores
 from .._oracles.noise import measure
 from .progress import Progress
 from .reference_engine import ReferenceEngine
+from .spelled.noise import spell_twice
 
 _ROOM = 16
 _BATCH = 64
@@ -32,7 +33,8 @@ def measure_noise(
     # Both a greedy request and a sampled one, however few prompts there are.
     prompts = prompts if len(prompts) > 1 else engine.identity.probes
     recording.own_answers, recording.noise = _decode_twice(engine, prompts, length)
-    recording.noise += _alone_and_batched(engine, recording.own_answers)
+    if not engine.identity.capabilities.is_text_only:
+        recording.noise += _alone_and_batched(engine, recording.own_answers)
 
 
 def settle_spikes(
@@ -65,6 +67,8 @@ def settle_spikes(
 def _decode_twice(
     engine: ReferenceEngine, prompts: Sequence[Tokens], length: int
 ) -> tuple[list[OwnAnswer], list[NoisePair]]:
+    if engine.identity.capabilities.is_text_only:
+        return spell_twice(engine, prompts, length)
     context = engine.identity.info.max_model_len
     # Sampled text reaches flatter distributions than greedy text does.
     requests = [

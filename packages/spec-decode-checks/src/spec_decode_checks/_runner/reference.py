@@ -15,11 +15,12 @@ from .._model.recording import (
 )
 from .._model.scenario import crash_in, submits
 from .._oracles.refusals import Served
-from .answers import Answers, Pending
+from .answers import Pending
 from .identity import ensure_same_model, recorded_side
 from .noise import measure_noise, settle_spikes
 from .progress import Progress
 from .reference_engine import ReferenceEngine
+from .spelled.answers import answers_of
 from .texts import add_texts
 
 # It is rescored, and a server then sends 20 logprobs for each of its tokens.
@@ -83,7 +84,7 @@ class _ReferenceRun:
         measure_noise(engine, recording, prompts, effort.greedy_tokens if asked else 2)
         self._ensure_meant_to_speculate(recording.own_answers)
         served = Served([exchange for exchange, _ in self._everything])
-        Answers(engine, self._theirs.info.max_model_len, served).fill(asked, self._progress)
+        answers_of(engine, recording, self._theirs, served).fill(asked, self._progress)
         add_texts(engine, recording, asked, "text" in self._theirs.capabilities.features)
         settle_spikes(engine, recording, self._candidate, [e for e, _ in asked], self._progress)
         recording.own_crashes = engine.crashes
@@ -111,7 +112,9 @@ class _ReferenceRun:
         ours, theirs = self._engine.identity.info, self._theirs.info
         versions = {info.name.partition(" at ")[0] for info in (ours, theirs)}
         drafts = any(e.completion and e.completion.drafts for e, _ in self._everything)
-        if not drafts or (len(versions) == 1 and ours.draft_length == theirs.draft_length):
+        are_alike = len(versions) == 1 and ours.draft_length == theirs.draft_length
+        # Of a server that only sums its drafts, nothing says how it speculates.
+        if not drafts or (are_alike and "draft-totals" not in self._theirs.capabilities.features):
             raise UsageError(
                 "the reference speculates: start it without a speculative config, "
                 "or swap the two URLs"

@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from .._model.requests import Completion, Message
 from .._model.scenario import Crashed, Event, Finished, Malformed, Refused
+from .._model.spelling import as_tokens
 from .._secrets import Secrets
 
 
@@ -13,6 +14,13 @@ def masked(event: Event, secrets: Secrets) -> Event:
             return secrets.mask_fields(event, "reason")
         case Crashed():
             return secrets.mask_fields(event, "summary", "traceback")
+        case Finished(spelling=spelling) if spelling is not None:
+            answer = _completion(event.completion, secrets)
+            if answer.text != event.completion.text:
+                # Cut into characters or pieces, a secret would be kept all the same.
+                answer = replace(answer, tokens=as_tokens(answer.text))
+                spelling = replace(spelling, pieces=())
+            return replace(event, completion=answer, spelling=spelling)
         case Finished():
             return replace(
                 event,

@@ -217,7 +217,9 @@ def _examples(guess: Cause, left_out: Collection[Failure]) -> list[Failure]:
 def _can_shrink(failure: Failure) -> bool:
     if failure.crash:
         return bool(failure.case.scenario)
-    return failure.kind in DRAWN or bool(failure.judgement and not failure.is_of_the_whole_run)
+    if failure.kind in DRAWN:
+        return not failure.is_in_text
+    return bool(failure.judgement and not failure.is_of_the_whole_run)
 
 
 def _without_its_past(failure: Failure) -> Failure:

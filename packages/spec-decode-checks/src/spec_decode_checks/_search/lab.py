@@ -16,13 +16,13 @@ from .._model.errors import EngineCrash, UsageError
 from .._model.recording import Episode, Exchange, ReferenceAnswer, ReferenceRecording, exchanges
 from .._model.requests import Tokens
 from .._model.scenario import Crashed, Preempt, Scenario
+from .._oracles.assessment import judge_of
 from .._oracles.judgement import Judge, Judgement
-from .._oracles.problems import Standard
 from .._oracles.refusals import Served
 from .._report.failures import Failure, place_in
 from .._report.verdict import Judged
-from .._runner.answers import Answers
 from .._runner.reference_engine import ReferenceEngine
+from .._runner.spelled.answers import answers_of
 from .._runner.texts import add_texts
 from .._runner.traces import masked
 
@@ -127,9 +127,10 @@ class Lab:
         try:
             with closing(ReferenceEngine(self._reference, may_crash=True)) as engine:
                 served = Served(self._everything)
-                answers = Answers(engine, self.info.max_model_len, served, reruns_all_pinned=True)
+                identity = self.judged.identity
+                answers = answers_of(engine, recording, identity, served, reruns_all_pinned=True)
                 answers.fill(items, lambda step, share: None)
-                has_text = "text" in self.judged.identity.capabilities.features
+                has_text = "text" in identity.capabilities.features
                 add_texts(engine, recording, items, has_text)
         except (EngineCrash, UsageError) as error:
             cause = self._reference.secrets.mask(str(error.args[0]))
@@ -144,8 +145,7 @@ class Lab:
             engine.close()
 
     def _judge_by(self, reference: ReferenceRecording) -> Judge:
-        standard = Standard(self.judged.run.noise, reference.pieces)
-        return Judge(self._everything, self.info.max_model_len, reference, standard)
+        return judge_of(self._everything, self.judged.identity, reference, self.judged.run.noise)
 
     def _running(self) -> Driver:
         if self._engine is None and not self._is_lost:

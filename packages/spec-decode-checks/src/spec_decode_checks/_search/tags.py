@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from .._checks import REGISTRY
 from .._checks._material import Material
 from .._model.side import Feature
 from . import requests as tag
@@ -75,11 +76,13 @@ class Tags(NamedTuple):
 
 def usable_tags(material: Material) -> Tags:
     effort, capabilities = material.effort, material.capabilities
-    within = {"", *(effort.exploring.within if effort.exploring else ())}
+    in_text = capabilities.is_text_only
+    within = {"", *(name for name in effort.wanted if REGISTRY[name].works_on_text or not in_text)}
     lacking = {
         tag.LORA: effort.lora is None,
         tag.CONTEXT_END: material.limit < material.info.max_model_len,
-        MODE: not capabilities.top_logprobs,
+        MODE: in_text or not capabilities.top_logprobs,
+        **dict.fromkeys((tag.PINNED, "top_k", "repetition_penalty"), in_text),
     }
     cheapness = {tag.CONTEXT_END: min(_CHEAP_CONTEXT / material.limit, 1)}
     return Tags(

@@ -6,7 +6,7 @@ from typing import Any
 from ..._model.errors import UsageError
 from ..._model.requests import Completion, Refusal, Request, Tokens
 from ..._model.scores import Scores
-from ..._model.side import EngineInfo
+from ..._model.side import Dialect, EngineInfo
 from ..interface import Engine
 from ..setup import device_name
 from ..transformers_params import generate_arguments
@@ -44,6 +44,9 @@ class _Steps:
 
 
 class TransformersEngine(WithTokenizer, Engine):
+    # vLLM also bans a word with a space before it, and holds back a stop string.
+    _dialect = Dialect("transformers", frozenset({"bad_words", "min_tokens"}))
+
     def __init__(
         self,
         model: str,

@@ -27,7 +27,7 @@ from ..._model.scenario import (
     submits,
 )
 from ..._model.scores import Scores
-from ..._model.side import EngineInfo, Feature, Layout, Setup
+from ..._model.side import Dialect, EngineInfo, Feature, Layout, Setup
 from ..answers import MalformedAnswer
 from ..interface import Driver
 from ..setup import own_setup
@@ -109,6 +109,9 @@ class VllmEngine(WithTokenizer, Driver):
             sliding_window=model.get_sliding_window() or chunk,
             drafter_context=drafter and drafter.max_model_len,
         )
+
+    def dialect(self) -> Dialect:
+        return Dialect()
 
     def setup(self) -> Setup:
         from vllm.platforms import current_platform

@@ -1,9 +1,11 @@
-"""HTTP with time-outs and bounded retries, and what each kind of failure means."""
+"""HTTP with time-outs and bounded retries."""
 
+import itertools
 import json
+import random
 import time
-from collections.abc import Callable, Generator, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
 from multiprocessing.pool import ThreadPool
 from typing import Any, TypeVar
 
@@ -16,23 +18,15 @@ from ..._model.options import patience
 from ..._model.requests import Refusal
 from ..._secrets import Secrets
 from ..answers import MalformedAnswer
+from ._errors import Busy, Errors, Failed, retry_after
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 _PAUSES = (0.5, 2.0, 8.0)
-# Never 500: a retry would hide the crash that is being looked for.
-_BUSY = (429, 502, 503, 504)
-_REFUSED = (400, 413, 422, 501)
+# For a server that is busy, serves none of our requests and does not say how long that will last.
+_SECONDS_IN_VAIN = 30.0
 _SHOWN_CHARACTERS = 500
-
-
-class _Error(msgspec.Struct):
-    code: int | str | None = None
-
-
-class _Event(msgspec.Struct):
-    error: _Error | None = None
 
 
 def public_url(url: str) -> str:
@@ -57,107 +51,154 @@ class Http:
         self.url = public_url(url)
         if api_key and not (api_key.isascii() and api_key.isprintable()):
             raise UsageError("the API key holds a control or non-ASCII character: copy it again")
-        self._timeout = timeout
         self.concurrency = concurrency
-        self._secrets = secrets
+        self.secrets = secrets
+        self.errors = Errors()
+        self._timeout = timeout
+        self._last_served = -float("inf")
+        self._in_flight: set[object] = set()
         self._client = httpx.Client(
             base_url=self.url,
             headers={"Authorization": f"Bearer {api_key.strip()}"} if api_key else {},
             limits=httpx.Limits(max_connections=concurrency),
         )
 
-    def each(self, call: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:
+    def each(
+        self, call: Callable[[_Item], _Result], items: Sequence[_Item], at_once: int | None = None
+    ) -> list[_Result]:
+        threads = min(self.concurrency, len(items), at_once or len(items))
         # Daemon threads, unlike an executor's, do not hold up Ctrl-C until a hung server answers.
-        with ThreadPool(max(1, min(self.concurrency, len(items)))) as pool:
+        with ThreadPool(max(threads, 1)) as pool:
             return list(pool.imap(call, items))
 
     def get(self, path: str, shape: type[_Result]) -> _Result:
-        return self._read(self.send("GET", path), shape)
+        return _parsed(path, self.text(path), shape)
+
+    def text(self, path: str) -> str:
+        answer = self.patiently(lambda: self._whole("GET", path, None))
+        if isinstance(answer, Refusal):
+            raise MalformedAnswer(answer.reason)
+        return answer.text
 
     def post(self, path: str, body: dict[str, Any], shape: type[_Result]) -> _Result | Refusal:
-        return self._answer(self.send("POST", path, body), shape)
+        answer = self.patiently(lambda: self._whole("POST", path, body))
+        return answer if isinstance(answer, Refusal) else _parsed(path, answer.content, shape)
 
     def events(
         self, path: str, body: dict[str, Any], shape: type[_Result]
     ) -> Generator[_Result | Refusal]:
-        """Post, and read the answer as a stream. Closing it hangs up."""
-        with closing(self.send("POST", path, body, stream=True)) as response:
+        """Post, and read the answer as a stream. Closing it hangs up. Read it `patiently`."""
+        with self._exchange("POST", path, body, stream=True) as response:
             if not response.is_success:
-                yield self._answer(response, shape)
+                yield self._refusal(response)
                 return
             try:
                 for event in EventSource(response).iter_sse():
-                    if event.data != "[DONE]":
-                        yield self._event(path, event.data, shape)
-            except (SSEError, httpx.DecodingError) as error:
+                    if event.data in ("[DONE]", ""):
+                        continue
+                    # A stream has begun with status 200, so its errors come as events.
+                    if failed := Failed.in_event(_parsed(path, event.data, dict)):
+                        yield self.refusal(failed)
+                        return
+                    self._last_served = time.monotonic()
+                    yield _parsed(path, event.data, shape)
+            except SSEError as error:
                 raise MalformedAnswer(f"the answer is no stream: {error}") from None
-            except httpx.TransportError as error:
-                raise EngineCrash(f"the stream from {self.url} broke off: {error}") from None
 
-    def send(
-        self, method: str, path: str, body: dict[str, Any] | None = None, stream: bool = False
-    ) -> httpx.Response:
-        asked = body or {}
-        seconds = patience(
-            self._timeout, len(asked.get("prompt", ())), asked.get("max_tokens") or 0
-        )
-        timeout = httpx.Timeout(seconds, connect=10)
-        for pause in (*_PAUSES, None):
+    def patiently(self, call: Callable[[], _Result]) -> _Result:
+        """Ask a busy server again for as long as it gets on with our other requests."""
+        start, pauses = time.monotonic(), itertools.chain(_PAUSES, itertools.repeat(_PAUSES[-1]))
+        while True:
             try:
-                request = self._client.build_request(method, path, json=body, timeout=timeout)
-                response = self._client.send(request, stream=stream)
-                if not response.is_success:
-                    response.read()
-            except httpx.ReadTimeout:
-                raise EngineCrash(f"{self.url} gave no answer in {seconds:g} s") from None
-            except httpx.DecodingError as error:
-                raise MalformedAnswer(f"the answer cannot be unpacked: {error}") from None
-            except httpx.TransportError as error:
-                if pause is None:
-                    raise EngineCrash(f"cannot reach {self.url}: {error}") from None
-            else:
-                if response.status_code not in _BUSY:
-                    break
-                if pause is None:
+                return call()
+            except Busy as busy:
+                # Not all at the same moment.
+                pause = max(busy.seconds or 0, next(pauses) * random.uniform(0.5, 1))
+                is_under_way = busy.seconds is not None or self._in_flight
+                limit = self._timeout if is_under_way else min(self._timeout, _SECONDS_IN_VAIN)
+                if (waited := time.monotonic() - max(start, self._last_served)) + pause > limit:
                     raise UsageError(
-                        f"{self.url} still answers {response.status_code} after {len(_PAUSES)} "
-                        "retries: wait until it is ready, or lower --concurrency"
-                    )
+                        f"{self.url} is still busy after {waited:.0f} s ({busy.reason}): wait "
+                        "until it is ready, lower --concurrency or raise --timeout"
+                    ) from None
             time.sleep(pause)
-        if response.status_code in (401, 403):
-            raise UsageError(f"{self.url} refused the API key: set VLLM_API_KEY or pass --api-key")
-        if response.is_server_error and response.status_code not in _REFUSED:
-            complaint = self._complaint(response.text)
-            raise EngineCrash(f"{self.url} answered {response.status_code}: {complaint}")
-        return response
+
+    def refusal(self, failed: Failed, seconds: float | None = None) -> Refusal:
+        """Raise if the error is no refusal."""
+        # Masked first, since the start of a key is not recognised.
+        shown = self.secrets.mask(failed.message)[:_SHOWN_CHARACTERS]
+        shown = shown.encode(errors="replace").decode()
+        match self.errors.meaning(failed):
+            case "refused":
+                return Refusal(shown)
+            case "busy":
+                raise Busy(f"{failed.status}: {shown}", seconds)
+            case "loading":
+                raise Busy(f"{failed.status}: {shown}", seconds or 0)
+            case "forbidden":
+                remedy = "set VLLM_API_KEY or pass --api-key"
+                raise UsageError(f"{self.url} refused the API key: {remedy}")
+            case "crashed":
+                raise EngineCrash(f"{self.url} answered {failed.status}: {shown}")
+        raise MalformedAnswer(f"status {failed.status}: {shown}")
 
     def close(self) -> None:
         self._client.close()
 
-    def _answer(self, response: httpx.Response, shape: type[_Result]) -> _Result | Refusal:
-        if response.status_code in _REFUSED:
-            return Refusal(self._complaint(response.text))
-        return self._read(response, shape)
+    def _whole(
+        self, method: str, path: str, body: dict[str, Any] | None
+    ) -> httpx.Response | Refusal:
+        with self._exchange(method, path, body, stream=False) as response:
+            if not response.is_success:
+                return self._refusal(response)
+            self._last_served = time.monotonic()
+            return response
 
-    def _read(self, response: httpx.Response, shape: type[_Result]) -> _Result:
-        if not response.is_success:
-            complaint = self._complaint(response.text)
-            raise MalformedAnswer(f"status {response.status_code}: {complaint}")
-        return _parsed(response.url.path, response.content, shape)
+    def _refusal(self, response: httpx.Response) -> Refusal:
+        response.read()
+        failed = Failed.in_body(response.status_code, response.text)
+        return self.refusal(failed, retry_after(response.headers))
 
-    def _event(self, path: str, data: str, shape: type[_Result]) -> _Result | Refusal:
-        """A stream has begun with status 200, so its errors come as events."""
-        if (error := _parsed(path, data, _Event).error) is None:
-            return _parsed(path, data, shape)
-        if error.code in _REFUSED:
-            return Refusal(self._complaint(data))
-        raise EngineCrash(f"{self.url} answered {error.code}: {self._complaint(data)}")
+    @contextmanager
+    def _exchange(
+        self, method: str, path: str, body: dict[str, Any] | None, stream: bool
+    ) -> Iterator[httpx.Response]:
+        seconds = patience(self._timeout, *_lengths(body or {}))
+        timeout = httpx.Timeout(seconds, connect=10)
+        request = self._client.build_request(method, path, json=body, timeout=timeout)
+        self._in_flight.add(request)
+        try:
+            with closing(self._connected(request, stream)) as response:
+                yield response
+        except httpx.ReadTimeout:
+            if time.monotonic() - self._last_served < seconds / 2:
+                raise Busy("it is in a queue") from None
+            raise EngineCrash(f"{self.url} gave no answer in {seconds:g} s") from None
+        except httpx.DecodingError as error:
+            raise MalformedAnswer(f"the answer cannot be unpacked: {error}") from None
+        except httpx.TransportError as error:
+            raise EngineCrash(f"the stream from {self.url} broke off: {error}") from None
+        finally:
+            self._in_flight.discard(request)
 
-    def _complaint(self, text: str) -> str:
-        with suppress(ValueError, KeyError, TypeError):
-            text = str(json.loads(text)["error"]["message"])
-        # Masked first, since the start of a key is not recognised.
-        return self._secrets.mask(text)[:_SHOWN_CHARACTERS].encode(errors="replace").decode()
+    def _connected(self, request: httpx.Request, stream: bool) -> httpx.Response:
+        pauses = iter(_PAUSES)
+        while True:
+            try:
+                return self._client.send(request, stream=stream)
+            except httpx.ReadTimeout:
+                raise
+            except httpx.TransportError as error:
+                if (pause := next(pauses, None)) is None:
+                    raise EngineCrash(f"cannot reach {self.url}: {error}") from None
+            time.sleep(pause)
+
+
+def _lengths(body: dict[str, Any]) -> tuple[int, int]:
+    """Of the prompt and the output, in any server's words."""
+    fields = body | body.get("sampling_params", {})
+    output = fields.get("max_tokens") or fields.get("max_new_tokens")
+    return len(fields.get("prompt") or fields.get("input_ids") or ()), output or 0
 
 
 def _parsed(path: str, content: bytes | str, shape: type[_Result]) -> _Result:

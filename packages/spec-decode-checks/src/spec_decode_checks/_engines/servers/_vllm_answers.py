@@ -16,17 +16,6 @@ ID_PREFIX = "token_id:"
 _ONE = msgspec.Meta(min_length=1, max_length=1)
 
 
-class Model(msgspec.Struct):
-    id: str
-    max_model_len: int
-    root: str | None = None
-    parent: str | None = None  # of a LoRA adapter
-
-
-class Models(msgspec.Struct):
-    data: Annotated[list[Model], msgspec.Meta(min_length=1)]
-
-
 class Version(msgspec.Struct):
     version: str
 

@@ -9,35 +9,25 @@ import msgspec
 
 from ..._model.errors import EngineCrash, UsageError
 from ..._model.images import question_about
-from ..._model.requests import Chat, Prompt, Refusal, Request, Tokens
-from ..._model.scenario import Aborted, Finished, Malformed, Outcome, Refused, Scenario, Trace
+from ..._model.requests import Chat, Refusal, Request, Tokens
+from ..._model.scenario import Aborted, Finished, Outcome, Refused, Scenario, Trace
 from ..._model.scores import IMPOSSIBLE, Scores, listed
-from ..._model.side import EngineInfo, Feature, Layout, Setup
+from ..._model.side import Dialect, EngineInfo, Feature, Layout, Setup
 from ..answers import MalformedAnswer, text_of, tokens_of
-from ..interface import Driver
 from ..vllm_params import http_body
 from ._flight import OnChunk, play
-from ._http import Http
-from ._vllm_answers import Completed, Detokenized, Models, Scored, Tokenized, Version
+from ._server import Model, Server
+from ._vllm_answers import Completed, Detokenized, Scored, Tokenized, Version
 from ._vllm_counters import Counters
 from ._vllm_parts import Gathered, Part
 
 _Shape = TypeVar("_Shape")
 
 
-class VllmServer(Driver):
-    def __init__(self, http: Http, adapter: str | None = None) -> None:
-        self._http = http
-        self._adapter = adapter
-        try:
-            self._describe()
-            self._require_raw_logprobs()
-        except BaseException:
-            self.close()
-            raise
-
-    def info(self) -> EngineInfo:
-        return self._info
+class VllmServer(Server):
+    @classmethod
+    def recognises(cls, model: Model) -> bool:
+        return model.owned_by in ("vllm", None) and model.max_model_len is not None
 
     def features(self) -> frozenset[Feature]:
         """Those of which it cannot tell are asked for, and perhaps refused."""
@@ -45,7 +35,7 @@ class VllmServer(Driver):
         budgeted = Request(prompt=(1, 2, 3), max_tokens=1, thinking_token_budget=1)
         if isinstance(self._complete(0, budgeted), Finished):
             features.add("reasoning")
-        if self._adapter:
+        if self._wanted.adapter:
             features.add("lora")
         with suppress(EngineCrash):
             if not isinstance(self.tokenize([question_about(0)])[0], Refusal):
@@ -55,33 +45,14 @@ class VllmServer(Driver):
     def layout(self) -> Layout:
         return self._counters().layout
 
+    def dialect(self) -> Dialect:
+        return Dialect()
+
     def setup(self) -> Setup:
         return Setup(versions={"vllm": self._version})
 
     def speculates(self) -> bool:
         return self._may_speculate
-
-    def tokenize(self, prompts: Sequence[Prompt | Chat]) -> list[Tokens | Refusal]:
-        def one(prompt: Prompt | Chat) -> Tokens | Refusal:
-            chat = Chat(tuple(prompt)) if isinstance(prompt, list) else prompt
-            body = msgspec.to_builtins(chat) if isinstance(chat, Chat) else {"prompt": prompt}
-            answer = self._post("/tokenize", body, Tokenized)
-            return answer if isinstance(answer, Refusal) else tokens_of(answer.tokens)
-
-        try:
-            return self._http.each(one, prompts)
-        except MalformedAnswer as error:
-            raise EngineCrash(str(error)) from None
-
-    def decode(self, spans: Sequence[Tokens]) -> list[str]:
-        def one(span: Tokens) -> str:
-            answer = self._post("/detokenize", {"tokens": span}, Detokenized)
-            return "\ufffd" if isinstance(answer, Refusal) else text_of(answer.prompt)
-
-        try:
-            return self._http.each(one, spans)
-        except MalformedAnswer as error:
-            raise EngineCrash(str(error)) from None
 
     def run(self, scenario: Scenario) -> Trace:
         before = self._counters()
@@ -106,33 +77,34 @@ class VllmServer(Driver):
 
         return self._http.each(one, pairs)
 
-    def close(self) -> None:
-        self._http.close()
+    def _encode(self, prompt: str | Chat) -> Tokens | Refusal:
+        body = msgspec.to_builtins(prompt) if isinstance(prompt, Chat) else {"prompt": prompt}
+        answer = self._post("/tokenize", body, Tokenized)
+        return answer if isinstance(answer, Refusal) else tokens_of(answer.tokens)
+
+    def _decode(self, span: Tokens) -> str | Refusal:
+        answer = self._post("/detokenize", {"tokens": span}, Detokenized)
+        return answer if isinstance(answer, Refusal) else text_of(answer.prompt)
 
     def _post(self, path: str, body: dict[str, Any], shape: type[_Shape]) -> _Shape | Refusal:
-        return self._http.post(path, {"model": self._served_name, **body}, shape)
+        return self._http.post(path, {"model": self._model.id, **body}, shape)
 
-    def _complete(self, number: int, request: Request, on_chunk: OnChunk = bool) -> Outcome:
-        if request.logprobs_mode != "raw_logprobs":
-            return Refused(number, "a server keeps the logprobs_mode that it started with")
-        body = {"model": request.lora or self._served_name, **http_body(request)}
+    def _answer(self, number: int, request: Request, on_chunk: OnChunk) -> Outcome:
+        body = {"model": request.lora or self._model.id, **http_body(request)}
         path = "/v1/completions" if request.chat is None else "/v1/chat/completions"
-        try:
-            if request.stream:
-                return self._streamed(number, request, path, body, on_chunk)
-            answer = (
-                self._http.post(path, body, Completed)
-                if request.chat is None
-                else self._http.post(path, body, Part)
-            )
-            if isinstance(answer, Refusal):
-                return Refused(number, answer.reason)
-            if isinstance(answer, Part):
-                (gathered := Gathered(request)).add(answer)
-                return gathered.outcome(number)
-            return answer.outcome(number, request)
-        except MalformedAnswer as error:
-            return Malformed(number, str(error))
+        if request.stream:
+            return self._streamed(number, request, path, body, on_chunk)
+        answer = (
+            self._http.post(path, body, Completed)
+            if request.chat is None
+            else self._http.post(path, body, Part)
+        )
+        if isinstance(answer, Refusal):
+            return Refused(number, answer.reason)
+        if isinstance(answer, Part):
+            (gathered := Gathered(request)).add(answer)
+            return gathered.outcome(number)
+        return answer.outcome(number, request)
 
     def _streamed(
         self, number: int, request: Request, path: str, body: dict[str, Any], on_chunk: OnChunk
@@ -146,32 +118,18 @@ class VllmServer(Driver):
                     return Aborted(number)
         return gathered.outcome(number, (self._info.draft_length or 0) + 1)
 
-    def _describe(self) -> None:
-        try:
-            model, *others = self._http.get("/v1/models", Models).data
-            version = self._http.get("/version", Version).version
-        except MalformedAnswer as error:
-            raise UsageError(
-                f"{self._http.url} did not answer as vLLM does ({error}): "
-                "give the root URL of a vLLM server"
-            ) from None
+    def _describe(self) -> EngineInfo:
+        self._version = self._http.get("/version", Version).version
+        if self._model.max_model_len is None:
+            raise MalformedAnswer("its model has no max_model_len")
         counters = self._counters().drafts
-        adapters = [other.id for other in others if other.parent]
-        if self._adapter and self._adapter not in adapters:
-            raise UsageError(
-                f"{self._http.url} has no adapter {self._adapter!r}: give --lora "
-                + (
-                    f"one of {', '.join(adapters)}"
-                    if adapters
-                    else "a name from its --lora-modules"
-                )
-            )
-        self._served_name, self._version = model.id, version
+        self._ensure_adapter("--lora-modules")
         self._may_speculate = bool(counters.totals) or not counters.are_kept
-        self._info = EngineInfo(
-            name=f"vLLM {version} at {self._http.url}",
-            model=model.root or model.id,
-            max_model_len=model.max_model_len,
+        self._require_raw_logprobs()
+        return EngineInfo(
+            name=f"vLLM {self._version} at {self._http.url}",
+            model=self._model.root or self._model.id,
+            max_model_len=self._model.max_model_len,
             draft_length=counters.draft_length or None,
             lookup_pads=counters.is_v2_only,
         )
@@ -191,6 +149,9 @@ class VllmServer(Driver):
 
     def _counters(self) -> Counters:
         try:
-            return Counters.parse(self._http.send("GET", "/metrics").text)
+            return Counters.parse(self._http.text("/metrics"))
         except (MalformedAnswer, ValueError, KeyError, OverflowError):
             return Counters.parse("")
+
+
+SERVER = VllmServer

@@ -1,0 +1,116 @@
+"""An engine with token ids, made to answer as one without does, so that the two can be compared."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from .._model.case import changed
+from .._model.requests import Chat, Completion, Prompt, Refusal, Request, Tokens
+from .._model.scenario import Event, Finished, Refused, Scenario, Trace, submits
+from .._model.scores import Scores
+from .._model.side import Dialect, EngineInfo, Feature, Layout, Setup
+from .._model.spelling import CHARACTERS, Piece, Spelling, as_text, as_tokens, beyond_the_protocol
+from .interface import Driver
+
+
+def chat_as_text(prompt: Prompt | Chat) -> str | Refusal:
+    """What its messages say, since the text of a template is not known."""
+    if isinstance(prompt, str):
+        return prompt
+    messages = prompt.messages if isinstance(prompt, Chat) else prompt
+    said = [message.get("content") or "" for message in messages]
+    if getattr(prompt, "tools", ()) or not all(isinstance(text, str) for text in said):
+        return Refusal("a completion takes no tools or images")
+    return "\n\n".join(filter(None, said))
+
+
+class TextView(Driver):
+    def __init__(self, engine: Driver) -> None:
+        self._engine = engine
+        self._pieces: dict[int, str] = {}
+
+    def info(self) -> EngineInfo:
+        return replace(self._engine.info(), vocabulary_size=CHARACTERS, lookup_range=None)
+
+    def features(self) -> frozenset[Feature]:
+        return self._engine.features() & {"steps", "draft-totals"} | {"text-only"}
+
+    def layout(self) -> Layout:
+        return Layout()
+
+    def dialect(self) -> Dialect:
+        return self._engine.dialect()
+
+    def setup(self) -> Setup:
+        return self._engine.setup()
+
+    def speculates(self) -> bool:
+        return self._engine.speculates()
+
+    def tokenize(self, prompts: Sequence[Prompt | Chat]) -> list[Tokens | Refusal]:
+        return [t if isinstance(t, Refusal) else as_tokens(t) for t in map(chat_as_text, prompts)]
+
+    def decode(self, spans: Sequence[Tokens]) -> list[str]:
+        return list(map(as_text, spans))
+
+    def run(self, scenario: Scenario) -> Trace:
+        requests = [submit.request for submit in submits(scenario)]
+        prompts = self._engine.tokenize([as_text(request.prompt) for request in requests])
+        sent, refused = [], {}
+        for number, (request, prompt) in enumerate(zip(requests, prompts, strict=True)):
+            if lacking := beyond_the_protocol(request):
+                prompt = Refusal(f"OpenAI's protocol has no {lacking[0]}")
+            if isinstance(prompt, Refusal):
+                refused[number] = Refused(number, prompt.reason)
+                # It keeps its place, since steps name requests by their number.
+                sent.append(Request(prompt=(1,), max_tokens=1))
+            else:
+                sent.append(replace(request, prompt=prompt, ignore_eos=False))
+        trace = self._engine.run(changed(scenario, lambda number, _: sent[number]))
+        self._learn([event.completion for event in trace if isinstance(event, Finished)])
+
+        def shown(event: Event) -> Event:
+            if not isinstance(event, Finished):
+                return event
+            return refused.get(event.request) or self._spelled(sent[event.request], event)
+
+        return tuple(map(shown, trace))
+
+    def score(self, pairs: Sequence[tuple[Tokens, Tokens]], top: int) -> list[Scores | Refusal]:
+        return [Refusal("text does not say which tokens to score")] * len(pairs)
+
+    def close(self) -> None:
+        self._engine.close()
+
+    def _learn(self, answers: Sequence[Completion]) -> None:
+        listed = (a.logprobs.ids.ravel().tolist() for a in answers if a.logprobs is not None)
+        named = {token for ids in (*listed, *(a.tokens for a in answers)) for token in ids}
+        if new := sorted(named - self._pieces.keys() - {-1}):
+            self._pieces.update(zip(new, self._engine.decode([(t,) for t in new]), strict=True))
+
+    def _spelled(self, request: Request, finished: Finished) -> Finished:
+        answer = finished.completion
+        text = self._without_its_ending(request, answer)
+        spelling = Spelling(len(request.prompt), len(answer.tokens), tuple(self._spell(answer)))
+        shown = replace(answer, tokens=as_tokens(text), text=text, logprobs=None, blocks=None)
+        return Finished(finished.request, shown, spelling=spelling)
+
+    def _without_its_ending(self, request: Request, answer: Completion) -> str:
+        """A server leaves out the EOS and a stop string, which some engines keep."""
+        if answer.finish_reason != "stop" or not answer.tokens:
+            return answer.text
+        text, last = answer.text, self._pieces[answer.tokens[-1]]
+        found = (
+            text.find(stop, max(len(text) - len(last) - len(stop) + 1, 0)) for stop in request.stop
+        )
+        if places := [place for place in found if place >= 0]:
+            return text[: min(places)]
+        return text.removesuffix(last) if last.startswith(("<", "[")) else text
+
+    def _spell(self, answer: Completion) -> Iterator[Piece]:
+        if (scores := answer.logprobs) is None:
+            return
+        rows = zip(scores.ids.tolist(), scores.values.tolist(), strict=True)
+        for token, chosen, (ids, values) in zip(answer.tokens, scores.chosen, rows, strict=False):
+            listed = [(self._pieces[t], v) for t, v in zip(ids, values, strict=True) if t >= 0]
+            yield Piece(self._pieces[token], float(chosen), dict(reversed(listed)))

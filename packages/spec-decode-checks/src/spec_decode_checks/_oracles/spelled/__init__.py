@@ -1,0 +1,1 @@
+"""Oracles for answers that are only text, with perhaps the logprobs of its pieces."""

@@ -1,0 +1,1 @@
+"""The reference's work where the answers are only text."""

@@ -1,0 +1,94 @@
+"""The reference runs every request itself, and says how far behind another choice is."""
+
+import math
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from ..._checks._check import Check
+from ..._model.recording import OwnAnswer, ReferenceRecording
+from ..._model.requests import Refusal, Request
+from ..._model.scenario import Finished
+from ..._model.scores import common_prefix
+from ..._model.side import Identity
+from ..._model.spelling import Odds
+from ..._oracles.noise import measure
+from ..._oracles.refusals import Served
+from ..._oracles.spelled.judge import NEAR_TIE, PLAIN_MARGIN, is_another_choice
+from ..._oracles.spelled.pieces import odds_in, picks_its_best
+from ..answers import Answers, Pending
+from ..reference_engine import ReferenceEngine
+from .draws import Draws
+
+_LEAST_TOP = 5
+# Each takes hundreds of draws, and a few settle the verdict.
+_MOST_UNEXPLAINED = 12
+
+
+def answers_of(
+    engine: ReferenceEngine,
+    recording: ReferenceRecording,
+    candidate: Identity,
+    served: Served,
+    reruns_all_pinned: bool = False,
+) -> Answers:
+    if candidate.capabilities.is_text_only:
+        return TextAnswers(engine, recording, candidate, served)
+    return Answers(engine, candidate, served, reruns_all_pinned)
+
+
+class TextAnswers(Answers):
+    def __init__(
+        self,
+        engine: ReferenceEngine,
+        recording: ReferenceRecording,
+        candidate: Identity,
+        served: Served,
+    ) -> None:
+        super().__init__(engine, candidate, served)
+        self._draws = Draws(engine)
+        self._has_no_penalty = all(picks_its_best(own.finished) for own in recording.own_answers)
+        flip = 2 * measure(recording.noise).tolerance
+        self._near, self._far = (flip, flip) if recording.noise else (NEAR_TIE, PLAIN_MARGIN)
+        self._drawn: dict[object, Odds] = {}
+
+    def _take_up(
+        self, check: Check, answered: Sequence[Pending], doubtful: Sequence[Pending]
+    ) -> None:
+        greedy = [item for item in answered if not item[0].request.temperature] + [*doubtful]
+        sampled = [item for item in answered if item[0].request.temperature]
+        asked = [
+            replace(e.request, seed=None, logprobs=max(e.request.logprobs or 0, _LEAST_TOP))
+            for e, _ in greedy
+        ]
+        given = self._generated(asked) + self._draws.anew([e.request for e, _ in sampled])
+        for (exchange, answer), own in zip([*greedy, *sampled], given, strict=True):
+            if isinstance(own, Refusal):
+                answer.limit = own.reason
+                continue
+            answer.rerun, theirs = own, exchange.outcome
+            if exchange.request.temperature or not isinstance(theirs, Finished):
+                continue
+            if is_another_choice(theirs, own.finished):
+                answer.odds = self._odds(exchange.request, theirs, own)
+
+    def _odds(self, request: Request, theirs: Finished, own: OwnAnswer) -> Odds | None:
+        penalties = request.presence_penalty, request.frequency_penalty
+        is_plain = self._has_no_penalty and not any(penalties)
+        odds = odds_in(request, theirs, own.finished) if is_plain else None
+        if odds is not None and self._is_settled(odds):
+            return odds
+        answers = theirs.completion, own.finished.completion
+        end = common_prefix(answers[0].tokens, answers[1].tokens) + 1
+        key = (request.prompt, penalties, *(answer.text[:end] for answer in answers))
+        unexplained = sum(known.likely > self._near for known in self._drawn.values())
+        if key not in self._drawn and unexplained < _MOST_UNEXPLAINED:
+            self._drawn[key] = Odds(0, math.inf)
+            for surer in self._draws.odds(request, *answers):
+                self._drawn[key] = surer
+                if self._is_settled(surer):
+                    break
+        return self._drawn.get(key, odds)
+
+    def _is_settled(self, odds: Odds) -> bool:
+        return odds.likely <= self._near or odds.least > self._far
