@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import marshal
+import random
 from collections.abc import Generator
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pytest
@@ -23,6 +26,7 @@ _LANE_OPTIONS = (
     "device_memory_gib",
     "strict_start_method",
 )
+_RANDOM_STATES = pytest.StashKey[dict[Path, bytes]]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -48,6 +52,13 @@ def pytest_configure(config: pytest.Config) -> None:
         config.pluginmanager.register(LanePlugin(config))
 
 
+def pytest_collectstart(collector: pytest.Collector) -> None:
+    # A new process that collects the file from this state draws the same parameters.
+    if isinstance(collector, pytest.File):
+        states = collector.config.stash.setdefault(_RANDOM_STATES, {})
+        states.setdefault(collector.path, marshal.dumps(random.getstate()))
+
+
 # By now other plugins have added their markers, and xdist has not yet been told the tests.
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_finish(session: pytest.Session) -> None:
@@ -66,10 +77,10 @@ def pytest_collection_finish(session: pytest.Session) -> None:
         except pytest.UsageError as error:
             getattr(config, "workeroutput", {})["accelerator_matrix_usage_error"] = str(error)
             raise
-        if any(ISOLATION in item.stash for item in concerned):
+        if isolated := [item for item in concerned if ISOLATION in item.stash]:
             from accelerator_matrix._isolation.plugin import install
 
-            install(config)
+            install(config, isolated, config.stash.get(_RANDOM_STATES, {}))
 
 
 @pytest.hookimpl(optionalhook=True)

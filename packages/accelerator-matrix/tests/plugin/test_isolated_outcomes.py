@@ -223,10 +223,10 @@ def test_parent_and_child_keep_to_their_own_fixtures(project, method):
     parent = str(run.process.pid)
     assert [(event, pid == parent) for event, pid in events] == [
         ("up", True),
+        ("down", True),
         ("up", False),
         ("down", False),
         ("exit", False),
-        ("down", True),
         ("exit", True),
     ]
 

@@ -56,6 +56,15 @@ class Channel:
         return message
 
 
+def is_plain(value: Any) -> bool:
+    """Whether it can be sent as it is."""
+    if type(value) is dict:
+        return all(map(is_plain, value.items()))
+    if type(value) in (list, tuple):
+        return all(map(is_plain, value))
+    return value is None or type(value) in (str, int, bool, float, bytes)
+
+
 def plain(value: Any) -> Any:
     """A copy made of built-in types. Anything else, such as a recorded tensor, becomes text."""
     if value is None or type(value) in (str, int, bool, float, bytes):

@@ -2,6 +2,7 @@
 
 import faulthandler
 import os
+import random
 import signal
 import traceback
 import warnings
@@ -11,7 +12,7 @@ from typing import Any
 import pytest
 
 from accelerator_matrix import _process_tree, _pytest_internals
-from accelerator_matrix._isolation import coverage
+from accelerator_matrix._isolation import coverage, process_group, reruns
 from accelerator_matrix._isolation.channel import Channel, plain
 from accelerator_matrix._isolation.order import Files, Order
 from accelerator_matrix._leases.lease import DeviceLease
@@ -27,6 +28,7 @@ class Child:
         self._config, self._channel, self._files, self._order = config, channel, files, order
         self._pid = os.getpid()
         self._func_only_timer = self._has_failed = False
+        self._unsent: pytest.TestReport | None = None
 
     def run(self, find_item: Callable[[], pytest.Item]) -> None:
         config, order = self._config, self._order
@@ -34,6 +36,7 @@ class Child:
         self._channel.receive_ready()
         if self._channel.at_end:
             return  # The parent died before the mark was set, so its watchdog saw nothing.
+        process_group.join(order.group)
         signal.signal(signal.SIGINT, signal.default_int_handler)
         faulthandler.enable(self._files.stack)
         faulthandler.register(DUMP_STACK, self._files.stack)
@@ -49,7 +52,8 @@ class Child:
 
         measurer = order.coverage and coverage.start(config, order.coverage)
         try:
-            self._run_item(find_item())
+            with _pytest_internals.junit_forwarded(config, order.junit, self._send):
+                self._run_item(find_item())
         except pytest.exit.Exception as stop:
             self._send("exit", stop.msg, stop.returncode and int(stop.returncode))
         except pytest.UsageError as error:
@@ -67,7 +71,13 @@ class Child:
     def _run_item(self, item: pytest.Item) -> None:
         _pytest_internals.intercept_hooks(
             self._config,
-            before={"pytest_enter_pdb": lambda **_: self._send("debugger")},
+            before={
+                "pytest_enter_pdb": lambda **_: self._send("debugger"),
+                "pytest_runtest_setup": self._begin_attempt,
+                "pytest_runtest_call": self._send_held_report,
+                "pytest_runtest_teardown": self._send_held_report,
+            },
+            after={"pytest_runtest_makereport": self._note_report},
             instead={
                 "pytest_runtest_logstart": lambda **_: None,
                 "pytest_runtest_logfinish": lambda **_: None,
@@ -77,6 +87,9 @@ class Child:
                 "pytest_timeout_cancel_timer": self._cancel_timer,
             },
         )
+        reruns.resume(self._config, self._order.reruns)
+        # A fork reseeds `random`, and a new interpreter has missed a seed that was set earlier.
+        random.setstate(self._order.random_state)
         if self._order.timeout:
             self._send("timer", self._order.timeout)
         try:
@@ -85,7 +98,8 @@ class Child:
             self._leave_if_forked_by_the_test()
             _pytest_internals.tear_down(item, None)  # Only an interruption leaves anything.
         peak = self._config.stash[LEASE]._own_peak_bytes() if self._order.lease else None
-        self._send("done", item.session.shouldfail, item.session.shouldstop, peak)
+        stop_requests = item.session.shouldfail, item.session.shouldstop
+        self._send("done", *stop_requests, peak, random.getstate())
 
     def _send(self, *message: object) -> None:
         self._leave_if_forked_by_the_test()
@@ -95,14 +109,30 @@ class Child:
         if os.getpid() != self._pid:
             os._exit(0)
 
+    def _begin_attempt(self, **_: object) -> None:
+        self._unsent = None
+        self._send("attempt")
+
+    def _note_report(self, report: pytest.TestReport) -> None:
+        self._unsent = report
+
+    def _send_held_report(self, **_: object) -> None:
+        """A plugin that reruns tests logs nothing before the teardown, which may never come."""
+        if self._unsent:
+            self._send("held", self._serialise(self._unsent))
+            self._unsent = None
+
     def _send_report(self, report: pytest.TestReport) -> None:
-        hook = self._config.hook
+        self._unsent = None
         if self._has_failed:
             # This is where pytest fails a test for its failed subtests, which only we counted.
-            hook.pytest_report_teststatus(report=report, config=self._config)
+            self._config.hook.pytest_report_teststatus(report=report, config=self._config)
         self._has_failed |= report.failed
-        data = hook.pytest_report_to_serializable(config=self._config, report=report)
-        self._send("report", plain(data))
+        self._send("report", self._serialise(report))
+
+    def _serialise(self, report: pytest.TestReport) -> object:
+        config = self._config
+        return plain(config.hook.pytest_report_to_serializable(config=config, report=report))
 
     def _send_warning(self, warning_message: warnings.WarningMessage, **_: object) -> None:
         lineage = [(kind.__module__, kind.__name__) for kind in warning_message.category.__mro__]

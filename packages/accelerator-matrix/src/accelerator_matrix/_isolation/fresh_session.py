@@ -2,11 +2,14 @@
 
 import gc
 import importlib
+import marshal
 import os
+import random
 import socket
 import sys
 import traceback
 from collections.abc import Generator
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,9 +17,11 @@ from typing import Any, NamedTuple
 import pytest
 
 from accelerator_matrix import _process_tree, _pytest_internals
-from accelerator_matrix._isolation import child, lifecycle
+from accelerator_matrix._isolation import child, lifecycle, process_group
+from accelerator_matrix._isolation.case import Case, find
 from accelerator_matrix._isolation.channel import Channel
-from accelerator_matrix._isolation.order import Address, Files, Order
+from accelerator_matrix._isolation.choices import PARENT_ONLY, Choices
+from accelerator_matrix._isolation.order import Files, Order
 from accelerator_matrix._lanes import Lane
 from accelerator_matrix._settings import Settings
 from accelerator_matrix._torch_device import initialised_torch_device
@@ -28,6 +33,7 @@ class Invocation(NamedTuple):
     args: list[str]
     plugins: list[str]
     argv: list[str]
+    choices: tuple[dict[str, Any], dict[str, Any]]
     workerinput: dict[str, Any] | None
     base_temp: str | None
     lane: tuple[str, str, bool]
@@ -38,44 +44,24 @@ class Invocation(NamedTuple):
     preload: list[str] | None  # None: spawn.
 
 
-# What only the parent may do: distribute tests, write reports and caches, stop early.
-_PARENT_ONLY_OPTIONS: dict[str, object] = {
-    "numprocesses": 0,
-    "distload": False,
-    "looponfail": False,
-    "xmlpath": None,
-    "htmlpath": None,
-    "report_log": None,
-    "json_report": False,
-    "pastebin": None,
-    "log_file_mode": "a",
-    "debug": None,
-    "cacheclear": False,
-    "cov_source": [],
-    "lf": False,
-    "failedfirst": False,
-    "stepwise": False,
-    "stepwise_skip": False,
-    "stepwise_reset": False,
-}
-
-
 class FreshSession:
     def __init__(self, control: Channel, invocation: Invocation) -> None:
         self._control, self._invocation = control, invocation
         self._files = Files(*invocation.files)
+        self._choices, self._imposed = Choices(*invocation.choices), ExitStack()
+        self._case: Case | None = None
         self._collected: list[pytest.Item] = []
         self._errors: list[pytest.CollectReport] = []
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Generator[None]:
-        vars(early_config.known_args_namespace).update(_PARENT_ONLY_OPTIONS)
+        vars(early_config.known_args_namespace).update(PARENT_ONLY)
         return (yield)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_cmdline_parse(self) -> Generator[None, pytest.Config, pytest.Config]:
         config = yield
-        vars(config.option).update(_PARENT_ONLY_OPTIONS)
+        self._choices.suggest(config)
         if self._invocation.workerinput:
             vars(config).update(workerinput=self._invocation.workerinput, workeroutput={})
         # Detecting again would give another answer behind a lease's visibility mask.
@@ -83,16 +69,26 @@ class FreshSession:
         settings.lane, settings.hardware = Lane(*self._invocation.lane), self._invocation.hardware
         return config
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_sessionstart(self, session: pytest.Session) -> None:
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_sessionstart(self, session: pytest.Session) -> Generator[None]:
+        self._imposed.enter_context(self._choices.imposed(session.config))
         _pytest_internals.share_base_temp(session.config, self._invocation.base_temp)
         for name in ("lfplugin", "nfplugin"):
             if session.config.pluginmanager.has_plugin(name):
                 session.config.pluginmanager.unregister(name=name)
+        yield
+        # Again, for plugins that choose at the start of the session.
+        self._imposed.enter_context(self._choices.imposed(session.config))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self) -> bool:
         return True  # Put off until it is known which file is wanted.
+
+    def pytest_collectstart(self, collector: pytest.Collector) -> None:
+        case = self._case
+        is_file = isinstance(collector, pytest.File)
+        if case and case.random_state and is_file and str(collector.path) == case.path:
+            random.setstate(marshal.loads(case.random_state))
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         self._collected.append(item)
@@ -111,6 +107,7 @@ class FreshSession:
             gc.freeze()  # pytest ends with five full collections, a second or more with vLLM.
         else:
             self._serve(session, self._invocation.preload)
+        self._imposed.close()
         return True
 
     def _serve(self, session: pytest.Session, preload: list[str]) -> None:
@@ -142,26 +139,20 @@ class FreshSession:
 
     def _run(self, session: pytest.Session, channel: Channel) -> None:
         if message := channel.receive():
-            order, address = Order(*message[0]), Address(*message[1])
+            order, self._case = Order(*message[0]), Case(*message[1])
             runner = child.Child(session.config, channel, self._files, order)
-            runner.run(partial(self._find, session, address))
+            runner.run(partial(self._find, session, self._case))
 
-    def _find(self, session: pytest.Session, address: Address) -> pytest.Item:
-        target = Path(os.path.relpath(address.path, session.startpath))
+    def _find(self, session: pytest.Session, case: Case) -> pytest.Item:
+        target = Path(os.path.relpath(case.path, session.startpath))
         while "[" in str(target) or "::" in str(target):
             target = target.parent  # pytest would read these as the start of a test's name.
         _pytest_internals.collect(session, target)
         lifecycle.flush_output()
         self._files.clear()
         _pytest_internals.redirect_terminal(session.config, *self._invocation.terminal)
-        addresses = [
-            (Address.of(item), item) for item in self._collected if str(item.path) == address.path
-        ]
-        matches = [item for found, item in addresses if found.names == address.names] or [
-            item for found, item in addresses if found.position == address.position
-        ]
-        if matches:
-            return matches[0]
+        if item := find(case, self._collected):
+            return item
         causes = [report.longreprtext for report in self._errors] or [
             "The file must give the same tests each time that it is collected."
         ]
@@ -173,6 +164,7 @@ def main() -> None:
     if message := control.receive():
         invocation = Invocation(*message)
         _process_tree.mark_this_process(invocation.mark)
+        process_group.leave_job_control()
         for descriptor in (control.socket.fileno(), *invocation.files, *invocation.terminal):
             os.set_inheritable(descriptor, False)
         sys.argv = invocation.argv

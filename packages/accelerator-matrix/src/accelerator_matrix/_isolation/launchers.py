@@ -11,7 +11,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import astuple
 from typing import Any, NamedTuple
 
@@ -19,8 +19,11 @@ import pytest
 
 from accelerator_matrix import _process_tree, _pytest_internals
 from accelerator_matrix._isolation import child, lifecycle
+from accelerator_matrix._isolation.case import Case
 from accelerator_matrix._isolation.channel import Channel, plain
-from accelerator_matrix._isolation.order import Address, Files, Order, read_text
+from accelerator_matrix._isolation.choices import Choices
+from accelerator_matrix._isolation.order import Files, Order, read_text
+from accelerator_matrix._isolation.process_group import ProcessGroup
 from accelerator_matrix._settings import Settings
 
 _SERVER_EXIT_SECONDS = 30
@@ -42,9 +45,10 @@ class Process(NamedTuple):
 class Launcher:
     """Starts processes one at a time, and keeps the watchdog that outlives this process."""
 
-    def __init__(self, config: pytest.Config) -> None:
-        self._config, self._settings = config, Settings.of(config)
+    def __init__(self, config: pytest.Config, choices: Choices) -> None:
+        self._config, self._settings, self._choices = config, Settings.of(config), choices
         self._resources = ExitStack()
+        self._group = self._resources.enter_context(closing(ProcessGroup()))
         self._family = _process_tree.new_family()
         self._marks = iter(self._family)
         self._watchdog: subprocess.Popen[bytes] | None = None
@@ -58,13 +62,17 @@ class Launcher:
     def new_mark(self) -> int:
         return next(self._marks)
 
-    def start(self, item: pytest.Item, order: Order, cleanup: ExitStack) -> Process:
+    def start(
+        self, item: pytest.Item, case: Case | None, order: Order, cleanup: ExitStack
+    ) -> Process:
         try:
-            return self._start(item, order, cleanup)
+            return self._start(item, case, order._replace(group=self._group.id()), cleanup)
         except OSError as error:
             raise LaunchError(f"Cannot start a process for the test: {error}") from None
 
-    def _start(self, item: pytest.Item, order: Order, cleanup: ExitStack) -> Process:
+    def _start(
+        self, item: pytest.Item, case: Case | None, order: Order, cleanup: ExitStack
+    ) -> Process:
         self._keep_watchdog()
         self.files.clear()
         method = self._settings.lane.start_method
@@ -80,8 +88,9 @@ class Launcher:
             else:
                 order = order._replace(env=server.environment_changes() | order.env)
                 process = server.fork(channel, theirs)
+        assert case
         with suppress(OSError):  # It died at once, and its exit status will say how.
-            channel.send(tuple(order), tuple(Address.of(item)))
+            channel.send(tuple(order), plain(case))
         return process
 
     def close(self) -> None:
@@ -168,6 +177,7 @@ class Launcher:
             popen = _start_python(
                 "fresh_session",
                 [theirs.fileno()],
+                process_group=0,
                 cwd=started.dir,
                 env=env,
                 stdout=self.files.stdout,
@@ -179,6 +189,7 @@ class Launcher:
             args=[os.fspath(arg) for arg in started.args],
             plugins=[plugin for plugin in started.plugins or () if isinstance(plugin, str)],
             argv=sys.argv,
+            choices=self._choices,
             workerinput=getattr(self._config, "workerinput", None),
             base_temp=self._base_temp,
             lane=astuple(self._settings.lane),
@@ -198,6 +209,7 @@ class Launcher:
             self._watchdog = _start_python(
                 "watchdog",
                 [os.getpid(), self._family[0], self._family[-1]],
+                start_new_session=True,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
@@ -250,12 +262,12 @@ class _Server:
 
 
 def _start_python(module: str, args: Sequence[int], **options: Any) -> "subprocess.Popen[bytes]":
-    """Run a sibling module's `main` in a new session, with this interpreter's flags and path."""
+    """Run a sibling module's `main`, with this interpreter's flags and path."""
     path = [os.fspath(entry) for entry in sys.path]
     code = f"import sys; sys.path[:] = {path!a}; from {__package__}.{module} import main; main()"
     flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
     command = [sys.executable, *flags, "-c", code, *map(str, args)]
-    return subprocess.Popen(command, start_new_session=True, **options)
+    return subprocess.Popen(command, **options)
 
 
 def _exit_descriptor(pid: int, cleanup: ExitStack) -> int | None:

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 
 def fork(work: Callable[[], None]) -> int:
-    """Do the work in a forked child with a session of its own, and return the child's pid."""
+    """Do the work in a forked child, and return the child's pid."""
     parent = os.getpid()
     flush_output()
     try:
@@ -23,7 +23,6 @@ def fork(work: Callable[[], None]) -> int:
             pid = os.fork()
         if pid:
             return pid
-        os.setsid()
         _disown_inherited_state()
         try:
             work()

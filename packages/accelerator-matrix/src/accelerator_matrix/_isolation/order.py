@@ -3,8 +3,6 @@
 import os
 from typing import Any, NamedTuple
 
-import pytest
-
 
 class Files(NamedTuple):
     """Descriptors of scratch files that the parent reads when a child dies."""
@@ -33,21 +31,7 @@ class Order(NamedTuple):
     env: dict[str, str | None]
     lease: dict[str, Any] | None
     coverage: dict[str, Any] | None
-
-
-class Address(NamedTuple):
-    """How a child that collects the file anew recognises the test."""
-
-    path: str
-    names: tuple[str, ...]
-    # For ids that differ from run to run, such as those that hold an object's address.
-    position: tuple[Any, ...]
-
-    @classmethod
-    def of(cls, item: pytest.Item) -> "Address":
-        chain = item.listchain()
-        file = max((i for i, node in enumerate(chain) if isinstance(node, pytest.File)), default=0)
-        names = tuple(node.name for node in chain[file + 1 :])
-        indices = sorted(item.callspec.indices.items()) if hasattr(item, "callspec") else []
-        function = getattr(item, "originalname", item.name)
-        return cls(str(item.path), names, (*names[:-1], function, *indices))
+    group: int
+    junit: tuple[str, str] | None
+    random_state: tuple[Any, ...]
+    reruns: tuple[int, int]

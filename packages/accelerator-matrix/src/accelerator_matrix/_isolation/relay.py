@@ -3,9 +3,12 @@
 import sys
 import time
 import warnings
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import pytest
+
+from accelerator_matrix import _pytest_internals
+from accelerator_matrix._isolation import reruns
 
 Phase = Literal["setup", "call", "teardown"]
 
@@ -13,7 +16,11 @@ Phase = Literal["setup", "call", "teardown"]
 class Relay:
     """Always gives pytest a set-up and a teardown report, and a call report if set-up passed."""
 
-    def __init__(self, item: pytest.Item) -> None:
+    def __init__(self, item: pytest.Item, attempts: int = 0) -> None:
+        self.attempts = attempts
+        self.wants_rerun = False
+        self._is_running = self._is_counted = self._must_stand = False
+        self._held: list[dict[str, Any]] = []
         self._item = item
         self._hook = item.ihook
         self._phase: Phase = "setup"
@@ -21,10 +28,28 @@ class Relay:
         self._teardown: pytest.TestReport | None = None
         self._since = time.time()
 
+    def begin_attempt(self) -> None:
+        if self._teardown:  # A plugin in the child is running the test again.
+            self.finish()
+        self.attempts += 1
+        self._is_running, self._is_counted = True, False
+        self._phase, self._sections, self._teardown, self._held = "setup", [], None, []
+
+    def hold(self, data: dict[str, Any]) -> None:
+        """Keep a report that the child has made but not logged, in case it dies first."""
+        self._held.append(data)
+
     def report(self, data: dict[str, Any]) -> None:
-        item = self._item
-        data.update(nodeid=item.nodeid, location=item.location)
-        self._log(self._hook.pytest_report_from_serializable(config=item.config, data=data))
+        report = self._rebuild(data)
+        if type(report) is pytest.TestReport:  # Not a subtest's.
+            self._held.clear()
+        self._log(report)
+
+    def junit(self, of_suite: bool, name: str, value: str) -> None:
+        if of_suite:
+            _pytest_internals.add_junit_property(self._item.config, name, value)
+        else:
+            _pytest_internals.add_junit_attribute(self._item, name, value)
 
     def warning(self, text: str, lineage: list[tuple[str, str]], filename: str, line: int) -> None:
         # Importing the category's module here could load torch into the parent.
@@ -64,8 +89,16 @@ class Relay:
         self._log(self._make("setup", "passed"))
         self.abort(reason, {})
 
+    def lose_process(self, cause: str, output: dict[str, str]) -> None:
+        """The process has died or timed out. The test may have a rerun left."""
+        is_open = self._is_running and not self._teardown
+        self.wants_rerun = is_open and reruns.is_due(self._item, self.attempts, cause)
+        self.abort(cause, output)
+
     def abort(self, cause: str, output: dict[str, str]) -> None:
         """Fail the phase that was running. An xfail marker does not excuse it."""
+        while self._held:
+            self._log(self._rebuild(self._held.pop(0)))
         self._sections += [
             (f"Captured {stream} {self._phase}", text) for stream, text in output.items() if text
         ]
@@ -73,6 +106,11 @@ class Relay:
             self.fail_teardown(cause)
         else:
             self._log(self._make(self._phase, "failed", cause))
+
+    def fail_in_parent(self, cause: Any) -> None:
+        """A fixture of the parent's failed in its teardown. No rerun will try that again."""
+        self._must_stand = True
+        self.fail_teardown(cause)
 
     def fail_teardown(self, cause: Any) -> None:
         report = self.teardown
@@ -88,10 +126,16 @@ class Relay:
         return self._teardown
 
     def finish(self) -> None:
-        self._hook.pytest_runtest_logreport(report=self.teardown)
+        self._publish(self.teardown)
+
+    def _rebuild(self, data: dict[str, Any]) -> pytest.TestReport:
+        item = self._item
+        data.update(nodeid=item.nodeid, location=item.location)
+        report = self._hook.pytest_report_from_serializable(config=item.config, data=data)
+        return cast(pytest.TestReport, report)
 
     def _log(self, report: pytest.TestReport) -> None:
-        if self._teardown:  # A plugin in the child is running the test again.
+        if self._teardown:
             self.finish()
             self._teardown = None
         if type(report) is pytest.TestReport:  # Not a subtest's.
@@ -100,7 +144,18 @@ class Relay:
         if report.when == "teardown":
             self._teardown = report
         else:
-            self._hook.pytest_runtest_logreport(report=report)
+            self._publish(report)
+
+    def _publish(self, report: pytest.TestReport) -> None:
+        fields = vars(report)
+        if self.wants_rerun and report.failed and not self._must_stand:
+            fields.update(outcome="rerun")
+        if self.wants_rerun or self.attempts > 1:
+            fields.setdefault("rerun", self.attempts - 1)
+        if fields["outcome"] == "rerun" and not self._is_counted:
+            self._is_counted = True
+            reruns.count(self._item)
+        self._hook.pytest_runtest_logreport(report=report)
 
     def _make(
         self, when: Phase, outcome: Literal["passed", "failed", "skipped"], longrepr: Any = None

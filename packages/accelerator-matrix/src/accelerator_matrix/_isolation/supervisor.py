@@ -2,6 +2,7 @@
 
 import math
 import os
+import random
 import select
 import signal
 import time
@@ -27,6 +28,7 @@ class Supervisor:
         self._debugging = False
         self._status: int | None = None
         self._deadline, self._overdue = math.inf, ""
+        self._timeout: float | None = None
         self._error: str | None = None
         self._finished = False
         self.own_peak: int | None = None
@@ -57,7 +59,7 @@ class Supervisor:
         if self._error:
             self._relay.abort(self._error, self._output())
         elif self._status or not self._finished:
-            self._relay.abort(self._cause_of_death() + self._stack(), self._output())
+            self._relay.lose_process(self._cause_of_death() + self._stack(), self._output())
 
     def _wait(self, until: float) -> list[Message]:
         """Wait for messages or the exit. Having seen the exit, return all that is left to read."""
@@ -77,6 +79,13 @@ class Supervisor:
         match kind:
             case "report":
                 self._relay.report(*arguments)
+            case "held":
+                self._relay.hold(*arguments)
+            case "attempt":
+                self._relay.begin_attempt()
+                self._set_timeout(self._timeout)
+            case "junit":
+                self._relay.junit(*arguments)
             case "warning":
                 self._relay.warning(*arguments)
             case "timer":
@@ -84,7 +93,8 @@ class Supervisor:
             case "debugger":
                 self._debugging, self._deadline = True, math.inf
             case "done":
-                *stop_requests, self.own_peak = arguments
+                *stop_requests, self.own_peak, random_state = arguments
+                random.setstate(random_state)  # Or the next test would draw the same numbers.
                 self._relay.stop_session_if_asked(*stop_requests)
                 self._finished = True
                 self._deadline = time.monotonic() + _EXIT_SECONDS
@@ -95,6 +105,7 @@ class Supervisor:
                 self._error = arguments[0]
 
     def _set_timeout(self, seconds: float | None) -> None:
+        self._timeout = seconds
         if seconds and not self._debugging:
             self._deadline = time.monotonic() + seconds
             self._overdue = f"Timeout: the test timed out after {seconds:g} s."
@@ -106,7 +117,7 @@ class Supervisor:
         self._wait_until(lambda: os.fstat(self._files.stack).st_size > 0, _STACK_SECONDS)
         output = self._output()  # The child empties these files as it unwinds.
         self._stop()
-        self._relay.abort(self._overdue + self._stack(), output)
+        self._relay.lose_process(self._overdue + self._stack(), output)
 
     def _stop(self) -> None:
         """Interrupt the test so that its fixtures are torn down, then kill it."""
