@@ -140,6 +140,16 @@ def test_a_new_folder_joins_the_workspace_without_its_engine_extras(tmp_path):
     assert package.requirement() == f"{folder}[http]"
 
 
+def test_the_changelog_and_the_readmes_have_what_a_release_checks(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "ci")
+    dist = runpy.run_path(ROOT / "ci/dist.py")
+    for package in dist["PACKAGES"]:
+        dist["check_changelog"](package)
+        ending = f"git+https://host/repository#subdirectory=packages/{package.name}"
+        found = dist["git_requirements"](package, "https://host/repository")
+        assert {text.rpartition(" @ ")[2] for text in found} == {ending}
+
+
 def test_the_bootstrap_names_a_python_that_it_cannot_use(tmp_path):
     shutil.copytree(ROOT / "ci", tmp_path / "ci")
     env = os.environ | {"PYTHON": "no-such-python"}
