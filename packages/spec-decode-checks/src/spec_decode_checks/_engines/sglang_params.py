@@ -38,3 +38,10 @@ def generate_body(request: Request, context: int) -> dict[str, Any]:
         parameters["stream_interval"] = 1
         body["stream"] = True
     return body | ({"lora_path": request.lora} if request.lora else {})
+
+
+def flat_body(request: Request, context: int) -> dict[str, Any]:
+    """For a script, which states each parameter once for all its requests, and varies `seed`."""
+    body = generate_body(request, context)
+    parameters = body.pop("sampling_params")
+    return body | {"seed": parameters.pop("sampling_seed"), **parameters}

@@ -11,7 +11,7 @@ import msgspec
 from .._engines.interpreter import engine_folder
 from .._engines.llama_cpp_params import completion_body
 from .._engines.openai_params import text_body
-from .._engines.sglang_params import generate_body
+from .._engines.sglang_params import flat_body
 from .._engines.transformers_params import generate_fields
 from .._engines.vllm_params import grammar_fields, http_body, sampling_fields
 from .._model.case import Case
@@ -71,7 +71,7 @@ def _server(identity: Identity) -> tuple[str, Callable[[Request], Fields]]:
                 lambda r: completion_body(r, context) | {"past_the_eos": r.ignore_eos},
             )
         case "SGLang":
-            return "sglang", lambda r: generate_body(r, context)
+            return "sglang", lambda r: flat_body(r, context)
     return "vllm", _server_fields
 
 
