@@ -33,6 +33,13 @@ UNDER_FORK_AND_V1 = [
     "packages/accelerator-matrix",
     "packages/entrypoint-fakes",
 ]
+ON_PYTESTS_INTERNALS = [
+    "packages/accelerator-matrix/tests/plugin/test_isolated_outcomes.py",
+    "packages/accelerator-matrix/tests/plugin/test_like_a_plain_test.py",
+    "packages/accelerator-matrix/tests/plugin/test_same_case.py",
+    "packages/determinism-kwargs/tests/test_pytest_plugin.py",
+    "packages/entrypoint-fakes/tests/test_pytest_plugin.py",
+]
 
 
 @nox.session
@@ -59,7 +66,7 @@ matrix.add_sessions()
 @nox.session(default=False, python=False)
 def ci(session: nox.Session) -> None:
     """Run what CI runs: each test once, and twice where fork or the V1 model runner matters."""
-    for name in ("lint", "typecheck"):
+    for name in ("lint", "typecheck", "oldest-pytest"):
         session.notify(name, [])
     session.notify("cpu-fork", [*UNDER_FORK_AND_V1, *session.posargs])
     session.notify("rocm-spawn", ["--emulate", *session.posargs])
@@ -73,6 +80,17 @@ def versions(session: nox.Session) -> None:
     older = matrix.environment(session, accelerator="cpu")
     env = {"NEWEST_PYTHON": str(newest.python.absolute())}
     older.run("pytest", "tests/versions.py", *session.posargs, env=env)
+
+
+@nox.session(default=False)
+def sglang(session: nox.Session) -> None:
+    """Run spec-decode-checks on a real SGLang server, on the CPU."""
+    # uv does not read pip's variable, where a machine may keep its CPU build of torch.
+    links = [f"--find-links={link}" for link in os.environ.get("PIP_FIND_LINKS", "").split()]
+    pins = ["--no-deps", "--requirement=ci/requirements/sglang.txt"]
+    session.install(*pins, *(links or ["--torch-backend=cpu"]), env={"UV_COMPILE_BYTECODE": "1"})
+    session.install(*WORKSPACE)
+    session.run("pytest", "tests/sglang_live.py", *session.posargs)
 
 
 @nox.session(default=False)
@@ -92,6 +110,23 @@ def compat(session: nox.Session, pytest: int) -> None:
     """Run the same on each supported Python, and on pytest 8."""
     session.install(*WORKSPACE, f"pytest=={pytest}.*", env={"UV_COMPILE_BYTECODE": "1"})
     session.run(*ENGINE_FREE, *session.posargs)
+
+
+@nox.session(default=False, name="oldest-pytest")
+def oldest_pytest(session: nox.Session) -> None:
+    """Test what uses pytest's internals on its oldest supported release. Lanes have the newest."""
+    [requirement] = [tool for tool in group("test") if tool.startswith("pytest>=")]
+    session.install(*WORKSPACE, requirement.replace(">=", "=="), env={"UV_COMPILE_BYTECODE": "1"})
+    # A forkserver uses all the internals that spawn does, in a fraction of the time.
+    session.run(*ENGINE_FREE, "-k", "not spawn", *ON_PYTESTS_INTERNALS, *session.posargs)
+
+
+@nox.session(default=False)
+def suites(session: nox.Session) -> None:
+    """Run real projects' tests plain and isolated, or those of the projects named after --."""
+    plugins = ["--editable=packages/accelerator-matrix", "pytest-randomly"]
+    session.install("pip", *plugins, env={"UV_COMPILE_BYTECODE": "1"})
+    session.run("python", "ci/suites.py", *session.posargs)
 
 
 @nox.session(default=False, python=[PYTHONS[0], PYTHONS[-1]])
