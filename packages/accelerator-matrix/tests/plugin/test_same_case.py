@@ -164,6 +164,18 @@ def test_marker(): pass
     assert [name for name, cause in causes.items() if cause not in run.text[name]] == []
 
 
+def test_a_case_whose_id_changes_too_is_compared_with_the_one_in_its_place(project):
+    project.write(
+        test_it=HEAD
+        + """
+@pytest.mark.parametrize("value", [f"{name}{IN_PARENT}" for name in "ab"])
+def test_it(value): pass
+""",
+    )
+    run = project.run(FORKSERVER)
+    assert "'bTrue' in pytest's process, 'bFalse' in the new one" in run.text["test_it[bTrue]"]
+
+
 def test_what_differs_harmlessly_is_no_error(project):
     project.write(
         test_it=HEAD

@@ -51,6 +51,7 @@ class Collected:
         self.item, self._known = item, known
         self._callspec = getattr(item, "callspec", None)
         self.params: dict[str, object] = dict(self._callspec.params) if self._callspec else {}
+        self.indices: dict[str, int] = dict(self._callspec.indices) if self._callspec else {}
         *outer, _ = marks.nodes_of(item)
         self.function = (*(n.name for n in outer[1:]), getattr(item, "originalname", item.name))
 
@@ -111,7 +112,7 @@ class Collected:
             name=item.name,
             nodeid=item.nodeid,
             callspec_id=self._callspec.id if self._callspec else "",
-            indices=dict(self._callspec.indices) if self._callspec else {},
+            indices=self.indices,
             markers=[marks.describe(node.own_markers) for node in marks.nodes_of(item)],
             random_state=random_state,
         )
@@ -124,7 +125,7 @@ def find(case: Case, items: list[pytest.Item]) -> pytest.Item | None:
     siblings = [found for found in in_file if found.function == case.function]
     if not siblings:
         return None
-    siblings.sort(key=lambda found: found.item.name != case.name)
+    siblings.sort(key=lambda found: (found.item.name != case.name, found.indices != case.indices))
     equal = [found for found in siblings if found.digests == case.digests]
     if not equal:
         raise pytest.UsageError(_other_parameters(case, siblings))
