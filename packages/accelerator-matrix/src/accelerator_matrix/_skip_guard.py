@@ -1,5 +1,7 @@
 """Fail the pytest run of a nox lane in which the engine tests all skipped."""
 
+from __future__ import annotations
+
 import re
 from collections import Counter
 from contextlib import suppress

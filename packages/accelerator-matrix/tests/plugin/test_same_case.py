@@ -245,13 +245,13 @@ import os, random, shutil, tempfile
 def pytest_addoption(parser):
     parser.addoption("--seed", default="any")
     parser.addoption("--port")
-    parser.addoption("--names", default="a,b")
+    parser.addoption("--words", default="a,b")
 
 def pytest_configure(config):
     option = config.option
     config.kept = [os.getpid() if option.seed == "any" else option.seed, option.port or os.getpid()]
     option.seed, option.port = config.kept
-    option.names = option.names.split(",")
+    option.words = option.words.split(",")
     option.folder = tempfile.mkdtemp(dir=".")
     config.other_seed = os.getpid()
 
@@ -267,7 +267,7 @@ def pytest_unconfigure(config):
 def test_it(pytestconfig, turn):
     option, parent = pytestconfig.option, int(os.environ["PARENT"])
     assert {*pytestconfig.kept, pytestconfig.other_seed, option.seed, option.late} == {parent}
-    assert option.names == ["a", "b"] and os.path.isdir(option.folder)
+    assert option.words == ["a", "b"] and os.path.isdir(option.folder)
 """,
     )
     assert project.run(method).status == 0
