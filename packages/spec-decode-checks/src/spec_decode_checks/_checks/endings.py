@@ -54,11 +54,15 @@ class ContextEnd(BoundaryCheck):
     def plan(self, material: Material) -> Plan[None]:
         """Send each alone: one sequence at the end of its context stops a whole batch's drafts."""
         context, windows = material.info.max_model_len, self._windows(material)
+        # Where no prompt may come that near to the end, whole blocks lie between.
+        longest_prompt = material.capabilities.layout.longest_prompt or context
+        excess = max(context - material.lead - 1 - longest_prompt, 0)
+        run_up = -(-excess // material.longest_block) * material.longest_block
         for offset in range(material.longest_block):
             for window in windows:
                 # The prompt opens the text too, since a drafter copies from the earliest match.
                 opening = (window if context <= _CHEAP_CONTEXT else windows[0]).prompt
-                length = context - material.lead - offset - 1
+                length = context - material.lead - run_up - offset - 1
                 prompt = material.padded(window.prompt, length, opening)
                 request = Request(
                     prompt=prompt,

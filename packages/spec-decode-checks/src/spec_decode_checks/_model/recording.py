@@ -52,7 +52,9 @@ def exchanges(*episodes: Episode) -> Iterator[Exchange]:
             yield Exchange(episode, submit, outcome)
             if isinstance(outcome, Finished):
                 for choice, answer in enumerate(outcome.other_choices, 1):
-                    yield Exchange(episode, submit, Finished(outcome.request, answer), choice)
+                    lacks = outcome.is_without_logprobs
+                    other = Finished(outcome.request, answer, is_without_logprobs=lacks)
+                    yield Exchange(episode, submit, other, choice)
 
 
 class CandidateRecording(msgspec.Struct, kw_only=True, tag="candidate"):

@@ -59,6 +59,7 @@ class Layout(msgspec.Struct, frozen=True, kw_only=True):
     cache_size: int | None = None
     sliding_window: int | None = None
     drafter_context: int | None = None
+    longest_prompt: int | None = None  # if it ends short of the context
 
 
 class Dialect(msgspec.Struct, frozen=True):
@@ -68,6 +69,7 @@ class Dialect(msgspec.Struct, frozen=True):
     own_meanings: frozenset[str] = frozenset()  # fields of a request
     # It is known to give none for the tokens that it verifies.
     lacks_draft_logprobs: bool = False
+    drafts_shorten_context: bool = False
 
 
 class Capabilities(msgspec.Struct, frozen=True, kw_only=True):

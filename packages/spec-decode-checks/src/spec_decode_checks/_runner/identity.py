@@ -96,6 +96,7 @@ def ensure_same_model(reference: Identity, candidate: Identity, has_server: bool
     dialects = {side.capabilities.dialect.name for side in (reference, candidate)}
     # Engines count their context differently, and a server with only text may not tell it.
     count_alike = len(dialects) == 1 and not reference.capabilities.is_text_only
+    count_alike &= not candidate.capabilities.dialect.drafts_shorten_context
     if reference.probes != candidate.probes:
         difference = "their tokenizers differ"
     elif (gap := statistics.median(differences)) > _LARGEST_MEDIAN_GAP:
