@@ -7,6 +7,10 @@ from .._model.requests import Request
 _ALL_TOKENS = -1
 
 
+def has_grammar(request: Request) -> bool:
+    return request.regex is not None or request.json_schema is not None
+
+
 def generate_body(request: Request, context: int) -> dict[str, Any]:
     """Name every parameter, so that none of the server's preferred ones applies."""
     parameters: dict[str, Any] = {
@@ -22,8 +26,9 @@ def generate_body(request: Request, context: int) -> dict[str, Any]:
         "repetition_penalty": request.repetition_penalty,
         "logit_bias": {str(t): b for t, b in (request.logit_bias or {}).items()} or None,
         "min_new_tokens": request.min_tokens,
-        # It would ignore the stop tokens too.
-        "ignore_eos": request.ignore_eos and not request.stop_token_ids,
+        # It would ignore the stop tokens too. A grammar ends at its EOS in any case, but with
+        # this set, now and then a token late.
+        "ignore_eos": request.ignore_eos and not (request.stop_token_ids or has_grammar(request)),
         "stop_token_ids": list(request.stop_token_ids),
         "stop": list(request.stop),
         "regex": request.regex,

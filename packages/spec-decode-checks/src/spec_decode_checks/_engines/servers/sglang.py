@@ -1,6 +1,7 @@
 """A running SGLang server, through its own /generate."""
 
 import random
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import closing
@@ -14,7 +15,7 @@ from ..._model.scenario import Aborted, Counted, Finished, Outcome, Refused
 from ..._model.scores import Scores
 from ..._model.side import Dialect, EngineInfo, Feature, Layout, Setup
 from ..answers import MalformedAnswer, text_of, tokens_of
-from ..sglang_params import generate_body
+from ..sglang_params import generate_body, has_grammar
 from ._errors import Failed
 from ._flight import OnChunk
 from ._server import Model, Server
@@ -27,6 +28,7 @@ _SHAPING = {
 }
 # It takes no prompt that comes nearer to the end of the context, less what drafts need.
 _RESERVED = 6
+_NO_TOKEN = 2**31 - 1
 
 
 class _Settings(msgspec.Struct):
@@ -65,11 +67,16 @@ class SglangServer(Server):
 
     def layout(self) -> Layout:
         settings = self._settings
-        return Layout(block_size=settings.page_size, cache_size=settings.max_total_num_tokens)
+        return Layout(
+            block_size=settings.page_size,
+            cache_size=settings.max_total_num_tokens,
+            longest_prompt=settings.max_req_input_len,
+        )
 
     def dialect(self) -> Dialect:
         """This penalty spares the prompt, and the others have other rules at their edges."""
-        return Dialect("SGLang", frozenset({"repetition_penalty", "min_tokens", "json_schema"}))
+        own = frozenset({"repetition_penalty", "min_tokens", "json_schema"})
+        return Dialect("SGLang", own, drafts_shorten_context=True)
 
     def setup(self) -> Setup:
         given = self._settings
@@ -83,6 +90,8 @@ class SglangServer(Server):
         def one(pair: tuple[Tokens, Tokens]) -> Scores | Refusal:
             prompt, tokens = pair
             request = Request(prompt=prompt + tokens, max_tokens=1, prompt_logprobs=top)
+            if reason := self._unfit(request):
+                return Refusal(reason)
             body = self._body(request) | {"logprob_start_len": len(prompt) - 1}
             try:
                 answer = self._http.post("/generate", body, Part)
@@ -103,9 +112,33 @@ class SglangServer(Server):
             max_model_len=settings.max_req_input_len + _RESERVED,
             draft_length=(settings.speculative_algorithm and drafted) or None,
         )
+        self._vocabulary = self._vocabulary_size()
+        self._info = replace(self._info, vocabulary_size=self._vocabulary)
         self._is_tempered = False
         self._is_tempered = self._tempers_its_logprobs()
         return self._info
+
+    def _vocabulary_size(self) -> int:
+        """An unknown token in a prompt ends the server. In a bias it is refused, with the range.
+
+        Every release that has /server_info checks a bias.
+        """
+        request = Request(prompt=(1,), max_tokens=1, logit_bias={_NO_TOKEN: 1.0})
+        answer = self._http.post("/generate", self._body(request), Part)
+        found = isinstance(answer, Refusal) and re.search(r"\[0, (\d+)\]", answer.reason)
+        if not found:
+            raise MalformedAnswer("it does not tell the size of its vocabulary")
+        return int(found[1]) + 1
+
+    def _unfit(self, request: Request) -> str | None:
+        """Why a request must not be sent."""
+        tokens = (*request.prompt, *request.stop_token_ids)
+        if unknown := [token for token in tokens if not 0 <= token < self._vocabulary]:
+            return f"token {unknown[0]} is not in a vocabulary of {self._vocabulary}"
+        # With --allow-auto-truncate, it would answer another prompt.
+        if len(request.prompt) > (longest := self._settings.max_req_input_len):
+            return f"SGLang takes prompts of up to {longest} tokens"
+        return None
 
     def _tempers_its_logprobs(self) -> bool:
         """It does unless SGLANG_RETURN_ORIGINAL_LOGPROB is set, which it does not tell."""
@@ -131,6 +164,8 @@ class SglangServer(Server):
         return answer if isinstance(answer, Refusal) else text_of(answer.text)
 
     def _answer(self, number: int, request: Request, on_chunk: OnChunk) -> Outcome:
+        if reason := self._unfit(request):
+            return Refused(number, reason)
         if request.top_k and request.top_p < 1 and not is_pinned(request):
             return Refused(number, "SGLang does not take top_p of what top_k leaves")
         body, chunks = self._body(request), defaultdict[int, list[int]](list)
@@ -211,7 +246,7 @@ class SglangServer(Server):
 
 def _met_the_eos(request: Request, part: Part) -> bool:
     matched = getattr(part.meta_info.finish_reason, "matched", None)
-    is_heeded = request.ignore_eos and request.stop_token_ids and not request.regex
+    is_heeded = request.ignore_eos and request.stop_token_ids and not has_grammar(request)
     return bool(is_heeded) and isinstance(matched, int) and matched not in request.stop_token_ids
 
 
