@@ -1,6 +1,7 @@
 """Every check of this repository. CONTRIBUTING.md describes the sessions."""
 
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -22,6 +23,7 @@ WITH_TESTBED = {"PYTHONPATH": str(Path("tests").resolve())}
 ENGINE_FREE = ["pytest", "--numprocesses=auto", "--maxschedchunk=1", "-m", "not engine"]
 # The CPU lanes' engine is faster, but is bit-exact with itself in bfloat16.
 INTERPRETED_TOPICS = {"interpreter", "bfloat16"}
+LLAMA_CPP = "llama.cpp=9222=cpu*"
 UNDER_FORK_AND_V1 = [
     "tests/test_example_plugin.py",
     "tests/test_logits_processor_monkeypatch.py",
@@ -70,7 +72,8 @@ def ci(session: nox.Session) -> None:
         session.notify(name, [])
     session.notify("cpu-fork", [*UNDER_FORK_AND_V1, *session.posargs])
     session.notify("rocm-spawn", ["--emulate", *session.posargs])
-    session.notify("versions", [])
+    for name in ("versions", "llama-cpp"):
+        session.notify(name, [])
 
 
 @nox.session(default=False, python=False)
@@ -80,6 +83,25 @@ def versions(session: nox.Session) -> None:
     older = matrix.environment(session, accelerator="cpu")
     env = {"NEWEST_PYTHON": str(newest.python.absolute())}
     older.run("pytest", "tests/versions.py", *session.posargs, env=env)
+
+
+@nox.session(default=False, python=False, name="llama-cpp")
+def llama_cpp(session: nox.Session) -> None:
+    """Run spec-decode-checks on llama.cpp's server: conda-forge's, or the one in LLAMA_SERVER."""
+    prefix = session.cache_dir.resolve() / "llama.cpp"
+    server = os.environ.get("LLAMA_SERVER")
+    if not server:
+        installer = next(filter(shutil.which, ("micromamba", "mamba", "conda")), None)
+        if installer is None:
+            session.error("install micromamba or conda, or set LLAMA_SERVER to a llama-server")
+        action = "install" if (prefix / "conda-meta").is_dir() else "create"
+        channel = ("--override-channels", "--channel=conda-forge")
+        session.run(
+            installer, action, "--yes", "--quiet", f"--prefix={prefix}", *channel, LLAMA_CPP
+        )
+        server = str(prefix / "bin" / "llama-server")
+    engine = matrix.environment(session, accelerator="cpu")
+    engine.run("pytest", "tests/llama_cpp_live.py", *session.posargs, env={"LLAMA_SERVER": server})
 
 
 @nox.session(default=False)

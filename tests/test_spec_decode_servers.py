@@ -67,6 +67,12 @@ def test_two_servers(tiny_model, device_lease, tmp_path, monkeypatch, capsys):
                 assert (exit_code(script), exit_code(script, reference)) == (1, 0)
                 assert "sesame" not in script.read_text() + script.with_suffix(".md").read_text()
 
+            for kind in ("vllm", "openai"):
+                assert command("conformance", "--url", reference, *key, "--engine", kind)[0] == 0
+            in_text = ("--engine=openai", "--quick", "--only=greedy,stop-strings,streaming")
+            assert command("run", *urls, *key, *in_text, "--json=text.json")[0] == 0
+            assert set(statuses(tmp_path / "text.json").values()) == {"passed", "unsupported"}
+
             status, error = command("run", *urls, "--api-key", "wrong")
             assert (status, "refused the API key" in error) == (2, True)
             status, error = command("run", *urls, *key, "--lora", "absent")

@@ -3,12 +3,15 @@
 import threading
 from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from time import monotonic
+from types import SimpleNamespace
 
 import pytest
 
 from spec_decode_checks import Refusal, UsageError
 from spec_decode_checks._engines.answers import MalformedAnswer
 from spec_decode_checks._engines.servers import _http as http
+from spec_decode_checks._engines.servers._errors import Failed
 from spec_decode_checks._model.errors import EngineCrash
 from spec_decode_checks._secrets import Secrets
 
@@ -27,6 +30,8 @@ def answering(monkeypatch):
                 finished.wait()
             elif status:
                 self.send_response(status)
+                for header in post.headers.items():
+                    self.send_header(*header)
                 self.end_headers()
                 self.wfile.write(b'{"error": {"message": "because"}}')
 
@@ -40,7 +45,7 @@ def answering(monkeypatch):
         finally:
             client.close()
 
-    post.keys = keys
+    post.keys, post.headers = keys, {}
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         thread = threading.Thread(target=server.serve_forever, args=(0.01,))
         thread.start()
@@ -55,6 +60,37 @@ def test_a_busy_server_is_asked_again_with_the_key(answering):
     assert answering.keys == ["Bearer key"] * 4
 
 
+def test_a_server_that_stays_busy_is_not_broken(answering, monkeypatch):
+    monkeypatch.setattr(http, "_SECONDS_IN_VAIN", 0)
+    with pytest.raises(UsageError, match=r"still busy .*503: because.*--concurrency"):
+        answering(503, 200)
+
+
+def test_a_server_that_says_when_to_come_back_is_waited_for(answering, monkeypatch):
+    pauses = []
+    monkeypatch.setattr(http, "_SECONDS_IN_VAIN", 0)
+    monkeypatch.setattr(http, "time", SimpleNamespace(sleep=pauses.append, monotonic=monotonic))
+    answering.headers["Retry-After"] = "45"
+    assert answering(429, 429, 200)
+    assert pauses == [45, 45]
+    with pytest.raises(UsageError, match="still busy"):
+        answering(429, 200, timeout=44)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        '{"error": {"message": "because", "code": 400}}',
+        '{"error": "because", "error_type": "validation"}',
+        '{"object": "error", "message": "because"}',
+        '{"detail": "because"}',
+        "because",
+    ],
+)
+def test_each_shape_of_error_gives_its_message(body):
+    assert Failed.in_body(400, body).message == "because"
+
+
 def test_a_bad_request_is_a_refusal(answering):
     assert answering(400) == Refusal("because")
 
@@ -62,7 +98,6 @@ def test_a_bad_request_is_a_refusal(answering):
 @pytest.mark.parametrize(
     ("statuses", "error", "message"),
     [
-        ([503] * 4, UsageError, "still answers 503 after 3 retries"),
         ([401], UsageError, "refused the API key"),
         ([404], MalformedAnswer, "status 404: because"),
         ([500], EngineCrash, "answered 500: because"),

@@ -17,7 +17,7 @@ def test_every_command_parses():
         shlex.split(line) for line in script.splitlines() if not line.startswith(("git ", "#"))
     ]
     parsed = {build_parser().parse_args(words[1:]).command for words in commands}
-    assert parsed == {"run", "explore", "record", "compare"}
+    assert parsed == {"run", "explore"}
 
 
 def test_every_check_option_and_public_name_is_documented(cli):

@@ -166,7 +166,10 @@ class _Suite:
 
     def sampling(self) -> None:
         request = self._requests(temperature=1.0)[0]
-        drawn = {answer.completion.tokens for answer in self._ask([request] * _DRAWS)}
+        scenario = (Submit(request),) * _DRAWS
+        given = outcomes(scenario, self._driver.run(scenario))
+        served = [each for each in given if not (isinstance(each, Refused) and each.is_by_chance)]
+        drawn = {_finished(each).completion.tokens for each in served}
         _require(len(drawn) > 2, f"{_DRAWS} draws without a seed gave {len(drawn)} outputs")
 
     def logprobs(self) -> None:
@@ -188,15 +191,16 @@ class _Suite:
         requests = self._requests(logprobs=min(self._identity.capabilities.top_logprobs, 1) or None)
         answers = [finished.completion for finished in self._ask(requests)]
         pairs = [(r.prompt, answer.tokens) for r, answer in zip(requests, answers, strict=True)]
-        gaps: list[float] = []
+        gaps: list[list[float]] = []
         for answer, scores in zip(answers, self._driver.score(pairs, _TOP), strict=True):
             if isinstance(scores, Refusal):
                 raise _Unsupported(scores.reason)
             count = len(answer.tokens)
             _require(len(scores) == count, f"{count} tokens got {len(scores)} positions")
             _require(np.exp(scores.values).sum(axis=1).max() < 1.02, "these are no logprobs")
-            gaps += _gaps(answer, scores)
-        gap = float(np.median(gaps))
+            gaps.append(_gaps(answer, scores))
+        # A prompt that is cut wrongly shows most at the first position.
+        gap = max(np.median(np.concatenate(gaps)), np.median([some[0] for some in gaps if some]))
         _require(gap <= _LARGEST_MEDIAN_GAP, f"it is {gap:.2g} from what was generated: shifted?")
 
     def streams(self) -> None:

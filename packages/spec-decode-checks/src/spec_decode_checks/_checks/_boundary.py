@@ -11,7 +11,6 @@ from .._model.scenario import Submit
 from .._model.scores import common_prefix
 from .._model.spelling import IN_THE_PROTOCOL
 from .._oracles.judgement import Judgement
-from .._oracles.lookup import offsets_of
 from .._oracles.shaping import MODELLED, UNMODELLED
 from ._check import Check, Covered, Observed, Plan
 from ._material import Fields, Material, Window
@@ -25,6 +24,7 @@ OTHER_PATHS: tuple[Fields, ...] = (
     {"logprobs": None},
 )
 _SAMPLED_LENGTH = 20
+_IN_TEXT = IN_THE_PROTOCOL | {"max_tokens"}
 
 
 class Spot(NamedTuple):
@@ -69,10 +69,7 @@ class BoundaryCheck(Check):
         if exchange.completion is None or rerun is None:
             return []
         answer, theirs = exchange.completion, rerun.finished.completion
-        if observed.offsets and observed.capabilities.sums_up(answer):
-            return []
-        offsets = offsets_of(exchange.request.prompt, answer, observed.info)
-        offsets = offsets[: common_prefix(answer.tokens, theirs.tokens) + 1]
+        offsets = observed.offsets_in(exchange)[: common_prefix(answer.tokens, theirs.tokens) + 1]
         return [offsets[n] for n in self.bites(exchange.submit, theirs) if n < len(offsets)]
 
 
@@ -84,7 +81,7 @@ class AimedCheck(BoundaryCheck):
     def __init__(self, name: str, aim: Callable[[Spot], list[Fields]], *parameters: str) -> None:
         self.name = name
         self.parameters = frozenset(parameters)
-        self.works_on_text = bool(self.parameters & (IN_THE_PROTOCOL | {"max_tokens"}))
+        self.works_on_text = bool(self.parameters & _IN_TEXT)
         self._aim = aim
 
     def plan(self, material: Material) -> Plan[None]:
@@ -114,8 +111,12 @@ def aimed(
     material: Material, aim: Callable[[Spot], list[Fields]], repeats: int
 ) -> Iterator[list[list[Submit]]]:
     """For each offset some spots, and for each of those its requests."""
+
+    def sendable(spot: Spot) -> list[Fields]:
+        return [v for v in aim(spot) if not material.is_text or v.keys() <= _IN_TEXT]
+
     for offset in range(material.longest_block):
-        found = ((window, aim(spot)) for window, spot in _spots(material, offset))
+        found = ((window, sendable(spot)) for window, spot in _spots(material, offset))
         yield [
             [
                 _submit(material, w, {"max_tokens": material.lead + w.block + 2} | v)

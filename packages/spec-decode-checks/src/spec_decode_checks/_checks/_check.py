@@ -15,6 +15,7 @@ from .._model.scenario import Crashed, Refused, Scenario, Submit, Trace
 from .._model.side import Capabilities, EngineInfo, Feature
 from .._oracles.assessment import Assessment
 from .._oracles.judgement import Judgement
+from .._oracles.lookup import offsets_of
 from .._oracles.problems import Problem
 from .._oracles.shaping import MODELLED, UNMODELLED
 from ._material import Material
@@ -53,6 +54,13 @@ class Observed:
     @property
     def limit(self) -> int:
         return self.effort.length_limit(self.info.max_model_len)
+
+    def offsets_in(self, exchange: Exchange) -> list[int]:
+        """Each token's place in its step. Empty where only the sum of the drafts is known."""
+        answer = exchange.completion
+        if answer is None or (self.offsets and self.capabilities.sums_up(answer)):
+            return []
+        return offsets_of(exchange.request.prompt, answer, self.info)
 
     @property
     def has_accepted_draft(self) -> bool:

@@ -12,7 +12,6 @@ from .._model.requests import Chat, Request
 from .._model.scenario import Submit
 from .._model.scores import common_prefix
 from .._oracles.judgement import Judgement
-from .._oracles.lookup import offsets_of
 from . import _conversations as asked
 from ._boundary import BOUNDARY_TOP, hit_at
 from ._check import Covered, Observed, Plan, Situation
@@ -55,7 +54,7 @@ class Conversation(Situation):
         exchange, rerun = judgement.exchange, judgement.reference.rerun
         if exchange.completion is None or rerun is None:
             return []
-        offsets = offsets_of(exchange.request.prompt, exchange.completion, observed.info)
+        offsets = observed.offsets_in(exchange)
         offsets = offsets[: common_prefix(exchange.tokens, rerun.finished.completion.tokens) + 1]
         return [offsets[n] for n in self.is_marked(exchange, observed.pieces) if n < len(offsets)]
 
@@ -178,7 +177,7 @@ def _is_drafted(judgement: Judgement, observed: Observed) -> bool:
     exchange, request = judgement.exchange, judgement.exchange.request
     if exchange.completion is None or not (request.regex or request.json_schema):
         return False
-    offsets = offsets_of(request.prompt, exchange.completion, observed.info)
+    offsets = observed.offsets_in(exchange)
     marks = _closing_tags(exchange, lambda token: observed.pieces.get(token, ""))[:1]
     return any(any(offsets[mark + 1 : mark + 2]) for mark in marks)
 

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from .._model.requests import Completion
 from .._model.scenario import Submit
@@ -19,22 +19,40 @@ _PENALTIES: tuple[Fields, ...] = (
     {"repetition_penalty": 0.85},
     {"presence_penalty": 0.3, "frequency_penalty": 1.0},
 )
+_STRONG = (-2.0, 2.0, -1.0, 1.0)
+_SHORT_OUTPUT = 8
 
 
 class Penalties(AimedCheck):
     def unaimed(self, material: Material) -> list[Submit]:
         """Penalties of each kind and sign, which run through several blocks."""
         settings = _PENALTIES * 2 * material.effort.repeats
-        return [
-            Submit(material.request(window.prompt, 24, logprobs=BOUNDARY_TOP, **fields))
+        common = {"logprobs": BOUNDARY_TOP} | material.stepwise
+        length = 12 if material.is_text else 24
+        batch = [
+            Submit(material.request(window.prompt, length, **common, **fields))
             for fields, window in zip(settings, itertools.cycle(material.windows), strict=False)
         ]
+        if material.is_text or material.stepwise:
+            batch += _from_many_starts(material, common)
+        return batch
 
     def bites(self, submit: Submit, rerun: Completion) -> Sequence[int]:
         """A penalty acts at every position."""
         request = submit.request
         added = request.presence_penalty or request.frequency_penalty
         return range(len(rerun.tokens) + 1) if added or request.repetition_penalty != 1 else ()
+
+
+def _from_many_starts(material: Material, common: Fields) -> Iterator[Submit]:
+    """For engines without `allowed_token_ids`, at which only chance can aim."""
+    texts = material.continued
+    for number in range(32 * material.effort.repeats):
+        turn, text = number // len(texts), texts[number % len(texts)]
+        prompt = text[: max(len(text) - 3 * turn, 1)]
+        penalty = _STRONG[turn % len(_STRONG)]
+        fields = common | {"presence_penalty": penalty, "frequency_penalty": penalty}
+        yield Submit(material.request(prompt, _SHORT_OUTPUT, **fields))
 
 
 def _penalties(spot: Spot) -> list[Fields]:

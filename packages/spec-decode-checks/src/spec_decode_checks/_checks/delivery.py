@@ -48,8 +48,8 @@ class Streaming(Situation):
             remedy = "let nothing between here and the engine buffer them"
             return Covered("uncovered", f"the streams came in one piece: {remedy}")
         detail = f"{len(observed.judged)} streams in {len(sizes):,} chunks"
-        largest = "" if observed.capabilities.is_text_only else f" of up to {max(sizes)} tokens"
-        return Covered("passed", detail + largest)
+        has_blocks = max(sizes) > 1 and not observed.capabilities.is_text_only
+        return Covered("passed", detail + f" of up to {max(sizes)} tokens" * has_blocks)
 
 
 class Choices(Situation):

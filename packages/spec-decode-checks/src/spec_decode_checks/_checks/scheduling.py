@@ -112,6 +112,9 @@ class Preemption(Situation):
         return Covered("uncovered", f"{detail}: {_smaller_cache(observed)}")
 
     def without_requests(self, observed: Observed) -> Covered:
+        capabilities = observed.capabilities
+        if capabilities.dialect.name != "vllm" and not capabilities.layout.cache_size:
+            return Covered("unsupported", "this engine shows neither its cache nor preemptions")
         return Covered("uncovered", f"the cache is too large to fill: {_smaller_cache(observed)}")
 
 
@@ -134,9 +137,10 @@ def _smaller_cache(observed: Observed) -> str:
     block = observed.capabilities.layout.block_size
     if block and observed.limit < 2 * block:
         return f"allow sequences of {2 * block} tokens"
+    is_sglang = observed.capabilities.dialect.name.lower() == "sglang"
     return (
         f"keep the engine's statistics on, and give it a cache of {_LARGEST_FILLED_CACHE} tokens "
-        "or fewer, with num_gpu_blocks_override"
+        f"or fewer, with {'--max-total-tokens' if is_sglang else 'num_gpu_blocks_override'}"
     )
 
 

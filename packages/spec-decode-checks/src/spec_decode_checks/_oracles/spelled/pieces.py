@@ -1,13 +1,17 @@
 """The engine's own tokens within an answer's text, and what their logprobs show."""
 
+import itertools
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from ..._model.requests import Completion, Request
 from ..._model.scenario import Finished
 from ..._model.scores import ROUNDING, Scores, common_prefix
-from ..._model.spelling import Odds, Piece, id_of
+from ..._model.spelling import Odds, Piece, Spelling, id_of
 
 # Characters before a difference within which another token may have spelled the same.
 LONGEST_PIECE = 16
@@ -64,6 +68,21 @@ def scores_of(pieces: Sequence[Placed], with_rivals: bool = True) -> Scores:
 def picks_its_best(finished: Finished) -> bool:
     """A greedy answer does not where the server adds a penalty of its own."""
     return all(_behind(each) <= ROUNDING for each in placed(finished))
+
+
+def penalised(request: Request, finished: Finished) -> Finished:
+    """With presence and frequency penalties in its logprobs, as OpenAI defines them."""
+    counts, pieces = Counter[str](), []
+
+    def lowered(text: str, value: float) -> float:
+        count = counts[text]
+        return value - request.presence_penalty * (count > 0) - request.frequency_penalty * count
+
+    for each in itertools.takewhile(lambda each: _is_readable(each.piece.text), placed(finished)):
+        top = {text: lowered(text, value) for text, value in each.piece.top.items()}
+        pieces.append(Piece(each.piece.text, lowered(each.piece.text, each.logprob), top))
+        counts[each.piece.text] += 1
+    return replace(finished, spelling=Spelling(pieces=tuple(pieces)))
 
 
 def odds_in(request: Request, answer: Finished, rerun: Finished) -> Odds | None:

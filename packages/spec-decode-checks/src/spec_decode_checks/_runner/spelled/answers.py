@@ -15,7 +15,7 @@ from ..._model.spelling import Odds
 from ..._oracles.noise import measure
 from ..._oracles.refusals import Served
 from ..._oracles.spelled.judge import NEAR_TIE, PLAIN_MARGIN, is_another_choice
-from ..._oracles.spelled.pieces import odds_in, picks_its_best
+from ..._oracles.spelled.pieces import odds_in, penalised, picks_its_best
 from ..answers import Answers, Pending
 from ..reference_engine import ReferenceEngine
 from .draws import Draws
@@ -50,6 +50,7 @@ class TextAnswers(Answers):
         self._has_no_penalty = all(picks_its_best(own.finished) for own in recording.own_answers)
         flip = 2 * measure(recording.noise).tolerance
         self._near, self._far = (flip, flip) if recording.noise else (NEAR_TIE, PLAIN_MARGIN)
+        self._has_usual_penalties = False
         self._drawn: dict[object, Odds] = {}
 
     def _take_up(
@@ -62,6 +63,11 @@ class TextAnswers(Answers):
             for e, _ in greedy
         ]
         given = self._generated(asked) + self._draws.anew([e.request for e, _ in sampled])
+        self._has_usual_penalties = all(
+            picks_its_best(penalised(own.request, own.finished))
+            for own in given[: len(asked)]
+            if isinstance(own, OwnAnswer)
+        )
         for (exchange, answer), own in zip([*greedy, *sampled], given, strict=True):
             if isinstance(own, Refusal):
                 answer.limit = own.reason
@@ -74,8 +80,7 @@ class TextAnswers(Answers):
 
     def _odds(self, request: Request, theirs: Finished, own: OwnAnswer) -> Odds | None:
         penalties = request.presence_penalty, request.frequency_penalty
-        is_plain = self._has_no_penalty and not any(penalties)
-        odds = odds_in(request, theirs, own.finished) if is_plain else None
+        odds = self._by_logprobs(request, theirs, own.finished)
         if odds is not None and self._is_settled(odds):
             return odds
         answers = theirs.completion, own.finished.completion
@@ -89,6 +94,15 @@ class TextAnswers(Answers):
                 if self._is_settled(surer):
                     break
         return self._drawn.get(key, odds)
+
+    def _by_logprobs(self, request: Request, theirs: Finished, own: Finished) -> Odds | None:
+        if not (request.presence_penalty or request.frequency_penalty):
+            return odds_in(request, theirs, own) if self._has_no_penalty else None
+        if not self._has_usual_penalties:
+            return None
+        odds = odds_in(request, penalised(request, theirs), penalised(request, own))
+        # The penalties of tokens that are not listed are unknown, so the lists bound nothing.
+        return odds if odds is None or odds.least == math.inf else Odds(0, odds.likely)
 
     def _is_settled(self, odds: Odds) -> bool:
         return odds.likely <= self._near or odds.least > self._far

@@ -1,0 +1,83 @@
+"""spec-decode-checks on real `llama-server`. `nox -s llama-cpp` installs it."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from spec_decode_checks import check
+from spec_decode_checks._command.main import main
+from testbed.llama_cpp import NGRAM, llama_server, with_a_draft_model
+
+BUGS = sorted((Path(__file__).parents[1] / "bugs").glob("llama.cpp-*/*.py"))
+# Positions are turned a little otherwise, which the first token of a short prompt hardly shows.
+OTHER_POSITIONS = ("--rope-freq-scale", "0.95")
+
+
+def compared(candidate, reference, *only, **options):
+    sides = {"candidate_url": candidate, "reference_url": reference}
+    report = check(**sides, only=only or None, quick=True, shrink_minutes=0, **options)
+    print(report)
+    return report
+
+
+def rows(report, status):
+    return {row.name for row in report.checks if row.status == status}
+
+
+def exit_code(script, url):
+    """With nothing but the standard library. A traceback also ends a script with 1."""
+    done = subprocess.run([sys.executable, "-I", "-S", script, url], capture_output=True, text=True)
+    return done.returncode if "got:" in done.stdout else done.stderr
+
+
+@pytest.fixture
+def plain():
+    with llama_server() as url:
+        yield url
+
+
+def test_a_draft_model_fails_for_its_two_real_bugs_and_nothing_else(plain, tmp_path):
+    with llama_server(*with_a_draft_model()) as candidate:
+        report = compared(candidate, plain, reproducers=tmp_path)
+        assert report.candidate.startswith("llama.cpp")
+        assert rows(report, "failed") == {"logprobs", "max-model-len"}
+        assert rows(report, "passed") >= {"greedy", "penalties", "sampling", "acceptance"}
+        assert not rows(report, "inconclusive")
+        scripts = [*BUGS, *tmp_path.glob("*.py")]
+        assert [(exit_code(s, candidate), exit_code(s, plain)) for s in scripts] == [(1, 0)] * 4
+
+
+@pytest.mark.parametrize("kind", ["llama.cpp", "openai"])
+def test_ngram_drafts_change_no_token(plain, kind):
+    with llama_server(*NGRAM) as candidate:
+        report = compared(candidate, plain, "greedy", "stop-strings", "sampling", engine=kind)
+    report.assert_lossless()
+    assert rows(report, "passed") >= {"greedy", "stop-strings", "sampling", "acceptance"}
+
+
+@pytest.mark.parametrize("kind", ["llama.cpp", "openai"])
+def test_wrong_tokens_are_seen_without_the_candidates_logprobs(plain, kind, tmp_path):
+    with llama_server(*with_a_draft_model(), *OTHER_POSITIONS) as candidate:
+        report = compared(candidate, plain, "greedy", engine=kind, reproducers=tmp_path)
+        [script] = (f.reproducer for f in report.findings if f.kind == "wrong token")
+        assert (exit_code(script, candidate), exit_code(script, plain)) == (1, 0)
+
+
+@pytest.mark.parametrize("kind", ["llama.cpp", "openai"])
+def test_conformance(kind, capsys):
+    with llama_server(*with_a_draft_model()) as url:
+        assert main(["conformance", "--url", url, "--engine", kind]) == 0
+    lines = [line.split() for line in capsys.readouterr().out.splitlines()]
+    refused = {"stop-tokens", "score"} if kind == "openai" else {"stop-tokens"}
+    assert {name for name, status, *_ in lines if status != "passed"} == refused
+
+
+def test_against_transformers_in_float32(tiny_model, tmp_path):
+    options = {"model": tiny_model.target, "engine": "transformers", "log": tmp_path / "log"}
+    with llama_server(*NGRAM) as candidate:
+        only = ("greedy", "stop-strings", "max-tokens", "sampling")
+        report = compared(candidate, None, *only, **options)
+    report.assert_lossless()
+    assert rows(report, "passed") >= {*only}
