@@ -80,7 +80,13 @@ def test_every_check_judges_its_answers(name):
     unharmed = {
         name for name, status in statuses.items() if status not in ("failed", "inconclusive")
     }
-    assert unharmed == NEEDS_A_FEATURE
+    if name == "no logprobs":
+        # The tokens still get their own verdicts, and no check overlooks the lack.
+        assert [check for check, status in statuses.items() if status == "failed"] == ["logprobs"]
+        for check in ("greedy", "stop-strings", "sampling", "long-outputs"):
+            assert kinds(speculating(aimed, only=[check])) == {"missing logprobs"}
+    else:
+        assert unharmed == NEEDS_A_FEATURE
 
 
 @pytest.mark.parametrize("change", [lambda a: a[:-1], lambda a: a + a[:1], lambda a: None])

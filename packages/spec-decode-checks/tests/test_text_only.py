@@ -5,7 +5,7 @@ from in_process import compared, kinds, launcher, row
 from noisy_engines import BFLOAT16
 from toy_engine import ALPHABET, EOS, ToyEngine
 
-from spec_decode_checks import Refusal
+from spec_decode_checks import Refusal, Report
 from spec_decode_checks._engines.launch import in_text
 
 
@@ -34,7 +34,7 @@ def as_text(cls, fault=None, only=None, model="toy", sampled_tokens=2000, **kwar
 
 
 @pytest.mark.parametrize("cls", [Spelling, Wordless])
-def test_a_right_engine_is_lossless_and_the_verdict_says_what_text_gives_up(cls):
+def test_a_right_engine_is_lossless_and_the_verdict_says_what_text_gives_up(cls, tmp_path):
     report = as_text(cls)
     report.assert_lossless()
     assert row(report, "greedy").status == row(report, "sampling").status == "passed"
@@ -42,6 +42,9 @@ def test_a_right_engine_is_lossless_and_the_verdict_says_what_text_gives_up(cls)
     assert row(report, "stop-tokens").status == "unsupported"
     assert "characters" in report.reason
     assert "checks that need more than OpenAI's protocol" in report.reason
+    report.write_html(tmp_path / "page.html")
+    report.write_json(tmp_path / "report.json")
+    assert str(Report.read_json(tmp_path / "report.json")) == str(report)
 
 
 @pytest.mark.parametrize("cls", [Spelling, Wordless])

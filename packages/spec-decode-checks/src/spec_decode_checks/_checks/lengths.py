@@ -50,6 +50,8 @@ class LongOutputs(Situation):
             return Covered("passed", detail)
         is_capped = observed.limit < observed.info.max_model_len
         remedy = "raise --max-length" if is_capped else f"let both sides give {wanted} {unit}"
+        if observed.capabilities.is_text_only and not is_capped:
+            remedy = "give prompts that get long answers"
         return Covered("uncovered", f"{detail}: {remedy}")
 
     def _batch(self, material: Material) -> list[Submit]:
@@ -85,6 +87,8 @@ class LongPrompts(Situation):
         offsets = {m: {*_offsets_at(m, judged, observed.info)} for m in sorted(marks)}
         if missed := [mark for mark in offsets if not offsets[mark]]:
             remedy = "give both sides the same max_model_len"
+            if observed.capabilities.is_text_only:
+                remedy = "the model ended at once, so give other prompts"
             return Covered("uncovered", f"no judged output passed {listed(missed)}: {remedy}")
         named = [f"{what} ({mark})" for mark, what in sorted(marks.items()) if what]
         detail = f"outputs passed {len(marks)} lengths up to {max(marks)}"
@@ -122,7 +126,12 @@ def _better_endings(
     material: Material, answered: Sequence[Exchange], marks: Sequence[int]
 ) -> Iterator[tuple[int, Tokens]]:
     by_length = {len(exchange.request.prompt): exchange for exchange in answered}
-    for mark in marks if material.capabilities.speculates and not material.is_text else ():
+    if material.is_text:
+        # Nothing keeps the model from ending at once.
+        ended = (mark for mark in marks if not [*_offsets_at(mark, answered, material.info)])
+        yield from ((mark, material.short(1)) for mark in ended)
+        return
+    for mark in marks if material.capabilities.speculates else ():
         exchange = by_length.get(mark - material.lead - 1)
         if (
             exchange

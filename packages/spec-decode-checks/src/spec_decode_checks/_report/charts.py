@@ -43,7 +43,7 @@ def _percent_ticks() -> list[tuple[float, str]]:
 
 def gap_chart(noise: NoiseFloor) -> Chart:
     sides = (noise.reference_decades, noise.candidate_decades)
-    low, high = -5, max(2, *sides[0], *sides[1])
+    low, high = -5, max([2, *sides[0], *sides[1]])
     ticks = [(n, f"{noise.tolerance * 10.0**n:.0e}") for n in range(low + 1, high + 1, 2)]
     chart = Chart(
         "Logprob gaps against the noise floor",
