@@ -1,7 +1,6 @@
-"""Run the catalogue: a whole default run for each entry, beside the published criteria."""
+"""Run the catalogue: a whole default run for each entry."""
 
 import argparse
-import dataclasses
 import functools
 import multiprocessing
 import os
@@ -11,13 +10,12 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from spec_decode_checks._checks import REGISTRY
-from spec_decode_checks._model.errors import EngineCrash
 from spec_decode_checks._model.options import Limits
 from spec_decode_checks._run import make_effort, run
 from testbed import published_criteria
 from testbed.engine import ENGINE_ENV, tiny_engine_kwargs
 from testbed.faults import RUNNER, planted
-from testbed.faults.entries import ENTRIES
+from testbed.faults.entries import ENTRIES, NOISE, REPAIRS
 from testbed.launchers import launchers
 from testbed.tiny_model import tiny_model
 
@@ -32,85 +30,121 @@ def sources(entry, log):
     return launchers(entry.model(), entry.speculative_config(), log, lora=entry.lora(), **options)
 
 
-def _asking_published_criteria(source, answers):
-    """Use the first boot for the published criteria too. A crash adds None to `answers`."""
+def _planted(plugins):
+    return planted(*plugins) if plugins else nullcontext()
 
-    def open_engine():
-        engine = source.open()
-        if not answers:
-            try:
-                answers.append(published_criteria.answers(engine))
-            except EngineCrash:
-                answers.append(None)
-                engine.close()
-                return source.open()
-        return engine
 
-    return dataclasses.replace(source, open=open_engine)
+def _new_log(name):
+    log = REPORTS / f"{name}.log"
+    log.write_bytes(b"")
+    return log
 
 
 def _try(name, aimed):
     entry = ENTRIES[name]
     own = "long-prompts" if entry.caught_by == "acceptance" else entry.caught_by
     effort = make_effort([own] if aimed and own in REGISTRY else entry.only, lora=entry.lora())
-    log = REPORTS / f"{name}.log"
-    log.write_bytes(b"")
-    ours, theirs = [], []
+    log = _new_log(name)
     reference, candidate = sources(entry, log)
-    if entry.engine == "vllm":
-        reference = _asking_published_criteria(reference, ours)
-        candidate = _asking_published_criteria(candidate, theirs)
-    with planted(*entry.plugins) if entry.plugins else nullcontext():
+    with _planted(entry.plugins):
         report = run(
             reference, candidate, effort, Limits(min_acceptance=entry.min_acceptance), log=log
         )
     report.write_json(REPORTS / f"{name}.json")
     report.write_html(REPORTS / f"{name}.html")
-    if entry.engine != "vllm":
-        return report, (None, None)
-    if not theirs or theirs[0] is None:
-        return report, (True, True)
-    vllm = published_criteria.vllm_fails(ours[0], theirs[0])
-    return report, (bool(vllm), published_criteria.sglang_fails(theirs[0]))
+    return report
+
+
+def _by_spec_decode_checks(names, pool, aimed):
+    """Print a row for each entry. Return which raised an alarm, and which were a surprise."""
+    print("| Entry | Is | Verdict | Failed checks | As expected |\n|---|---|---|---|---|")
+    alarms, surprises = {}, []
+    reports = pool.map(functools.partial(_try, aimed=aimed), names)
+    for name, report in zip(names, reports, strict=True):
+        wanted = ENTRIES[name].caught_by
+        failed = [row.name for row in report.checks if row.status == "failed"]
+        expected = wanted in failed if wanted else report.verdict == "lossless"
+        alarms[name] = report.verdict == "broken"
+        surprises += [] if expected else [name]
+        _print_row(name, report.verdict, ", ".join(failed), "yes" if expected else "NO")
+    return alarms, surprises
+
+
+def _noise(name):
+    return (NOISE,) if NOISE in ENTRIES[name].plugins else ()
+
+
+def _published_answers(name, speculating):
+    entry = published_criteria.with_their_settings(ENTRIES[name])
+    log = _new_log(f"{name}.vllm-criteria" + ("" if speculating else "-reference"))
+    reference, candidate = sources(entry, log)
+    with _planted(entry.plugins if speculating else (*REPAIRS, *_noise(name))):
+        return published_criteria.answers(candidate if speculating else reference)
+
+
+def _by_vllms_criteria(names, pool):
+    """A workload without an accepted draft is a surprise: it would be unfair to them."""
+    tests = published_criteria.TESTS
+    print(f"| Entry | Is | {' | '.join(tests)} | Drafts accepted |\n|{'---|' * (len(tests) + 3)}")
+    kinds = {name: (ENTRIES[name].model(), ENTRIES[name].dtype, _noise(name)) for name in names}
+    references = {
+        kind: pool.submit(_published_answers, name, speculating=False)
+        for kind, name in {kind: name for name, kind in kinds.items()}.items()
+    }
+    candidates = pool.map(functools.partial(_published_answers, speculating=True), names)
+    alarms, surprises = {}, []
+    words = {True: "fails", False: "passes", None: "not run"}
+    for name, candidate in zip(names, candidates, strict=True):
+        reference = references[kinds[name]].result()
+        failures = published_criteria.failures(ENTRIES[name], reference, candidate)
+        accepted = candidate.accepted_drafts()
+        alarms[name] = any(failures)
+        surprises += [] if all(accepted) else [name]
+        _print_row(name, *map(words.get, failures), ", ".join(map(str, accepted)))
+    return alarms, surprises
+
+
+def _kind(name):
+    return "fault" if ENTRIES[name].caught_by else "control"
+
+
+def _print_row(name, *cells):
+    print("|", " | ".join(map(str, [name, _kind(name), *cells])), "|", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(prog="nox -s faults --", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(ENTRIES))
     parser.add_argument("--jobs", type=int, default=min(os.cpu_count() or 1, 4))
-    parser.add_argument("--aimed", action="store_true", help="run only a fault's own check")
+    how = parser.add_mutually_exclusive_group()
+    how.add_argument("--aimed", action="store_true", help="run only a fault's own check")
+    how.add_argument(
+        "--vllm-criteria", action="store_true", help="judge as vLLM's tests do, where they apply"
+    )
     options = parser.parse_args()
-    if unknown := [name for name in options.names if name not in ENTRIES]:
-        parser.error(f"no entry {unknown[0]!r}: choose from {', '.join(ENTRIES)}")
-    names = options.names or list(ENTRIES)
+    known = [
+        name
+        for name, entry in ENTRIES.items()
+        if not options.vllm_criteria or published_criteria.applies_to(entry)
+    ]
+    if unknown := [name for name in options.names if name not in known]:
+        parser.error(f"cannot run {unknown[0]!r}: choose from {', '.join(known)}")
+    names = options.names or known
     os.environ.update(ENGINE_ENV)
     REPORTS.mkdir(parents=True, exist_ok=True)
     tiny_model()
 
-    print("| Entry | Is | Verdict | Failed checks | As expected | vLLM's tests | SGLang's test |")
-    print("|---|---|---|---|---|---|---|", flush=True)
-    words = {True: "fail", False: "pass", None: "not run"}
-    alarms = {"fault": [], "control": []}
-    surprises = []
-    attempt = functools.partial(_try, aimed=options.aimed)
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
-        for name, (report, published) in zip(names, pool.map(attempt, names), strict=True):
-            wanted = ENTRIES[name].caught_by
-            failed = [row.name for row in report.checks if row.status == "failed"]
-            expected = wanted in failed if wanted else report.verdict == "lossless"
-            kind = "fault" if wanted else "control"
-            alarms[kind].append((report.verdict == "broken", *published))
-            surprises += [] if expected else [name]
-            cells = [name, kind, report.verdict, ", ".join(failed), "yes" if expected else "NO"]
-            print("| " + " | ".join(cells + [words[p] for p in published]) + " |", flush=True)
+        if options.vllm_criteria:
+            alarms, surprises = _by_vllms_criteria(names, pool)
+        else:
+            alarms, surprises = _by_spec_decode_checks(names, pool, options.aimed)
 
-    print("\n| Criteria | Faults caught | False alarms |\n|---|---|---|")
-    for column, label in enumerate(("spec-decode-checks", "vLLM's tests", "SGLang's test")):
-        raised = [
-            [row[column] for row in rows if row[column] is not None] for rows in alarms.values()
-        ]
-        print(f"| {label} | " + " | ".join(f"{sum(r)} of {len(r)}" for r in raised) + " |")
-    print(f"\nReports and logs: {REPORTS}")
+    print()
+    for kind, label in (("fault", "Faults caught"), ("control", "False alarms")):
+        raised = [alarm for name, alarm in alarms.items() if _kind(name) == kind]
+        print(f"{label}: {sum(raised)} of {len(raised)}")
+    print(f"Reports and logs: {REPORTS}")
     return f"Not as expected: {', '.join(surprises)}" if surprises else 0
 
 

@@ -1,9 +1,11 @@
-"""The criteria of vLLM's and SGLang's own tests, rewritten, as a baseline for the catalogue.
+"""The criteria of three of vLLM's end-to-end tests of speculation, for the faults in their scope.
 
-They get the same engines as spec-decode-checks, and its built-in prompts.
+docs/faults.md names the tests. Each is rewritten here for the tiny model, with chunked prefill.
 """
 
-from typing import get_args
+import dataclasses
+from contextlib import closing
+from typing import NamedTuple, get_args
 
 import numpy as np
 
@@ -12,50 +14,94 @@ from spec_decode_checks._model.prompts import Prompts
 from spec_decode_checks._model.requests import LogprobsMode
 from spec_decode_checks._run import make_effort
 from spec_decode_checks._runner.prompts import encoded_prompts
+from testbed.faults.entries import NOISE
 from testbed.launchers import generate
 
+TESTS = ("Logprobs", "Equal outputs", "Async scheduling")
 
-def answers(engine):
-    """Ask one engine all that the three criteria look at."""
-    encoded = encoded_prompts(engine, engine.info(), Prompts(), make_effort(), [])
-    prompts = [prompt.tokens for prompt in encoded]
-    short = [
-        generate(
-            engine,
-            [
-                Request(
-                    prompt=prompts[0],
-                    max_tokens=10,
-                    logprobs=3,
-                    logprobs_mode=mode,
-                    presence_penalty=penalty,
-                )
-                for penalty in (0.0, -1.0)
-            ],
+# As in vLLM's logprob test, where a prompt is about three chunks long.
+_ENGINE_KWARGS = {"max_num_batched_tokens": 32, "enable_prefix_caching": False}
+_PROMPT_LENGTH = 100
+# That test has one. Several make up for the drafts that a tiny model rejects.
+_PROMPTS = 4
+
+
+class Answers(NamedTuple):
+    """What one engine gave for each of `TESTS`."""
+
+    logprobs: list
+    equal_outputs: list
+    async_scheduling: list
+
+    def accepted_drafts(self):
+        return [sum(n for answer in test for _, n in answer.drafts) for test in self]
+
+
+def applies_to(entry):
+    """The rewritten tests are greedy, and ask for logprobs, and presence or frequency penalties."""
+    in_scope = entry.caught_by in (None, "greedy", "logprobs", "penalties")
+    plain = entry.engine == "vllm" and not (entry.variant or entry.kwargs or entry.has_adapter)
+    return in_scope and plain and entry.name != "repetition-penalty-ignored"
+
+
+def with_their_settings(entry):
+    return dataclasses.replace(entry, kwargs=_ENGINE_KWARGS)
+
+
+def answers(source):
+    with closing(source.open()) as engine:
+        encoded = encoded_prompts(engine, engine.info(), Prompts(), make_effort(), [])
+        prompts = [prompt.tokens for prompt in encoded]
+        workloads = (_logprob_batches, _plain_batches, _async_scheduling_batches)
+        return Answers(
+            *(
+                [answer for batch in batches(prompts) for answer in generate(engine, batch)]
+                for batches in workloads
+            )
         )
-        for mode in get_args(LogprobsMode)
-    ]
-    long = generate(engine, [Request(prompt=p, max_tokens=32, logprobs=1) for p in prompts])
-    rescored = engine.score([(p, a.tokens) for p, a in zip(prompts, long, strict=True)], 1)
-    return {"short": [a for pair in short for a in pair], "long": long, "rescored": rescored}
 
 
-def vllm_fails(reference, candidate):
-    """Equal tokens and ranks, logprobs within 0.25 or 5%; and over 60% of greedy outputs equal."""
-    for ours, theirs in zip(reference["short"], candidate["short"], strict=True):
-        a, b = ours.logprobs, theirs.logprobs
-        if ours.tokens != theirs.tokens or not np.array_equal(a.ids, b.ids):
-            return True
-        allowed = np.maximum(0.25, 0.05 * np.maximum(np.abs(a.values), np.abs(b.values)))
-        if (np.abs(a.values - b.values) > allowed).any():
-            return True
-    pairs = zip(reference["long"], candidate["long"], strict=True)
-    return np.mean([ours.tokens == theirs.tokens for ours, theirs in pairs]) <= 0.6
+def _logprob_batches(prompts):
+    for mode in get_args(LogprobsMode):
+        for prompt in prompts[:_PROMPTS]:
+            # It repeats itself, as vLLM's does, so that a lookup finds drafts.
+            repeated = (prompt * _PROMPT_LENGTH)[-_PROMPT_LENGTH:]
+            fields = {"prompt": repeated, "max_tokens": 10, "logprobs": 3, "logprobs_mode": mode}
+            yield [Request(**fields, presence_penalty=penalty) for penalty in (0.0, -1.0)]
 
 
-def sglang_fails(candidate):
-    """Each emitted token's logprob within 0.5 of what a prefill of the same text gives it."""
-    pairs = zip(candidate["long"], candidate["rescored"], strict=True)
-    return not all(
-        (np.abs(answer.logprobs.chosen - scores.chosen) < 0.5).all() for answer, scores in pairs
+def _plain_batches(prompts):
+    yield [Request(prompt=prompt, max_tokens=10) for prompt in prompts]
+
+
+def _async_scheduling_batches(prompts):
+    for penalty in (0.0, -1.0):
+        fields = {"max_tokens": 30, "min_tokens": 28, "logprobs": 2, "frequency_penalty": penalty}
+        yield [Request(prompt=prompt, **fields) for prompt in prompts]
+
+
+def failures(entry, reference, candidate):
+    """Whether each of `TESTS` fails. None for one that vLLM would not run on this engine."""
+    logprobs, outputs, scheduling = (
+        list(zip(*sides, strict=True)) for sides in zip(reference, candidate, strict=True)
     )
+    equal_share = np.mean([expected.tokens == given.tokens for expected, given in outputs])
+    is_exact = entry.dtype == "float32" and NOISE not in entry.plugins
+    return (
+        not all(_match(*pair, absolute=0.25, relative=0.05) for pair in logprobs),
+        bool(equal_share <= 0.8),
+        not all(_match(*pair, absolute=1e-6, relative=1e-3) for pair in scheduling)
+        if is_exact
+        else None,
+    )
+
+
+def _match(expected, given, *, absolute, relative):
+    a, b = expected.logprobs, given.logprobs
+    if expected.tokens != given.tokens or b is None:
+        return False
+    # The emitted token's own rank is what vLLM's case with `logprobs=0` compares.
+    if not (np.array_equal(a.ids, b.ids) and np.array_equal(a.ranks, b.ranks)):
+        return False
+    x, y = (np.column_stack([scores.chosen, scores.values]) for scores in (a, b))
+    return (np.abs(x - y) <= np.maximum(absolute, relative * np.maximum(abs(x), abs(y)))).all()
