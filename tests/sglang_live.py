@@ -97,7 +97,7 @@ def test_the_adapter_conforms(ngram, plain):
 
 
 def test_each_bug_shows_just_where_it_is_said_to(ngram, plain):
-    assert WITHOUT_SPECULATION < ngram.bugs.keys()
+    assert ngram.bugs.keys() > WITHOUT_SPECULATION
     assert ngram.bugs == {script.stem: 1 for script in BUGS}
     assert statuses(BUGS, plain) == {name: int(name in WITHOUT_SPECULATION) for name in ngram.bugs}
 

@@ -83,8 +83,8 @@ def test_every_check_judges_its_answers(name):
     if name == "no logprobs":
         # The tokens still get their own verdicts, and no check overlooks the lack.
         assert [check for check, status in statuses.items() if status == "failed"] == ["logprobs"]
-        for check in ("greedy", "stop-strings", "sampling", "long-outputs"):
-            assert kinds(speculating(aimed, only=[check])) == {"missing logprobs"}
+        for name in ("greedy", "stop-strings", "sampling", "long-outputs"):
+            assert kinds(speculating(aimed, only=[name])) == {"missing logprobs"}
     else:
         assert unharmed == NEEDS_A_FEATURE
 
