@@ -15,12 +15,15 @@ def send(path, **body):
 
 
 context = send("/props")["default_generation_settings"]["n_ctx"]
-text = send("/tokenize", content=" red fish, blue fish," * context)["tokens"]
+greedy = {"temperature": 0, "ignore_eos": True}
+# The model's own text, which a drafter is likely to guess.
+text = send("/tokenize", content="The value of the expression is")["tokens"]
+text += send("/completion", prompt=text, return_tokens=True, **greedy)["tokens"]
 
-expected = list(range(2, 9))
+expected = list(range(4, 20))
 answers = (
-    send("/completion", prompt=text[: context - room], temperature=0, ignore_eos=True)
-    for room in expected
+    send("/completion", prompt=text[start : start + context - room], **greedy)
+    for start, room in enumerate(expected)
 )
 got = [answer["tokens_predicted"] for answer in answers]
 
