@@ -67,8 +67,8 @@ def compared(candidate, url, *arguments):
     return Report.read_json(candidate.with_name("report"))
 
 
-def rows(report, result):
-    return {row.name for row in report.checks if row.result == result}
+def rows(report, status):
+    return {row.name for row in report.checks if row.status == status}
 
 
 @pytest.fixture(scope="module")
@@ -195,7 +195,7 @@ def planted(fault, url):
 def test_a_script_shows_a_planted_fault_and_its_absence(plain, tmp_path, fault, check):
     with planted(fault, plain) as faulty:
         sides = "--candidate-url", faulty, "--reference-url", plain
-        effort = "--quick", "--only", check, "--shrink-minutes", "1"
+        effort = "--quick", "--only", check
         assert tool("run", *sides, *effort, "--reproducers", tmp_path).returncode == 1
         scripts = sorted(tmp_path.glob("*.py"))
         assert set(statuses(scripts, faulty).values()) == {1}

@@ -8,6 +8,7 @@ from noisy_engines import BFLOAT16, Distorted, Spiky
 from toy_engine import ToyEngine
 
 from spec_decode_checks._model.options import Limits
+from spec_decode_checks._model.side import Dialect
 
 VALUES = ["greedy", "logprobs", "sampling"]
 
@@ -117,6 +118,23 @@ def test_a_flip_under_a_repetition_penalty_must_fit_the_noise_at_its_own_positio
     configs = (None, {"length": 3, "fault": "repetition"})
     sides = (launcher(ToyEngine, config, "toy-2", **BFLOAT16) for config in configs)
     assert kinds(compared(*sides, ["penalties"])) == {"wrong token"}
+
+
+class SparesThePrompt(ToyEngine):
+    """Its repetition penalty counts the output alone, as SGLang's does."""
+
+    _dialect = Dialect("sparing", frozenset({"repetition_penalty"}))
+
+    def _constrain(self, request, logits, output, seen, offset):
+        generated = seen[len(request.prompt) :]
+        return super()._constrain(replace(request, prompt=()), logits, output, generated, offset)
+
+
+@pytest.mark.parametrize(("fault", "found"), [(None, set()), ("repetition", {"wrong token"})])
+def test_a_penalty_that_spares_the_prompt_is_measured_on_the_output(fault, found):
+    configs = (None, {"length": 3, "fault": fault})
+    sides = (launcher(SparesThePrompt, config, "toy-2", **BFLOAT16) for config in configs)
+    assert kinds(compared(*sides, ["penalties"])) == found
 
 
 def test_an_error_at_half_the_positions_shows_in_the_widest_gaps():

@@ -7,6 +7,7 @@ import msgspec
 from .._model.recording import OwnAnswer
 from .._model.requests import Request, Tokens, fields_set
 from .._model.scores import common_prefix
+from .._model.side import Dialect
 from .._oracles.shaping import UNMODELLED
 from .reference_engine import ReferenceEngine
 
@@ -21,7 +22,7 @@ def nudge(engine: ReferenceEngine, request: Request, theirs: Tokens, ours: Token
     """
     replace, position = msgspec.structs.replace, common_prefix(theirs, ours)
     token, wanted = theirs[position], ours[: position + 1]
-    if _remembers_its_output(request):
+    if _remembers_its_output(request, engine.identity.capabilities.dialect):
         # The bias then acts on earlier positions too, and can only make the margin look smaller.
         step = replace(request, max_tokens=max(position + 1, request.min_tokens), logprobs=None)
     else:
@@ -39,6 +40,9 @@ def nudge(engine: ReferenceEngine, request: Request, theirs: Tokens, ours: Token
     return math.inf
 
 
-def _remembers_its_output(request: Request) -> bool:
+def _remembers_its_output(request: Request, dialect: Dialect) -> bool:
+    """Whether the output so far would count otherwise as part of the prompt."""
+    # vLLM's repetition penalty counts both alike, and SGLang's spares the prompt.
+    alike = {"repetition_penalty", "lora"} - dialect.own_meanings
     penalised = request.presence_penalty or request.frequency_penalty
-    return bool(penalised or fields_set(request) & UNMODELLED - {"repetition_penalty", "lora"})
+    return bool(penalised or fields_set(request) & UNMODELLED - alike)
