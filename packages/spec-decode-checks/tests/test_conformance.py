@@ -115,6 +115,11 @@ def test_a_breach_fails_its_rule(rule, cls):
     assert statuses(cls)[rule] == "failed"
 
 
+def test_a_penalty_that_changes_no_short_answer_is_no_breach():
+    confident = asking(lambda r: r if r.max_tokens > 16 else replace(r, frequency_penalty=0.0))
+    assert statuses(confident)["parameters"] == "passed"
+
+
 def test_a_refusal_is_no_breach():
     found = statuses(scoring(lambda score, pairs, top: [Refusal("no")] * len(pairs)))
     assert (found["score"], "failed" in found.values()) == ("unsupported", False)

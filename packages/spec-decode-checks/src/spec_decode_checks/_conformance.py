@@ -5,6 +5,7 @@ An adapter may refuse a request. What it answers must agree with the request and
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
+from operator import ne
 from typing import Any
 
 import numpy as np
@@ -142,24 +143,28 @@ class _Suite:
 
     def parameters(self) -> None:
         """One that is ignored on both sides would pass every check."""
-        request, free = self._longest()
-        token, rival = free.tokens[0], next(t for t in request.prompt if t != free.tokens[0])
+        # A frequency penalty has nothing to act on until a token comes close to being repeated.
+        requests = self._requests(max_tokens=3 * _LENGTH)
+        free = [answer.completion.tokens for answer in self._ask(requests)]
+        longest = max(range(len(free)), key=lambda index: len(free[index]))
+        rival = requests[0].prompt[-1]
         changing: dict[str, Any] = {
             "logit_bias": {rival: 100.0},
             "allowed_token_ids": (rival,),
             "frequency_penalty": -2.0,
         }
         changing |= {} if self._is_text else {"repetition_penalty": 0.05}
-        held = replace(request, stop_token_ids=(token,), min_tokens=2)
+        held = [replace(requests[longest], stop_token_ids=free[longest][:1], min_tokens=2)]
         served = 0
         for name, value in (*changing.items(), ("min_tokens", None)):
+            asked = held if value is None else [replace(r, **{name: value}) for r in requests]
             try:
-                [answer] = self._ask([held if value is None else replace(request, **{name: value})])
+                given = [answer.completion.tokens for answer in self._ask(asked)]
             except _Unsupported:
                 continue
             served += 1
-            tokens = answer.completion.tokens
-            is_heeded = len(tokens) > 1 if value is None else tokens != free.tokens
+            # Noise may change one.
+            is_heeded = len(given[0]) > 1 if value is None else sum(map(ne, given, free)) > 1
             _require(is_heeded, f"{name} changed nothing: apply it, or return a Refusal")
         if not served:
             raise _Unsupported("it refuses all that were tried")
