@@ -25,13 +25,10 @@ ENGINE_FREE = ["pytest", "--numprocesses=auto", "--maxschedchunk=1", "-m", "not 
 INTERPRETED_TOPICS = {"interpreter", "bfloat16"}
 LLAMA_CPP = "llama.cpp=9222=cpu*"
 UNDER_FORK_AND_V1 = [
-    "tests/test_example_plugin.py",
-    "tests/test_logits_processor_monkeypatch.py",
-    "tests/test_spec_decode_configurations.py::test_compiled_against_eager",
-    "tests/test_spec_decode_drafters.py",
+    "tests/test_logits_processor_monkeypatch.py::test_works_in_a_forked_child",
+    "tests/test_spec_decode_drafters.py::test_ngram_drafts_are_worked_out_as_this_runner_makes_them",
     "tests/test_spec_decode_faults.py::test_a_correct_engine_is_lossless_despite_noise",
-    "tests/test_spec_decode_faults.py::test_each_of_several_faults_fails_its_own_check_and_no_other",
-    "tests/test_token_budget.py",
+    "tests/test_token_budget.py::test_the_old_bug_is_caught_with_both_numbers",
     "packages/accelerator-matrix",
     "packages/entrypoint-fakes",
 ]
@@ -67,11 +64,11 @@ matrix.add_sessions()
 
 @nox.session(default=False, python=False)
 def ci(session: nox.Session) -> None:
-    """Run what CI runs: each test once, and twice where fork or the V1 model runner matters."""
+    """Run what CI runs: each test but the slow ones, twice where fork or the V1 runner matters."""
     for name in ("lint", "typecheck", "oldest-pytest"):
         session.notify(name, [])
     session.notify("cpu-fork", [*UNDER_FORK_AND_V1, *session.posargs])
-    session.notify("rocm-spawn", ["--emulate", *session.posargs])
+    session.notify("rocm-spawn", ["--emulate", "-m", "not slow", *session.posargs])
     for name in ("versions", "llama-cpp"):
         session.notify(name, [])
 

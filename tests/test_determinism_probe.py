@@ -70,6 +70,7 @@ def test_the_command_finds_both_causes_and_its_file_loads(tiny_model, engine_kwa
         assert determinism_kwargs(report["measured_on"]["platform"], file=file) == expected
 
 
+@pytest.mark.slow
 def test_each_cause_is_told_from_the_others(tiny_model, engine_kwargs):
     platform = unemulated_platform(None)
 

@@ -36,10 +36,15 @@ def largest_gap_to_transformers(model, lease, **overrides):
 
 
 @pytest.mark.device_memory(gib=3)
-def test_logprobs_are_those_of_transformers(tiny_model, device_lease, tmp_path):
+def test_logprobs_are_those_of_transformers(tiny_model, device_lease):
     # Four steps of the grid on which logits between 8 and 16 lie.
     for dtype, bound in {"float32": 1e-4, "float16": 4 * 2**-7, "bfloat16": 4 * 2**-4}.items():
         assert largest_gap_to_transformers(tiny_model.target, device_lease, dtype=dtype) < bound
+
+
+@pytest.mark.slow
+@pytest.mark.device_memory(gib=3)
+def test_other_architectures_agree_with_transformers(tiny_model, device_lease, tmp_path):
     # Capped scores go through the kernel, in layers with a window and in layers without.
     capped = {"sliding_window": 9, "attn_logit_softcapping": 1.0, "query_pre_attn_scalar": 32}
     others = {"mistral": {"sliding_window": 9}, "gemma2": capped, "gpt2": {}}

@@ -34,7 +34,9 @@ def test_the_language_means_what_it_does_in_the_plain_interpreter(tmp_path):
 
 
 @pytest.mark.device_memory(gib=2)
-@pytest.mark.parametrize("drafter", ["ngram", "sampled-blocks"])
+@pytest.mark.parametrize(
+    "drafter", ["ngram", pytest.param("sampled-blocks", marks=pytest.mark.slow)]
+)
 def test_a_whole_engine_draws_the_same_tokens_in_the_plain_interpreter(
     tiny_model, tmp_path, drafter
 ):

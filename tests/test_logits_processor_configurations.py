@@ -10,6 +10,7 @@ NGRAM = {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_max": 3}
 
 
 @pytest.mark.device_memory(gib=2)
+@pytest.mark.slow
 def test_by_class_and_by_dotted_name(tiny_model, device_lease):
     from testbed.force_token import ForceToken
 
@@ -42,6 +43,7 @@ def test_with_speculation_it_runs_on_the_second_model_runner_only(
 
 
 @pytest.mark.device_memory(gib=2)
+@pytest.mark.slow
 def test_a_pooling_model_leaves_it_out(tiny_model, device_lease, fake_entry_points):
     def pooling_engine(**overrides):
         return engine(tiny_model.target, device_lease, spawned=False, runner="pooling", **overrides)

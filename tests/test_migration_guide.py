@@ -32,3 +32,4 @@ for example in Sybil([PythonCodeBlockParser()]).parse(GUIDE).examples():
 # The V1 runner has another loader, and real bugs that `check()` finds.
 for name in ("test_the_loader_finds_my_processor", "test_ngram_is_lossless"):
     pytest.mark.v2_runner(globals()[name])
+pytest.mark.slow(globals()["test_ngram_is_lossless"])

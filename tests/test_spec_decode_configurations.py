@@ -34,7 +34,10 @@ def assert_all_passed(report):
     assert {row.status for row in report.checks[:-1]} == {"passed"}
 
 
-@pytest.mark.parametrize("setting", ["enable_prefix_caching", "enable_chunked_prefill"])
+@pytest.mark.parametrize(
+    "setting",
+    ["enable_prefix_caching", pytest.param("enable_chunked_prefill", marks=pytest.mark.slow)],
+)
 def test_a_setting_on_and_off(compare, setting):
     report, boots = compare(candidate_kwargs={setting: True}, reference_kwargs={setting: False})
     assert_all_passed(report)
@@ -42,6 +45,7 @@ def test_a_setting_on_and_off(compare, setting):
     assert "speculation (the candidate has none)" in report.reason
 
 
+@pytest.mark.slow
 def test_a_fault_of_the_prefix_cache_is_found_without_speculation(compare):
     with planted("cache_hit_skips_a_token"):
         off = {"enable_prefix_caching": False}
@@ -50,6 +54,7 @@ def test_a_fault_of_the_prefix_cache_is_found_without_speculation(compare):
     assert """--reference-kwargs '{"enable_prefix_caching":false}'""" in report.findings[0].replay
 
 
+@pytest.mark.slow
 def test_two_draft_lengths(compare):
     shorter = {"speculative_config": NGRAM | {"num_speculative_tokens": 1}}
     with planted(*REPAIRS):
@@ -61,6 +66,7 @@ def test_two_draft_lengths(compare):
 @pytest.mark.skipif(
     "INTERPRETED_VLLM" in os.environ, reason="an interpreted engine is always eager"
 )
+@pytest.mark.slow
 def test_compiled_against_eager(compare, tmp_path):
     env = {"TORCHDYNAMO_DISABLE": "0", "VLLM_CACHE_ROOT": str(tmp_path / "cache")}
     report, _ = compare(candidate_kwargs={"enforce_eager": False}, candidate_env=env)

@@ -45,6 +45,7 @@ def test_ngram_drafts_are_worked_out_as_this_runner_makes_them(ngram_engine):
 
 
 @pytest.mark.v2_runner
+@pytest.mark.slow
 def test_each_lossless_drafter_keeps_tokens_and_logprobs(tiny_model, device_lease):
     reference, _ = greedy_outputs(tiny_model.target, device_lease)
     for name in ("eagle", "mtp", "block-sampled-drafts"):
@@ -55,7 +56,9 @@ def test_each_lossless_drafter_keeps_tokens_and_logprobs(tiny_model, device_leas
 
 
 @pytest.mark.v2_runner
-@pytest.mark.parametrize("name", ["lossy-fly", "lossy-synthetic"])
+@pytest.mark.parametrize(
+    "name", [pytest.param("lossy-fly", marks=pytest.mark.slow), "lossy-synthetic"]
+)
 def test_vllms_lossy_methods_are_broken(name, device_lease, tmp_path):
     entry, kwargs = ENTRIES[name], tiny_engine_kwargs(**device_lease.vllm_kwargs)
     options = {

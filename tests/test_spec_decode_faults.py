@@ -93,6 +93,7 @@ def test_each_fault_that_waits_for_a_situation_fails_its_check(check_vllm):
     assert failed == wanted
 
 
+@pytest.mark.slow
 def test_faults_on_a_model_that_reads_images(check_vllm):
     failed, wanted = failing(
         check_vllm,
@@ -112,6 +113,7 @@ def test_an_adapter_that_misses_the_drafts(check_vllm):
     assert failed == wanted == {"lora"}
 
 
+@pytest.mark.slow
 def test_a_requests_own_tools_and_schema_are_sent(check_vllm):
     tool = {"type": "function", "function": {"name": "save", "parameters": {"type": "object"}}}
     messages = [{"role": "user", "content": "Say this and no more: one old man took his grey dog"}]

@@ -14,6 +14,7 @@ def test_the_lane_decides_the_settings(lane):
     assert determinism_kwargs() == ({"max_num_seqs": 1} if lane.accelerator == "rocm" else {})
 
 
+@pytest.mark.slow
 @pytest.mark.engine
 @pytest.mark.device_memory(gib=3)
 # The migration guide's example has the default mode.

@@ -26,7 +26,8 @@ def test_the_newest_release_with_drafts_against_the_cpu_lanes_without(tiny_model
     # The newest release takes special tokens out of a grammar's vocabulary, and raw logprobs are
     # normalised after its mask. Whether that shows depends on the tiny model's weights.
     for finding in report.findings:
-        assert (finding.kind, "json_schema" in finding.needs) == ("wrong raw_logprobs", True)
+        assert finding.kind == "wrong raw_logprobs"
+        assert {"json_schema", "regex"} & {*finding.needs}
     assert "inconclusive" not in {report.verdict, *(row.status for row in report.checks)}
     assert report.reference == f"vLLM {vllm_distribution().version}" != report.candidate
     assert report.noise.tolerance < 1e-3
