@@ -55,8 +55,9 @@ def test_two_servers(tiny_model, device_lease, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     key = ("--api-key", "sesame")
     faults = "stop_token_missed", "streamed_call_loses_its_end"
-    with planted(*REPAIRS, *faults), server() as reference:
-        with server(speculative_config=NGRAM) as candidate:
+    with planted(*REPAIRS), server() as reference:
+        # A busy reference also sends several tokens in a chunk, and would meet the parser's fault.
+        with planted(*REPAIRS, *faults), server(speculative_config=NGRAM) as candidate:
             urls = ("--reference-url", reference, "--candidate-url", candidate)
             kept = ("--json", "run.json", "--reproducers", "scripts")
             assert command("run", *urls, *key, "--quick", *kept)[0] == 1
