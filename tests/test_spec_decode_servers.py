@@ -92,9 +92,10 @@ def test_two_servers(tiny_model, device_lease, tmp_path, monkeypatch, capsys):
             greedy = json.loads(Path("greedy.json").read_text())
             assert greedy["coverage"]["accepted"] == accepted
             assert greedy["acceptance"]["greedy"]["rate"]["value"] == accepted / drafted
-        assert command("record", "--url", reference, "--candidate", "cand", "-o", "ref")[0] == 0
-        assert command("record", "--url", reference, *small, "-o", "plain")[0] == 0
-        assert command("record", "--url", reference, "--candidate", "plain", "-o", "again")[0] == 0
+        record = ("record", "--url", reference, *key)
+        assert command(*record, "--candidate", "cand", "-o", "ref")[0] == 0
+        assert command(*record, *small, "-o", "plain")[0] == 0
+        assert command(*record, "--candidate", "plain", "-o", "again")[0] == 0
     assert command("compare", "ref", "cand")[0] == 0
     offline = ("--engine-kwargs", json.dumps(tiny_engine_kwargs(**device_lease.vllm_kwargs)))
     assert command("record", tiny_model.target, *offline, "--candidate=cand", "-o", "llm")[0] == 0

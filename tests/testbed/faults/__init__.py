@@ -17,20 +17,25 @@ RUNNER = "v1" if has_v1_runner() else "v2"
 
 @contextmanager
 def planted(*names: str) -> Iterator[None]:
-    """Plant these, in order, in each engine that starts meanwhile. Each fault must then run."""
+    """Plant these, in order, in each engine that starts meanwhile. Each fault must then run.
+
+    They take the place of any that an outer scope plants.
+    """
     runner = {"VLLM_USE_V2_MODEL_RUNNER": "0"} if RUNNER == "v1" else {}
     with (
         tempfile.TemporaryDirectory() as receipts,
         mock.patch.dict(os.environ, runner),
         FakeEntryPoints() as fakes,
     ):
+        module = f"planted_{Path(receipts).name}"
         # One entry point for all: vLLM loads several in no fixed order.
         fakes.add_module(
-            "planted_faults",
+            module,
             f"from {__name__}.planting import plant\n\n"
             f"def register():\n    plant({names!r}, {RUNNER!r}, {receipts!r})\n",
         )
-        fake = fakes.add("vllm.general_plugins", "planted_faults", "planted_faults:register")
+        fakes.hide("vllm.general_plugins", "planted_faults")
+        fake = fakes.add("vllm.general_plugins", "planted_faults", f"{module}:register")
         yield
         fake.assert_loaded(in_child=True)
         faults = [name for name in names if not name.startswith("repair_")]
