@@ -70,7 +70,7 @@ def test_unasked_it_is_not_even_imported(environment, monkeypatch):
     ("versions", "named"),
     [
         ({"vllm": "0.20.2"}, "vLLM 0.20.2"),
-        ({"vllm": "0.36.0rc1"}, "vLLM 0.36.0rc1"),
+        ({"vllm": "0.37.0rc1"}, "vLLM 0.37.0rc1"),
         ({"triton": "3.2.0"}, "Triton 3.2.0"),
     ],
 )
@@ -90,7 +90,7 @@ def test_without_vllm_it_says_what_to_install(monkeypatch, capsys):
     monkeypatch.setattr(os, "environ", dict(os.environ))
     monkeypatch.setattr("importlib.metadata.Distribution.discover", _only_this_package())
     assert main(["run", "--", "true"]) == 2
-    assert "found none: pip install 'vllm==0.35.*'" in capsys.readouterr().err
+    assert "found none: pip install 'vllm==0.36.*'" in capsys.readouterr().err
 
 
 def _only_this_package():

@@ -9,6 +9,7 @@ import torch
 from vllm.config import set_current_vllm_config
 from vllm.utils.torch_utils import set_random_seed
 from vllm.v1.outputs import AsyncModelRunnerOutput
+from vllm.v1.sample.ops import topk_topp_sampler
 from vllm.v1.worker import gpu_worker
 from vllm.v1.worker.gpu.model_runner import GPUModelRunner
 
@@ -22,6 +23,8 @@ class InterpretedWorker(CPUWorker):  # type: ignore[misc]
         attention.install()
         linear.install()
         narrow_blocks.install()
+        # From 0.36 on, the kernel's programs wait for each other. Do as on a GPU that cannot.
+        topk_topp_sampler.apply_top_k_top_p_cpu = topk_topp_sampler.apply_top_k_top_p_pytorch
         self.device = torch.device("cpu")
         # A GPU's host keeps one thread. Here the threads are what runs the model.
         gpu_worker.set_torch_threads_for_runtime = lambda: None
