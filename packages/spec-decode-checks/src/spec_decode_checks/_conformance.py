@@ -146,15 +146,15 @@ class _Suite:
         # A frequency penalty has nothing to act on until a token comes close to being repeated.
         requests = self._requests(max_tokens=3 * _LENGTH)
         free = [answer.completion.tokens for answer in self._ask(requests)]
-        longest = max(range(len(free)), key=lambda index: len(free[index]))
-        rival = requests[0].prompt[-1]
+        request, whole = self._longest()
+        token, rival = whole.tokens[0], next(t for t in request.prompt if t != whole.tokens[0])
         changing: dict[str, Any] = {
             "logit_bias": {rival: 100.0},
             "allowed_token_ids": (rival,),
             "frequency_penalty": -2.0,
         }
         changing |= {} if self._is_text else {"repetition_penalty": 0.05}
-        held = [replace(requests[longest], stop_token_ids=free[longest][:1], min_tokens=2)]
+        held = [replace(request, stop_token_ids=(token,), min_tokens=2)]
         served = 0
         for name, value in (*changing.items(), ("min_tokens", None)):
             asked = held if value is None else [replace(r, **{name: value}) for r in requests]
