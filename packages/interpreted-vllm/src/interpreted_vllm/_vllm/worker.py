@@ -23,7 +23,7 @@ class InterpretedWorker(CPUWorker):  # type: ignore[misc]
         attention.install()
         linear.install()
         narrow_blocks.install()
-        # From 0.36 on, the kernel's programs wait for each other. Do as on a GPU that cannot.
+        # From 0.36 on, vLLM keeps its top-k kernel for GPUs, and would call C++ on a CPU.
         topk_topp_sampler.apply_top_k_top_p_cpu = topk_topp_sampler.apply_top_k_top_p_pytorch
         self.device = torch.device("cpu")
         # A GPU's host keeps one thread. Here the threads are what runs the model.
