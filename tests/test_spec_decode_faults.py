@@ -23,12 +23,12 @@ ONE_PARAMETER = [name for name, check in REGISTRY.items() if not check.is_option
 
 @pytest.fixture
 def check_vllm(tiny_model, device_lease, tmp_path):
-    def run(*plugins, model=tiny_model.target, settings=None, **options):
+    def run(*plugins, model=tiny_model.target, config=NGRAM, settings=None, **options):
         kwargs = tiny_engine_kwargs(**device_lease.vllm_kwargs, **REASONING, **settings or {})
         with planted(*plugins):
             log = tmp_path / "engines.log"
             options.setdefault("shrink_minutes", 0)
-            return check(model, NGRAM, engine_kwargs=kwargs, log=log, **options)
+            return check(model, config, engine_kwargs=kwargs, log=log, **options)
 
     return run
 
@@ -111,6 +111,25 @@ def test_an_adapter_that_misses_the_drafts(check_vllm):
         check_vllm, "adapter-misses-the-drafts", beside=["greedy"], lora=variant("adapter")
     )
     assert failed == wanted == {"lora"}
+
+
+@pytest.mark.v2_runner
+@pytest.mark.parametrize("repaired", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_the_v2_runners_own_bugs(check_vllm, repaired):
+    config = ENTRIES["real-block-dead-end"].speculative_config()
+    only = ["parameter-pairs", "one-token-prompts"]
+    report = check_vllm(*REPAIRS if repaired else (), config=config, only=only, quick=True)
+    assert with_status(report, "passed" if repaired else "failed") >= set(only)
+    kinds = [finding.kind for finding in report.findings]
+    assert kinds == ([] if repaired else ["wrong token", "surplus prompt logprobs"])
+
+
+@pytest.mark.v2_runner
+@pytest.mark.slow
+def test_a_prompt_that_is_padded_by_a_single_draft(check_vllm):
+    config = NGRAM | {"num_speculative_tokens": 1}
+    [finding] = check_vllm(config=config, only=["one-token-prompts"], quick=True).findings
+    assert finding.message == "a prompt of length 1 got logprobs for 2 tokens"
 
 
 @pytest.mark.slow

@@ -52,6 +52,7 @@ def staged(only, overlaps=True, **counted):
     ("name", "occurring", "lacking", "remedy"),
     [
         ("late-arrivals", {}, {"overlaps": False}, "raise --concurrency"),
+        ("one-token-prompts", {}, {"overlaps": False}, "raise --concurrency"),
         ("aborts", {}, {"overlaps": False}, "raise --concurrency"),
         ("aborts", {}, {"completed": 1}, "no request was cut off"),
         ("preemption", {"preemptions": 1}, {"preemptions": 0}, "num_gpu_blocks_override"),

@@ -15,7 +15,8 @@ _V1_REPAIRS = (
     "repair_min_tokens",
     "repair_moved_budgets",
 )
-REPAIRS = _V1_REPAIRS if RUNNER == "v1" else ()
+_V2_REPAIRS = ("repair_padded_prompt_logprobs", "repair_dead_ends")
+REPAIRS = _V1_REPAIRS if RUNNER == "v1" else _V2_REPAIRS
 REPAIRED_TRANSFORMERS = "testbed.faults.transformers_engine:Repaired"
 NOISE = "batch_dependent_noise"
 REASONING = {"reasoning_parser": "deepseek_r1"}
@@ -77,8 +78,9 @@ def _fault(plugin, caught_by, *, suffix="", extra=(), **settings):
     return Entry(name, caught_by, (*REPAIRS, *extra, plugin), **settings)
 
 
-def _real_bug(name, caught_by, left_out):
-    return Entry(name, caught_by, tuple(repair for repair in REPAIRS if left_out not in repair))
+def _real_bug(name, caught_by, left_out, **settings):
+    others = tuple(repair for repair in REPAIRS if left_out not in repair)
+    return Entry(name, caught_by, others, **settings)
 
 
 SAMPLING_FAULTS = (
@@ -138,15 +140,15 @@ _ON_BOTH_RUNNERS = (
     _fault("grammar_misses_a_drafted_mark", "reasoning", kwargs=REASONING),
     _fault("images_share_one_cache_key", "images", variant="images"),
     _fault("drafter_dies_after_a_long_prompt", "acceptance", min_acceptance=0.1),
+    Entry("repaired", None, REPAIRS),
+    Entry("repaired-draft-model", None, REPAIRS, drafter="model"),
+    Entry("repaired-with-noise", None, (*REPAIRS, NOISE)),
+    Entry("repaired-bfloat16", None, REPAIRS, dtype="bfloat16"),
     Entry("window", None, REPAIRS, **_WINDOW),
     Entry("reasoning", None, REPAIRS, kwargs=REASONING),
     Entry("images", None, REPAIRS, variant="images"),
 )
 _ON_V1 = (
-    Entry("repaired", None, REPAIRS),
-    Entry("repaired-draft-model", None, REPAIRS, drafter="model"),
-    Entry("repaired-with-noise", None, (*REPAIRS, NOISE)),
-    Entry("repaired-bfloat16", None, REPAIRS, dtype="bfloat16"),
     Entry("transformers-bfloat16", None, engine=REPAIRED_TRANSFORMERS, dtype="bfloat16"),
     Entry("transformers-assistant", None, engine=REPAIRED_TRANSFORMERS, drafter="model"),
     Entry("real-transformers-stop-string", "stop-strings", engine="transformers"),
@@ -166,18 +168,16 @@ _ON_V1 = (
     _fault("profile_asserts_the_smaller_budget", "token-budget"),
 )
 _ON_V2 = (
-    Entry("stock", None),
-    Entry("stock-with-noise", None, (NOISE,)),
-    Entry("stock-bfloat16", None, dtype="bfloat16"),
-    Entry("draft-model", None, drafter="model"),
-    Entry("sampled-drafts", None, drafter="model", options=_SAMPLED_DRAFTS),
-    Entry("block", None, options=_BLOCK),
-    Entry("block-sampled-drafts", None, drafter="model", options=_BLOCK | _SAMPLED_DRAFTS),
-    Entry("eagle", None, drafter="eagle"),
-    Entry("mtp", None, drafter="mtp"),
-    Entry("lossy-fly", "greedy", drafter="model", options=_FLY),
-    Entry("lossy-synthetic", "greedy", options=_SYNTHETIC),
-    Entry("adapter", None, has_adapter=True),
+    Entry("sampled-drafts", None, REPAIRS, drafter="model", options=_SAMPLED_DRAFTS),
+    Entry("block", None, REPAIRS, options=_BLOCK),
+    Entry("block-sampled-drafts", None, REPAIRS, drafter="model", options=_BLOCK | _SAMPLED_DRAFTS),
+    Entry("eagle", None, REPAIRS, drafter="eagle"),
+    Entry("mtp", None, REPAIRS, drafter="mtp"),
+    Entry("lossy-fly", "greedy", REPAIRS, drafter="model", options=_FLY),
+    Entry("lossy-synthetic", "greedy", REPAIRS, options=_SYNTHETIC),
+    Entry("adapter", None, REPAIRS, has_adapter=True),
+    _real_bug("real-padded-prompt-logprobs", "one-token-prompts", "padded_prompt"),
+    _real_bug("real-block-dead-end", "parameter-pairs", "dead_ends", options=_BLOCK),
     _fault("min_tokens_misses_the_bonus", "min-tokens"),
     _fault("min_p_ignored", "min-p"),
     _fault("thinking_budget_misses_the_block", "thinking-budget", kwargs=REASONING),

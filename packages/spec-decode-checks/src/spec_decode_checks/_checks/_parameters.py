@@ -1,9 +1,18 @@
 """A value for each parameter that makes it bite at a spot."""
 
+import re
 from collections.abc import Callable
 
 from .._model.requests import TOP
 from ._boundary import Spot
+
+
+def as_regex(text: str) -> str | None:
+    """None for a special token or half a character, which a grammar cannot spell."""
+    literal = text.replace("\n", " ")
+    if not (literal.isascii() and literal.isprintable()) or re.search(r"<\S+>", literal):
+        return None
+    return re.sub(r"[\\^$.|?*+()\[\]{}]", r"\\\g<0>", text).replace("\n", r"\n")
 
 
 def _without_a_letter(spot: Spot) -> str:

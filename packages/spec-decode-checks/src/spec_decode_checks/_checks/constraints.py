@@ -1,13 +1,13 @@
 """Parameters that change which token is chosen."""
 
 import itertools
-import re
 from collections.abc import Iterator, Sequence
 
 from .._model.requests import Completion
 from .._model.scenario import Submit
 from ._boundary import BOUNDARY_TOP, AimedCheck, Spot
 from ._material import Fields, Material
+from ._parameters import as_regex
 
 _PENALTIES: tuple[Fields, ...] = (
     # A negative penalty favours what was just emitted, which shows whether the block counts.
@@ -77,10 +77,8 @@ def _logit_bias(spot: Spot) -> list[Fields]:
 
 
 def _structured_output(spot: Spot) -> list[Fields]:
-    literal = spot.earlier_text.replace("\n", " ")
-    if not (literal.isascii() and literal.isprintable()) or re.search(r"<\S+>", literal):
-        return []  # a grammar cannot spell a special token or half a character
-    escaped = re.sub(r"[\\^$.|?*+()\[\]{}]", r"\\\g<0>", spot.earlier_text).replace("\n", r"\n")
+    if (escaped := as_regex(spot.earlier_text)) is None:
+        return []
     ending = "[a-z]{2}" if spot.text[:1].isdigit() else "[0-9]{2}"
     return [{"regex": escaped + ending, "ignore_eos": False}]
 

@@ -13,6 +13,7 @@ from .._model.scenario import Submit
 from .._oracles.shaping import UNMODELLED
 from ._boundary import spot_at
 from ._check import Covered, Observed, Plan, Situation
+from ._dead_ends import dead_ends
 from ._material import Fields, Material
 from ._parameters import AIMS, BANS, ENDINGS, GENERAL
 
@@ -45,6 +46,8 @@ class Pairs(Situation):
             # An engine may refuse two together, and with them the rest of their group.
             missed = [pair for pair in itertools.combinations(names, 2) if pair not in covered]
             yield from self._cover(material, missed, chance)
+        if {"regex", "allowed_token_ids"} <= served:
+            yield from self._send(dead_ends(material))
 
     def work(self, material: Material) -> float:
         return 700 * material.effort.repeats

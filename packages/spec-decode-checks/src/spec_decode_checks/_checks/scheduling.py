@@ -21,7 +21,7 @@ from ._material import Fields, Material
 
 # Of the request that the others wait on. A fast server must not be done before they arrive.
 _HOST_TOKENS, _QUICK_HOST_TOKENS = 96, 48
-_GUEST_TOKENS = 16
+_GUEST_TOKENS, _FIRST_TOKENS = 16, 6
 _CHUNKED_PROMPT = 300
 # A server's cache cannot be taken away, and a larger one takes too long to fill.
 _LARGEST_FILLED_CACHE = 8192
@@ -48,9 +48,46 @@ class LateArrivals(Situation):
         yield from self.play(tuple(steps))
 
     def occurred(self, observed: Observed) -> Covered:
-        if late := sum(_joined(episode) for episode in observed.episodes):
+        if late := sum(_joined(episode, hosts=2) for episode in observed.episodes):
             return Covered("passed", f"{late} requests joined others in mid-flight")
         return Covered("uncovered", f"no request joined another in mid-flight: {_OVERLAP}")
+
+
+class OneTokenPrompts(Situation):
+    """A scheduler may take such a request for one that decodes, and pad it to a draft's length."""
+
+    name = "one-token-prompts"
+    needs = frozenset({"steps"})
+
+    def plan(self, material: Material) -> Plan[None]:
+        """Guests come singly, since nothing is padded in a step that has a prefill."""
+        length = min(material.kv_block + 1, material.limit - _GUEST_TOKENS)
+        cached = material.padded(material.short(0), length, start=607)
+        # A reference may be unable to score after a single token, so these have one right answer.
+        single: tuple[Fields, ...] = (
+            {"prompt_logprobs": 1},
+            {"logprobs": 5},
+            {"temperature": 1.0, "top_k": 1},
+        )
+        guests = [
+            Submit(material.request(material.short(number)[-1:], _FIRST_TOKENS, **fields))
+            for number, fields in enumerate(single)
+        ]
+        guests += [material.varied(number, cached, _FIRST_TOKENS) for number in (0, 1)]
+        yield from self.ask([material.varied(0, cached, 1)])
+        steps: list[Step] = [_host(material, 0)]
+        for number, guest in enumerate(guests):
+            steps += [Wait(0, 2 + 5 * number), guest]
+        yield from self.play(tuple(steps))
+        yield from self.ask([material.varied(3, cached, _FIRST_TOKENS)])
+
+    def occurred(self, observed: Observed) -> Covered:
+        joined = sum(_joined(episode, hosts=1) for episode in observed.episodes)
+        if not joined:
+            return Covered("uncovered", f"no request joined another in mid-flight: {_OVERLAP}")
+        hits = sum(counted_in(episode.trace).cached_tokens or 0 for episode in observed.episodes)
+        detail = f"{joined} requests joined another in mid-flight"
+        return Covered("passed", detail + f"; {hits:,} tokens came from the cache" * (hits > 0))
 
 
 class Aborts(Situation):
@@ -144,12 +181,13 @@ def _smaller_cache(observed: Observed) -> str:
     )
 
 
-def _joined(episode: Episode) -> int:
-    """Guests whose first token came after the host's first, and before its last."""
-    order = [event.request for event in episode.trace if isinstance(event, Chunk)]
-    hosts = [place for place, request in enumerate(order) if request == 0]
-    guests = {request for request in order if request > 1}
-    return sum(hosts[0] < order.index(guest) < hosts[-1] for guest in guests) if hosts else 0
+def _joined(episode: Episode, hosts: int) -> int:
+    """Guests whose first tokens came after the first host's first chunk, and before its last."""
+    events = [event for event in episode.trace if isinstance(event, Chunk | Finished)]
+    order = [event.request for event in events]
+    own = [n for n, event in enumerate(events) if isinstance(event, Chunk) and event.request == 0]
+    guests = {request for request in order if request >= hosts}
+    return sum(own[0] < order.index(guest) < own[-1] for guest in guests) if own else 0
 
 
 def _cut_off(episode: Episode) -> int:
@@ -166,4 +204,4 @@ def _cut_off(episode: Episode) -> int:
     return max(count - max(ran_on, 0), 0)
 
 
-PLACE, CHECKS = 45, (LateArrivals(), Aborts(), Preemption())
+PLACE, CHECKS = 45, (LateArrivals(), OneTokenPrompts(), Aborts(), Preemption())

@@ -107,8 +107,8 @@ class Invariants:
     def _prompt_logprobs(self, request: Request, scores: Scores | None) -> Iterator[Problem]:
         tokens = request.prompt[UNSCORED:]
         if scores is None or len(scores) != len(tokens):
-            given = 0 if scores is None else len(scores) + UNSCORED
-            message = f"a prompt of {len(request.prompt)} tokens got logprobs for {given}"
+            given = 0 if scores is None else len(scores) + len(request.prompt[:UNSCORED])
+            message = f"a prompt of length {len(request.prompt)} got logprobs for {given} tokens"
             fault = "surplus" if given > len(request.prompt) else "missing"
             yield Problem(f"{fault} prompt logprobs", None, message)
             return

@@ -47,7 +47,7 @@ _OF_REQUESTS = {
     tag.MARK: _Row(0.08, "long-prompts"),
     tag.SHARED_PREFIX: _Row(0.03, "prefix-cache"),
     tag.NEXT_TURN: _Row(0.02, "prefix-cache"),
-    tag.ONE_TOKEN: _Row(0.05, "late-arrivals", "steps"),
+    tag.ONE_TOKEN: _Row(0.05, "one-token-prompts", "steps"),
     tag.LORA: _Row(0.3, "lora", "lora"),
     "json_schema": _Row(0.025, "json-schema", "json-schema"),
     "tools": _Row(0.015, "tool-calls", "tools"),

@@ -52,7 +52,8 @@ class Answer:
             first, *others = choices_of(self.request, answers)
             scores = None
             if top and self._prompt_logprobs is not None:
-                scores = flat_scores(prompt[UNSCORED:], [self._prompt_logprobs], top, UNSCORED)
+                skip = min(len(prompt), UNSCORED)
+                scores = flat_scores(prompt[skip:], [self._prompt_logprobs], top, skip)
         except MalformedAnswer as error:
             return Malformed(number, str(error))
         return Finished(number, first, self._contradictions, tuple(others), scores)

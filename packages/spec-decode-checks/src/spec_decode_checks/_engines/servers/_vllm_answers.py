@@ -96,7 +96,8 @@ class Completed(msgspec.Struct):
             top, rows = request.prompt_logprobs, self.choices[0].prompt_logprobs
             scores = None
             if top and rows is not None:
-                scores = _prompt_scores(request.prompt[UNSCORED:], rows[UNSCORED:], top)
+                skip = min(len(request.prompt), UNSCORED)
+                scores = _prompt_scores(request.prompt[skip:], rows[skip:], top)
         except (ValueError, OverflowError) as error:
             raise MalformedAnswer(f"the logprobs or draft counts are bad: {error}") from None
         contradictions = dict(self._contradictions(request))
