@@ -23,9 +23,11 @@ def test_the_newest_release_with_drafts_against_the_cpu_lanes_without(tiny_model
         log=tmp_path / "engines.log",
     )
     print(report)
+    real = [finding for finding in report.findings if finding.kind == "surplus prompt logprobs"]
+    assert [finding.check for finding in real] == ["one-token-prompts"], "see docs/bugs.md"
     # The newest release takes special tokens out of a grammar's vocabulary, and raw logprobs are
     # normalised after its mask. Whether that shows depends on the tiny model's weights.
-    for finding in report.findings:
+    for finding in (finding for finding in report.findings if finding not in real):
         assert finding.kind == "wrong raw_logprobs"
         assert {"json_schema", "regex"} & {*finding.needs}
     assert "inconclusive" not in {report.verdict, *(row.status for row in report.checks)}
