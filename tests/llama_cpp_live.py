@@ -1,18 +1,20 @@
 """spec-decode-checks on real `llama-server`. `nox -s llama-cpp` installs it."""
 
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from tokenizers import Tokenizer
 
 from spec_decode_checks import check
 from spec_decode_checks._command.main import main
 from testbed.llama_cpp import NGRAM, llama_server, with_a_draft_model
 
 BUGS = sorted((Path(__file__).parents[1] / "bugs").glob("llama.cpp-*/*.py"))
-# Positions are turned a little otherwise, which the first token of a short prompt hardly shows.
-OTHER_POSITIONS = ("--rope-freq-scale", "0.95")
+# It leaves raw logprobs as they are, so only the tokens can show it.
+LIPOGRAM = ("--grammar", "root ::= [^e]*")
 
 
 def compared(candidate, reference, *only, **options):
@@ -59,10 +61,26 @@ def test_ngram_drafts_change_no_token(plain, kind):
 
 @pytest.mark.parametrize("kind", ["llama.cpp", "openai"])
 def test_wrong_tokens_are_seen_without_the_candidates_logprobs(plain, kind, tmp_path):
-    with llama_server(*with_a_draft_model(), *OTHER_POSITIONS) as candidate:
+    with llama_server(*with_a_draft_model(), *LIPOGRAM) as candidate:
         report = compared(candidate, plain, "greedy", engine=kind, reproducers=tmp_path)
         [script] = (f.reproducer for f in report.findings if f.kind == "wrong token")
         assert (exit_code(script, candidate), exit_code(script, plain)) == (1, 0)
+
+
+def test_a_script_outlasts_a_neighbour_whose_bytes_are_no_text(plain, tiny_model, tmp_path):
+    with llama_server(*with_a_draft_model()) as candidate:
+        [finding] = compared(candidate, plain, "logprobs", reproducers=tmp_path).findings
+    script = runpy.run_path(finding.reproducer)["main"].__globals__
+    script["URL"], steps = plain, script["STEPS"]
+    # In a byte-level vocabulary this is 0xFF.
+    byte = Tokenizer.from_file(f"{tiny_model.target}/tokenizer.json").token_to_id("ÿ")
+    no_text = {"logit_bias": [[byte, 100]], "max_tokens": 8}
+    steps.append(steps[0] | no_text)
+    assert script["generate"](script["start"](), steps)[-1] == []
+    assert script["main"](script["start"]()) == 0
+    steps[:] = [step | no_text for step in steps]
+    with pytest.raises(AssertionError, match="seldom"):
+        script["main"](script["start"]())
 
 
 @pytest.mark.parametrize("kind", ["llama.cpp", "openai"])

@@ -6,6 +6,8 @@ from typing import Any
 
 from .._model.requests import Request
 
+# Both come with status 500, with and without speculation.
+NO_UTF_8, NO_ROOM = "Failed to parse input", "Context size has been exceeded"
 # vLLM's order. llama.cpp's own puts the temperature last.
 _SAMPLERS = ["penalties", "temperature", "min_p", "top_k", "top_p"]
 _RANDOM_SEED = -1

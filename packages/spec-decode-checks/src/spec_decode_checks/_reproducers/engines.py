@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from .._engines.interpreter import engine_folder
-from .._engines.llama_cpp_params import completion_body
+from .._engines.llama_cpp_params import NO_UTF_8, completion_body
 from .._engines.openai_params import text_body
 from .._engines.sglang_params import flat_body
 from .._engines.transformers_params import generate_fields
@@ -31,7 +31,9 @@ class Target(NamedTuple):
 def target_of(side: Side, identity: Identity | None, case: Case) -> Target:
     if side.url and identity is not None:
         kind, fields = _server(identity)
-        return Target("server", fields, {"url": side.url, "kind": kind, "model": side.model})
+        no_utf_8 = NO_UTF_8 if kind in ("llama_cpp", "openai") else None
+        server = {"url": side.url, "kind": kind, "model": side.model, "no_utf_8": no_utf_8}
+        return Target("server", fields, server)
     setup = identity.setup if identity else Setup()
     relevant = "VLLM_|TRITON_F32" if side.engine == "vllm" else "TRITON_F32"
     inherited = {k: v for k, v in setup.variables.items() if re.match(relevant, k)}

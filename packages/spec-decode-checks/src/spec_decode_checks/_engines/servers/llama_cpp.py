@@ -16,7 +16,7 @@ from ..._model.scenario import Aborted, Counted, Finished, Outcome, Refused
 from ..._model.scores import Scores
 from ..._model.side import Dialect, EngineInfo, Feature, Layout, Setup
 from ..answers import MalformedAnswer, text_of, tokens_of
-from ..llama_cpp_params import completion_body
+from ..llama_cpp_params import NO_ROOM, NO_UTF_8, completion_body
 from ._errors import Errors
 from ._flight import OnChunk
 from ._llama_cpp_answers import Choice, LostTokens, Part
@@ -24,8 +24,6 @@ from ._server import Model, Server
 
 _Shape = TypeVar("_Shape")
 
-# Both come with status 500, with and without speculation.
-_NO_UTF_8, _NO_ROOM = "Failed to parse input", "Context size has been exceeded"
 # Each request for a score adds this many tokens to the cached prompt, as a verification does.
 _STRIDE = 4
 _FORCED = 1e4
@@ -58,7 +56,7 @@ class _Templated(msgspec.Struct):
 
 
 class LlamaCppServer(Server):
-    errors = Errors({"Loading model": "loading", _NO_UTF_8: "refused", _NO_ROOM: "refused"})
+    errors = Errors({"Loading model": "loading", NO_UTF_8: "refused", NO_ROOM: "refused"})
     lacks = frozenset(
         {"allowed_token_ids", "bad_words", "min_tokens", "stop_token_ids", "prompt_logprobs"}
         | {"thinking_token_budget", "lora", "chat"}
@@ -168,16 +166,16 @@ class LlamaCppServer(Server):
     ) -> Refused | Aborted | None:
         body = {"model": self._model.id, **completion_body(request, self._info.max_model_len)}
         parts = self._parts(body, on_chunk)
-        if isinstance(parts, Refusal) and _NO_ROOM in parts.reason:
+        if isinstance(parts, Refusal) and NO_ROOM in parts.reason:
             # Slots that share one cache all fail when it is full.
             with self._alone:
                 parts = self._parts(body, on_chunk)
         if parts is None:
             return Aborted(number)
         if isinstance(parts, Refusal):
-            if _NO_UTF_8 in parts.reason:
+            if NO_UTF_8 in parts.reason:
                 return Refused(number, "it fails when the model's bytes are no UTF-8", True)
-            return Refused(number, parts.reason, _NO_ROOM in parts.reason)
+            return Refused(number, parts.reason, NO_ROOM in parts.reason)
         by_index = defaultdict(list)
         for part in parts:
             by_index[part.index].append(part)
@@ -212,7 +210,7 @@ class LlamaCppServer(Server):
         request = Request(prompt=prompt, max_tokens=1, logprobs=top, logit_bias={forced: _FORCED})
         body = {"model": self._model.id, **completion_body(request, self._info.max_model_len)}
         answer = self._http.post("/completion", body, Part)
-        if isinstance(answer, Refusal) and _NO_ROOM in answer.reason:
+        if isinstance(answer, Refusal) and NO_ROOM in answer.reason:
             with self._alone:
                 answer = self._http.post("/completion", body, Part)
         return answer if isinstance(answer, Refusal) else answer.first_row

@@ -10,6 +10,7 @@ from ..._model.scores import Scores
 from ..._model.side import Dialect, EngineInfo, Feature, Layout, Setup
 from ..._model.spelling import CHARACTERS, as_text, as_tokens, beyond_the_protocol
 from ..answers import MalformedAnswer
+from ..llama_cpp_params import NO_ROOM, NO_UTF_8
 from ..openai_params import text_body
 from ..text_view import chat_as_text
 from ._errors import Errors
@@ -20,7 +21,7 @@ from ._server import Model, Server
 _PATH = "/v1/completions"
 _ASSUMED_CONTEXT = 2048
 # llama.cpp's, which Ollama and LM Studio pass on.
-_BY_CHANCE = ("Failed to parse input", "Context size has been exceeded")
+_BY_CHANCE = (NO_UTF_8, NO_ROOM)
 
 
 class OpenAiServer(Server):
