@@ -60,6 +60,9 @@ def running(
         if log_path is None:
             log_path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "server.log")
         port = _free_port(port or 0)
+        # In a group of its own, the server would outlive a run that `timeout` or CI ends.
+        previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+        stack.callback(signal.signal, signal.SIGTERM, previous)
         server = subprocess.Popen(
             [*command, "--host", HOST, "--port", str(port)],
             env=ENGINE_ENV | os.environ,
