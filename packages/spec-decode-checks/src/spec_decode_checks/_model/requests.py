@@ -97,6 +97,11 @@ def fields_set(request: Request) -> set[str]:
     return {name for name, default in _DEFAULTS.items() if getattr(request, name) != default}
 
 
+def unscored(request: Request) -> int:
+    """How many of its prompt's positions come before those that are compared."""
+    return min(len(request.prompt), UNSCORED)
+
+
 def is_pinned(request: Request) -> bool:
     """Greedy, or sampled in a way that leaves nothing to chance but near ties."""
     return request.temperature <= COLD or request.top_k == 1

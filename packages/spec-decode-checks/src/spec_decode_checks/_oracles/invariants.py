@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from .._model.requests import UNSCORED, Completion, Request, token_limit
+from .._model.requests import Completion, Request, token_limit, unscored
 from .._model.scenario import Finished
 from .._model.scores import ROUNDING, Scores, common_prefix, listed
 from . import messages
@@ -105,9 +105,9 @@ class Invariants:
                 yield Problem("malformed logprobs", position, message, variant=variant)
 
     def _prompt_logprobs(self, request: Request, scores: Scores | None) -> Iterator[Problem]:
-        tokens = request.prompt[UNSCORED:]
+        tokens = request.prompt[unscored(request) :]
         if scores is None or len(scores) != len(tokens):
-            given = 0 if scores is None else len(scores) + len(request.prompt[:UNSCORED])
+            given = 0 if scores is None else len(scores) + unscored(request)
             message = f"a prompt of length {len(request.prompt)} got logprobs for {given} tokens"
             fault = "surplus" if given > len(request.prompt) else "missing"
             yield Problem(f"{fault} prompt logprobs", None, message)

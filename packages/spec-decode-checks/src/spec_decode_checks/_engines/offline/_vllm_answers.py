@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..._model.requests import UNSCORED, Completion, Request, Tokens
+from ..._model.requests import Completion, Request, Tokens, unscored
 from ..._model.scenario import Finished, Malformed, Outcome
 from ..._model.scores import Scores
 from ..answers import MalformedAnswer, choices_of, uneven_chunk
@@ -52,7 +52,7 @@ class Answer:
             first, *others = choices_of(self.request, answers)
             scores = None
             if top and self._prompt_logprobs is not None:
-                skip = min(len(prompt), UNSCORED)
+                skip = unscored(self.request)
                 scores = flat_scores(prompt[skip:], [self._prompt_logprobs], top, skip)
         except MalformedAnswer as error:
             return Malformed(number, str(error))

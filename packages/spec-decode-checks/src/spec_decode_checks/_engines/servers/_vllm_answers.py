@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from ..._model.requests import UNSCORED, Completion, Message, Request, Tokens
+from ..._model.requests import Completion, Message, Request, Tokens, unscored
 from ..._model.scenario import MISSING, Finished
 from ..._model.scores import ROUNDING, Scores
 from ..answers import MalformedAnswer, choices_of
@@ -96,7 +96,7 @@ class Completed(msgspec.Struct):
             top, rows = request.prompt_logprobs, self.choices[0].prompt_logprobs
             scores = None
             if top and rows is not None:
-                skip = min(len(request.prompt), UNSCORED)
+                skip = unscored(request)
                 scores = _prompt_scores(request.prompt[skip:], rows[skip:], top)
         except (ValueError, OverflowError) as error:
             raise MalformedAnswer(f"the logprobs or draft counts are bad: {error}") from None
