@@ -122,6 +122,10 @@ def test_the_v2_runners_own_bugs(check_vllm, repaired):
     assert with_status(report, "passed" if repaired else "failed") >= set(only)
     kinds = [finding.kind for finding in report.findings]
     assert kinds == ([] if repaired else ["wrong token", "surplus prompt logprobs"])
+    if repaired:
+        details = {row.name: row.detail for row in report.checks}
+        assert re.search(r"\d aimed at a draft that leaves no token", details["parameter-pairs"])
+        assert "cached but for one token" in details["one-token-prompts"]
 
 
 @pytest.mark.v2_runner

@@ -10,12 +10,12 @@ from toy_engine import ToyEngine
 from spec_decode_checks import Completion, Request
 from spec_decode_checks._engines.blocking import BlockingDriver
 from spec_decode_checks._model.requests import Message
-from spec_decode_checks._model.scenario import Abort, Aborted, Chunk, Counted, Finished
+from spec_decode_checks._model.scenario import Abort, Aborted, Chunk, Counted, Finished, submits
 from spec_decode_checks._model.side import Layout
 from spec_decode_checks._oracles import messages
 
 
-def staged(only, overlaps=True, **counted):
+def staged(only, overlaps=True, last_to_come=lambda request: False, **counted):
     """The toy, behind a driver that tells a story of how its answers came about."""
 
     class Staged(BlockingDriver):
@@ -36,6 +36,7 @@ def staged(only, overlaps=True, **counted):
             # Each starts a step after the one before, and a victim leaves early.
             events = [e for e in events if e[1] not in aborted or e[0] < 2 or e[2] == Aborted(e[1])]
             events.sort(key=lambda e: (min(e[0], 2) if e[1] in aborted else e[0]) + e[1])
+            events.sort(key=lambda e: last_to_come(submits(scenario)[e[1]].request))
             trace = [event for *_, event in events]
             finished = sum(isinstance(event, Finished) for event in trace)
             ran_on = len(aborted) * counted.get("completed", 0)
@@ -53,6 +54,12 @@ def staged(only, overlaps=True, **counted):
     [
         ("late-arrivals", {}, {"overlaps": False}, "raise --concurrency"),
         ("one-token-prompts", {}, {"overlaps": False}, "raise --concurrency"),
+        (
+            "one-token-prompts",
+            {},
+            {"last_to_come": lambda r: len(r.prompt) == 1},
+            "no prompt of one",
+        ),
         ("aborts", {}, {"overlaps": False}, "raise --concurrency"),
         ("aborts", {}, {"completed": 1}, "no request was cut off"),
         ("preemption", {"preemptions": 1}, {"preemptions": 0}, "num_gpu_blocks_override"),
@@ -66,6 +73,13 @@ def test_a_row_goes_by_the_engines_own_account(name, occurring, lacking, remedy)
     assert staged(name, **occurring).status == "passed"
     uncovered = staged(name, **lacking)
     assert (uncovered.status, remedy in uncovered.detail) == ("uncovered", True)
+
+
+@pytest.mark.parametrize("hits", [None, 0, 8, 16])
+def test_a_row_says_whether_a_cached_prompt_had_one_token_left(hits):
+    detail = staged("one-token-prompts", cached_tokens=hits).detail
+    assert ("cached but for one token" in detail) == (hits == 16)
+    assert ("takes prefix caching" in detail) == (hits != 16)
 
 
 def test_a_situation_without_an_accepted_draft_is_uncovered(toy_report):

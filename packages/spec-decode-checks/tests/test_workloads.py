@@ -139,7 +139,9 @@ def test_a_parameter_that_is_lost_beside_another(lost, beside):
 
 
 def test_every_pair_is_covered():
-    assert row(run(["parameter-pairs"]), "parameter-pairs").detail.startswith("136 of 136 pairs")
+    detail = row(run(["parameter-pairs"]), "parameter-pairs").detail
+    assert detail.startswith("136 of 136 pairs")
+    assert "none aimed at a draft that leaves no token" in detail, "the toy takes no regex"
 
 
 def test_a_stop_that_is_lost_just_before_the_limit():

@@ -11,6 +11,7 @@ from ._material import Fields, Material, Window
 from ._parameters import as_regex
 
 _DIGIT = "7"
+_WAY_OUT = f"|{_DIGIT}{{9}})"
 _PATHS: tuple[Fields, ...] = ({"temperature": 1.0, "top_k": 1}, {})
 
 
@@ -24,6 +25,10 @@ def dead_ends(material: Material) -> Iterator[Request]:
             length = material.lead + offset + 2
             for path in _PATHS:
                 yield material.request(window.prompt, length, ignore_eos=False, **fields, **path)
+
+
+def is_dead_end(request: Request) -> bool:
+    return (request.regex or "").endswith(_WAY_OUT)
 
 
 def _constraints(material: Material, window: Window, offset: int) -> Fields:
@@ -43,5 +48,5 @@ def _constraints(material: Material, window: Window, offset: int) -> Fields:
     before, draft = as_regex("".join(pieces[:position])), as_regex("".join(pieces[position:]))
     if before is None or draft is None or any(_DIGIT in piece for piece in pieces):
         return {}
-    regex = f"{before}({draft}|{_DIGIT}{{9}})"
+    regex = f"{before}({draft}{_WAY_OUT}"
     return {"regex": regex, "allowed_token_ids": tuple(sorted({*earlier, *digit}))}

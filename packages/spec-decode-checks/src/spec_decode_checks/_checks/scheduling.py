@@ -48,7 +48,7 @@ class LateArrivals(Situation):
         yield from self.play(tuple(steps))
 
     def occurred(self, observed: Observed) -> Covered:
-        if late := sum(_joined(episode, hosts=2) for episode in observed.episodes):
+        if late := sum(len(_joined(episode, hosts=2)) for episode in observed.episodes):
             return Covered("passed", f"{late} requests joined others in mid-flight")
         return Covered("uncovered", f"no request joined another in mid-flight: {_OVERLAP}")
 
@@ -82,12 +82,23 @@ class OneTokenPrompts(Situation):
         yield from self.ask([material.varied(3, cached, _FIRST_TOKENS)])
 
     def occurred(self, observed: Observed) -> Covered:
-        joined = sum(_joined(episode, hosts=1) for episode in observed.episodes)
+        guests = (guest for episode in observed.episodes for guest in _joined(episode, hosts=1))
+        joined = sum(len(guest.request.prompt) == 1 for guest in guests)
         if not joined:
-            return Covered("uncovered", f"no request joined another in mid-flight: {_OVERLAP}")
-        hits = sum(counted_in(episode.trace).cached_tokens or 0 for episode in observed.episodes)
-        detail = f"{joined} requests joined another in mid-flight"
-        return Covered("passed", detail + f"; {hits:,} tokens came from the cache" * (hits > 0))
+            lack = "no prompt of one token joined another request in mid-flight"
+            return Covered("uncovered", f"{lack}: if the engine takes such prompts, {_OVERLAP}")
+        detail = f"{joined} prompts of one token joined another request in mid-flight"
+        # Hits are counted by scenario, so only the last request, which runs alone, shows its own.
+        last = observed.episodes[-1]
+        if (
+            counted_in(last.trace).cached_tokens
+            == len(submits(last.scenario)[0].request.prompt) - 1
+        ):
+            return Covered("passed", f"{detail}; a longer one was cached but for one token")
+        needs = "prefix caching and the engine's statistics"
+        return Covered(
+            "passed", f"{detail}; no cached prompt had one token left, which takes {needs}"
+        )
 
 
 class Aborts(Situation):
@@ -181,13 +192,13 @@ def _smaller_cache(observed: Observed) -> str:
     )
 
 
-def _joined(episode: Episode, hosts: int) -> int:
+def _joined(episode: Episode, hosts: int) -> list[Submit]:
     """Guests whose first tokens came after the first host's first chunk, and before its last."""
     events = [event for event in episode.trace if isinstance(event, Chunk | Finished)]
     order = [event.request for event in events]
     own = [n for n, event in enumerate(events) if isinstance(event, Chunk) and event.request == 0]
-    guests = {request for request in order if request >= hosts}
-    return sum(own[0] < order.index(guest) < own[-1] for guest in guests) if own else 0
+    during = set(order[own[0] : own[-1]]) - set(order[: own[0]]) if own else set()
+    return [submits(episode.scenario)[guest] for guest in during if guest >= hosts]
 
 
 def _cut_off(episode: Episode) -> int:
