@@ -124,7 +124,7 @@ def test_the_v2_runners_own_bugs(check_vllm, repaired):
     assert kinds == ([] if repaired else ["wrong token", "surplus prompt logprobs"])
     if repaired:
         details = {row.name: row.detail for row in report.checks}
-        assert re.search(r"\d aimed at a draft that leaves no token", details["parameter-pairs"])
+        assert "6 met a draft that leaves no token" in details["parameter-pairs"]
         assert "cached but for one token" in details["one-token-prompts"]
 
 

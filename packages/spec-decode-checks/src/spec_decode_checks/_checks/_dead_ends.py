@@ -1,52 +1,70 @@
 """Drafts after which two constraints leave no token, so that a verifier's next row has no mass.
 
-The grammar goes on with the draft or with digits, and only the digits are allowed.
+The grammar forces a few letters, and goes on with digits or with any other text. Only the letters
+and the digit are allowed. The prompt has words after those letters, so n-gram lookup drafts them
+whatever the model's weights are. Any other drafter that proposes words gets there too.
 """
 
-import itertools
 from collections.abc import Iterator
 
+from .._model.recording import Exchange
 from .._model.requests import Request
-from ._material import Fields, Material, Window
-from ._parameters import as_regex
+from .._oracles.lookup import draft_length
+from ._check import Observed
+from ._material import Fields, Material
 
-_DIGIT = "7"
-_WAY_OUT = f"|{_DIGIT}{{9}})"
+# Rare ones first, since a draft that has a forced letter breaks the grammar.
+_LETTERS, _DIGIT, _WORDS = "qzxjkvwybfgpmucl", "7", "and then the rest"
+_WAY_OUT = f"]+|{_DIGIT}{{9}})"
 _PATHS: tuple[Fields, ...] = ({"temperature": 1.0, "top_k": 1}, {})
+_SITUATION = "a draft that leaves no token"
 
 
 def dead_ends(material: Material) -> Iterator[Request]:
-    """At each offset of a block that has a row after it."""
-    for offset in range(material.longest_block - 1):
-        windows = (window for window in material.windows if window.block > offset + 1)
-        aims = ((window, _constraints(material, window, offset)) for window in windows)
-        usable = ((window, fields) for window, fields in aims if fields)
-        for window, fields in itertools.islice(usable, material.effort.repeats // 2):
-            length = material.lead + offset + 2
-            for path in _PATHS:
-                yield material.request(window.prompt, length, ignore_eos=False, **fields, **path)
+    """At each offset of a draft."""
+    info, digit = material.info, material.encode(_DIGIT)[-1:]
+    if material.decode(digit) != _DIGIT:
+        return
+    shortest_match, _ = info.lookup_range or (1, 1)
+    words = (material.encode(_WORDS)[-3:] * shortest_match)[-max(shortest_match, 3) :]
+    for count in range(1, min(draft_length(info), len(_LETTERS)) + 1):
+        letters = _LETTERS[:count]
+        forced = tuple(token for letter in letters for token in material.encode(letter)[-1:])
+        # On its own, a token may lose its leading space.
+        text = material.decode(digit + forced).removeprefix(_DIGIT)
+        if text.replace(" ", "") != letters:
+            return
+        regex = f"{text}([^{letters}{_DIGIT}{_WAY_OUT}"
+        fields: Fields = {"regex": regex, "allowed_token_ids": forced + digit, "ignore_eos": False}
+        for path in _PATHS:
+            yield material.request(words + forced + words, count + 2, **fields, **path)
 
 
-def is_dead_end(request: Request) -> bool:
-    return (request.regex or "").endswith(_WAY_OUT)
+def dead_ends_reached(observed: Observed) -> str:
+    """For the check's row."""
+    judged = (judgement.exchange for judgement in observed.judged)
+    aimed = [each for each in judged if (each.request.regex or "").endswith(_WAY_OUT)]
+    if not aimed:
+        return f"none aimed at {_SITUATION}, which needs regex and allowed_token_ids"
+    verified = sum(_was_verified(each, observed) for each in aimed)
+    # An engine that ignores the grammar can give some of these answers by chance.
+    if not (verified and all(map(_follows_the_grammar, aimed))):
+        return f"none of {len(aimed)} is known to have met {_SITUATION}"
+    unseen = ", if the drafter proposed words" if observed.info.lookup_range is None else ""
+    return f"{verified} met {_SITUATION}{unseen}"
 
 
-def _constraints(material: Material, window: Window, offset: int) -> Fields:
-    position, digit = material.lead + offset, material.encode(_DIGIT)[-1:]
-    earlier, drafted = window.expected[:position], window.expected[: material.lead + window.block]
-    # On its own, a token may lose its leading space.
-    pieces = [material.decode((*digit, token)).removeprefix(_DIGIT) for token in drafted]
-    if not all(pieces) or material.decode(digit) != _DIGIT:
-        return {}
-    allowed = [*pieces[:position], _DIGIT]
-    # Wherever the answer gets to, just one allowed token fits, and none on the draft's way.
-    for place in range(position + 2):
-        ahead = "".join(pieces[place:])
-        fitting = {piece for piece in allowed if ahead.startswith(piece) or piece.startswith(ahead)}
-        if len(fitting) != (place < position):
-            return {}
-    before, draft = as_regex("".join(pieces[:position])), as_regex("".join(pieces[position:]))
-    if before is None or draft is None or any(_DIGIT in piece for piece in pieces):
-        return {}
-    regex = f"{before}({draft}{_WAY_OUT}"
-    return {"regex": regex, "allowed_token_ids": tuple(sorted({*earlier, *digit}))}
+def _follows_the_grammar(exchange: Exchange) -> bool:
+    allowed = exchange.request.allowed_token_ids or ()
+    return exchange.tokens == allowed + allowed[-1:]
+
+
+def _was_verified(exchange: Exchange, observed: Observed) -> bool:
+    """The first draft went past the letters, and was rejected there."""
+    answer = exchange.completion
+    if answer is None or not answer.drafts or observed.capabilities.sums_up(answer):
+        return False
+    drafted, accepted = answer.drafts[0]
+    # The prefill gives the first letter, and two digits end the answer.
+    is_at_the_digit = accepted == len(answer.tokens) - 3
+    return is_at_the_digit and drafted >= min(accepted + 2, draft_length(observed.info))

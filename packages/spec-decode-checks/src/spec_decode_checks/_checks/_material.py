@@ -110,9 +110,15 @@ class Material:
         if self.is_text:
             fields = {k: v for k, v in fields.items() if k in IN_THE_PROTOCOL | {"ignore_eos"}}
         if fields.get("regex") and "reasoning" in self.capabilities.features:
-            # Such an engine applies a grammar only after the reasoning.
-            prompt = self.encode("</think>")[-1:] + prompt
+            prompt = self._after_reasoning(prompt)
         return self.within_reach(fitted(self.limit, prompt, max_tokens, **fields))
+
+    def _after_reasoning(self, prompt: Tokens) -> Tokens:
+        """A grammar applies only if the prompt's last tag closes the reasoning."""
+        opening, closing = self.encode("<think>")[-1:], self.encode("</think>")[-1:]
+        # The model's own output may have opened it. `fitted` must not cut the tag off.
+        kept = tuple(token for token in prompt if token not in opening)
+        return closing + kept[-(self.limit - 3) :]
 
     def varied(self, number: int, prompt: Tokens, max_tokens: int, **fields: Any) -> Submit:
         """Each number gives other sampling parameters."""

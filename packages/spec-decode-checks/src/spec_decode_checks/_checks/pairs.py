@@ -13,7 +13,7 @@ from .._model.scenario import Submit
 from .._oracles.shaping import UNMODELLED
 from ._boundary import spot_at
 from ._check import Covered, Observed, Plan, Situation
-from ._dead_ends import dead_ends, is_dead_end
+from ._dead_ends import dead_ends, dead_ends_reached
 from ._material import Fields, Material
 from ._parameters import AIMS, BANS, ENDINGS, GENERAL
 
@@ -60,11 +60,8 @@ class Pairs(Situation):
         # One that is missing was refused on its own, which the row goes on to say.
         pairs = f"{len(covered)} of {math.comb(len(names), 2)} pairs of {len(names)} parameters"
         detail = f"{pairs}, in {len(observed.judged)} requests"
-        if aimed := sum(is_dead_end(judgement.exchange.request) for judgement in observed.judged):
-            detail += f"; {aimed} aimed at a draft that leaves no token"
-        elif observed.offsets:
-            needs = "regex, allowed_token_ids and accepted drafts of text"
-            detail += f"; none aimed at a draft that leaves no token, which takes {needs}"
+        if observed.offsets:
+            detail += f"; {dead_ends_reached(observed)}"
         return Covered("passed", detail)
 
     def _cover(
