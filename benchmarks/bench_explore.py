@@ -19,11 +19,11 @@ from spec_decode_checks._run import make_effort
 from spec_decode_checks._session import FollowUp
 from testbed.catalogue import sources
 from testbed.engine import ENGINE_ENV
-from testbed.faults import RUNNER, planted
+from testbed.faults import planted
 from testbed.faults.entries import ENTRIES
 
 FAULT_MINUTES, CONTROL_MINUTES, GOAL = 8, 3, 0.9
-REPORTS = Path("reports/explore", RUNNER)
+REPORTS = Path("reports/explore")
 
 
 def explored(name):
@@ -36,7 +36,7 @@ def explored(name):
         with planted(*entry.plugins) if entry.plugins else nullcontext():
             report = explore(
                 *sources(entry, log),
-                make_effort(entry.only if not entry.caught_by else None, lora=entry.lora()),
+                make_effort(None, lora=entry.lora()),
                 FAULT_MINUTES if entry.caught_by else CONTROL_MINUTES,
                 Limits(min_acceptance=entry.min_acceptance),
                 follow_up=follow_up,

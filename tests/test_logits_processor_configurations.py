@@ -27,19 +27,14 @@ def test_by_class_and_by_dotted_name(tiny_model, device_lease):
 
 
 @pytest.mark.device_memory(gib=2)
-def test_with_speculation_it_runs_on_the_second_model_runner_only(
-    tiny_model, device_lease, fake_entry_points
-):
+def test_it_runs_with_speculation(tiny_model, device_lease, fake_entry_points):
     fake = fake_entry_points.add(GROUP, "force", FORCE_TOKEN)
 
     with engine(tiny_model.target, device_lease, spawned=False, speculative_config=NGRAM) as llm:
-        second_runner = getattr(llm.llm_engine.vllm_config, "use_v2_model_runner", True)
         asked, not_asked = generate(llm, {"force_token": TOKEN}, None)
 
-    # The first runner's front end loads it too, to validate requests, and then says nothing.
     fake.assert_loaded()
-    assert not_asked != FORCED
-    assert asked == (FORCED if second_runner else not_asked)
+    assert asked == FORCED != not_asked
 
 
 @pytest.mark.device_memory(gib=2)

@@ -29,7 +29,4 @@ def _the_readers_setup(tiny_model, monkeypatch, tmp_path):
 for example in Sybil([PythonCodeBlockParser()]).parse(GUIDE).examples():
     exec(compile("\n" * example.line + example.parsed, GUIDE, "exec"))
 
-# The V1 runner has another loader, and real bugs that `check()` finds.
-for name in ("test_the_loader_finds_my_processor", "test_ngram_is_lossless"):
-    pytest.mark.v2_runner(globals()[name])
 pytest.mark.slow(globals()["test_ngram_is_lossless"])

@@ -44,7 +44,6 @@ def test_ngram_drafts_are_worked_out_as_this_runner_makes_them(ngram_engine):
         assert max(offsets) > 1
 
 
-@pytest.mark.v2_runner
 @pytest.mark.slow
 def test_each_lossless_drafter_keeps_tokens_and_logprobs(tiny_model, device_lease):
     reference, _ = greedy_outputs(tiny_model.target, device_lease)
@@ -55,7 +54,6 @@ def test_each_lossless_drafter_keeps_tokens_and_logprobs(tiny_model, device_leas
         assert_logprobs_match(reference, candidate)
 
 
-@pytest.mark.v2_runner
 @pytest.mark.parametrize(
     "name", [pytest.param("lossy-fly", marks=pytest.mark.slow), "lossy-synthetic"]
 )
@@ -80,8 +78,6 @@ def test_an_input_that_cannot_be_chunked_leaves_the_token_budget_to_vllm(tiny_mo
 
 
 def test_a_model_whose_images_cannot_be_chunked_boots(tiny_model, device_lease, tmp_path):
-    if device_lease.accelerator == "cpu":
-        pytest.importorskip("torchvision", reason="the environments for a CPU have no torchvision")
     model = random_image_model(tmp_path, tiny_model.target)
     kwargs = tiny_engine_kwargs(**device_lease.vllm_kwargs, max_model_len=512, load_format="dummy")
     engine = VllmEngine(model, None, **kwargs)

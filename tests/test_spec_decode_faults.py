@@ -11,7 +11,7 @@ from determinism_kwargs import determinism_kwargs
 from spec_decode_checks import check
 from spec_decode_checks._checks import REGISTRY
 from testbed.engine import NGRAM, tiny_engine_kwargs
-from testbed.faults import RUNNER, planted
+from testbed.faults import planted
 from testbed.faults.entries import ENTRIES, NOISE, REASONING, REPAIRS
 from testbed.forcing import engine
 from testbed.tiny_variants import variant
@@ -38,16 +38,11 @@ def with_status(report, status):
 
 
 def test_a_correct_engine_is_lossless_despite_noise(check_vllm):
-    # A second turn needs more of the CPU build's usual blocks than the tiny context holds.
+    # The CPU platform's usual blocks are too long for a second turn in the tiny context.
     report = check_vllm(*REPAIRS, NOISE, quick=True, settings={"block_size": 32})
     report.assert_lossless()
     assert max(report.noise.largest_gaps.values()) > 0.1
-    refused = {"logit-bias", "min-p"} if RUNNER == "v1" else set()
-    assert {row.name for row in report.checks if row.status != "passed"} == {
-        "lora",
-        "images",
-        *refused,
-    }
+    assert {row.name for row in report.checks if row.status != "passed"} == {"lora", "images"}
     assert "the reference has it too" not in report.reason
     assert "in all 4 modes" in report.checks[2].detail
 
@@ -63,7 +58,7 @@ def test_each_of_several_faults_fails_its_own_check_and_no_other(check_vllm):
             "context-ends-early",
         )
     ]
-    at_bonus = ENTRIES["real-min-tokens-bonus" if RUNNER == "v1" else "min-tokens-misses-the-bonus"]
+    at_bonus = ENTRIES["min-tokens-misses-the-bonus"]
     report = check_vllm(
         *at_bonus.plugins, *(fault.plugins[-1] for fault in faults), only=ONE_PARAMETER
     )
@@ -105,15 +100,13 @@ def test_faults_on_a_model_that_reads_images(check_vllm):
     assert failed == wanted
 
 
-@pytest.mark.v2_runner
 def test_an_adapter_that_misses_the_drafts(check_vllm):
-    failed, wanted = failing(
-        check_vllm, "adapter-misses-the-drafts", beside=["greedy"], lora=variant("adapter")
-    )
+    entry = ENTRIES["adapter-misses-the-drafts"]
+    options = {"lora": entry.lora(), "settings": {"dtype": entry.dtype}}
+    failed, wanted = failing(check_vllm, entry.name, beside=["greedy"], **options)
     assert failed == wanted == {"lora"}
 
 
-@pytest.mark.v2_runner
 @pytest.mark.parametrize("repaired", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_the_v2_runners_own_bugs(check_vllm, repaired):
     config = ENTRIES["real-block-dead-end"].speculative_config()
@@ -128,7 +121,6 @@ def test_the_v2_runners_own_bugs(check_vllm, repaired):
         assert "cached but for one token" in details["one-token-prompts"]
 
 
-@pytest.mark.v2_runner
 @pytest.mark.slow
 def test_a_prompt_that_is_padded_by_a_single_draft(check_vllm):
     config = NGRAM | {"num_speculative_tokens": 1}
@@ -152,7 +144,7 @@ def test_a_requests_own_tools_and_schema_are_sent(check_vllm):
 
 
 def test_a_finding_is_shrunk_to_a_script_that_needs_only_vllm(check_vllm, tmp_path):
-    fault = ENTRIES["real-min-tokens-bonus" if RUNNER == "v1" else "min-tokens-misses-the-bonus"]
+    fault = ENTRIES["min-tokens-misses-the-bonus"]
     options = {"only": ["min-tokens"], "quick": True, "shrink_minutes": 30, "reproducers": tmp_path}
     [finding] = check_vllm(*fault.plugins, **options).findings
     assert finding.id == "wrong-token-min-tokens-stop-token-ids-bonus"

@@ -13,7 +13,7 @@ import pytest
 from spec_decode_checks import Report
 from spec_decode_checks._command.main import main
 from testbed.engine import NGRAM, tiny_engine_kwargs
-from testbed.faults import RUNNER, planted
+from testbed.faults import planted
 from testbed.faults.entries import REASONING, REPAIRS
 from testbed.server import cli_args, serve
 
@@ -29,7 +29,7 @@ def counters(url):
     """The server's own totals of accepted tokens and of those that it tried."""
     metrics = httpx.get(f"{url}/metrics", trust_env=False).text
     totals = dict(re.findall(r"(?m)^vllm:spec_decode_num_(\w+)_tokens_total\S+ (.+)", metrics))
-    return np.array([totals["accepted"], totals.get("verified", totals["draft"])], float)
+    return np.array([totals["accepted"], totals["verified"]], float)
 
 
 def exit_code(script, *url):
@@ -110,7 +110,6 @@ def test_two_servers(tiny_model, device_lease, tmp_path, monkeypatch, capsys):
         "min-tokens": "failed",  # which ends its requests with stop tokens
         "tool-calls": "failed",
         **dict.fromkeys(("two-boundaries", "parameter-pairs", "streaming"), "inconclusive"),
-        **dict.fromkeys(("logit-bias", "min-p") if RUNNER == "v1" else (), "unsupported"),
         **dict.fromkeys(("lora", "images", "token-budget"), "unsupported"),
     }
     assert "the reference has it too" not in (tmp_path / "run.json").read_text()

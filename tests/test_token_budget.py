@@ -5,7 +5,6 @@ import pytest
 from spec_decode_checks import check
 from testbed.engine import NGRAM, draft_model, tiny_engine_kwargs
 from testbed.faults import planted
-from testbed.faults.entries import ENTRIES
 
 pytestmark = [pytest.mark.engine, pytest.mark.device_memory(gib=2)]
 
@@ -30,8 +29,7 @@ def test_the_old_bug_is_caught_with_both_numbers(tiny_model, device_lease, tmp_p
     [finding] = report.findings
     assert "120 tokens exceed the scheduler's 48" in finding.message
     # A GPU worker makes its profile run at boot. The CPU worker makes none, so the check does.
-    assert finding.check == ENTRIES["profile-asserts-the-smaller-budget"].caught_by
-    if finding.check == "token-budget":
-        assert "max_num_tokens of 120, with the scheduler's max_num_batched_tokens at 48" in (
-            finding.message
-        )
+    is_cpu = report.environment["reference"].device == "cpu"
+    assert finding.check == ("token-budget" if is_cpu else "start")
+    both = "max_num_tokens of 120, with the scheduler's max_num_batched_tokens at 48"
+    assert (both in finding.message) == is_cpu

@@ -1,35 +1,28 @@
-"""Two releases of vLLM against each other. `nox -s versions` gives each its own Python.
+"""Two official releases of vLLM against each other: the installed one, and that in OLDER_VLLM."""
 
-The community CPU build is also a port: it has attention kernels and a sampler of its own.
-"""
-
+import importlib.metadata
 import os
-import sys
 
 from spec_decode_checks import check
-from testbed.engine import NGRAM, tiny_engine_kwargs, vllm_distribution
+from testbed.engine import NGRAM, tiny_engine_kwargs
 
 
-def test_the_newest_release_with_drafts_against_the_cpu_lanes_without(tiny_model, tmp_path):
+def test_the_newest_release_with_drafts_against_the_one_before_without(tiny_model, tmp_path):
+    folder = os.environ["OLDER_VLLM"]
+    [older] = importlib.metadata.distributions(name="vllm", path=[folder])
     report = check(
         tiny_model.target,
         NGRAM,
         engine_kwargs=tiny_engine_kwargs(),
-        candidate_python=os.environ["NEWEST_PYTHON"],
-        candidate_env={"INTERPRETED_VLLM": "1", "CUDA_VISIBLE_DEVICES": ""},
-        reference_python=sys.executable,
+        reference_env={"PYTHONPATH": folder},
         quick=True,
         shrink_minutes=0,
         log=tmp_path / "engines.log",
     )
     print(report)
-    real = [finding for finding in report.findings if finding.kind == "surplus prompt logprobs"]
-    assert [finding.check for finding in real] == ["one-token-prompts"], "see docs/bugs.md"
-    # The newest release takes special tokens out of a grammar's vocabulary, and raw logprobs are
-    # normalised after its mask. Whether that shows depends on the tiny model's weights.
-    for finding in (finding for finding in report.findings if finding not in real):
-        assert finding.kind == "wrong raw_logprobs"
-        assert {"json_schema", "regex"} & {*finding.needs}
-    assert "inconclusive" not in {report.verdict, *(row.status for row in report.checks)}
-    assert report.reference == f"vLLM {vllm_distribution().version}" != report.candidate
+    found = [(finding.check, finding.kind) for finding in report.findings]
+    assert found == [("one-token-prompts", "surplus prompt logprobs")], "see docs/bugs.md"
+    assert "inconclusive" not in {row.status for row in report.checks}
+    assert report.candidate == f"vLLM {importlib.metadata.version('vllm')}"
+    assert report.reference == f"vLLM {older.version}" != report.candidate
     assert report.noise.tolerance < 1e-3

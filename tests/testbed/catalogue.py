@@ -14,12 +14,12 @@ from spec_decode_checks._model.options import Limits
 from spec_decode_checks._run import make_effort, run
 from testbed import published_criteria
 from testbed.engine import ENGINE_ENV, tiny_engine_kwargs
-from testbed.faults import RUNNER, planted
+from testbed.faults import planted
 from testbed.faults.entries import ENTRIES, NOISE, REPAIRS
 from testbed.launchers import launchers
 from testbed.tiny_model import tiny_model
 
-REPORTS = Path("reports/faults", RUNNER)
+REPORTS = Path("reports/faults")
 
 
 def sources(entry, log):
@@ -43,7 +43,7 @@ def _new_log(name):
 def _try(name, aimed):
     entry = ENTRIES[name]
     own = "long-prompts" if entry.caught_by == "acceptance" else entry.caught_by
-    effort = make_effort([own] if aimed and own in REGISTRY else entry.only, lora=entry.lora())
+    effort = make_effort([own] if aimed and own in REGISTRY else None, lora=entry.lora())
     log = _new_log(name)
     reference, candidate = sources(entry, log)
     with _planted(entry.plugins):

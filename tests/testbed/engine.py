@@ -1,11 +1,6 @@
 """The environment and arguments with which this repository boots vLLM."""
 
-import importlib.metadata
-import importlib.util
-from pathlib import Path
 from typing import Any
-
-_V1_RUNNER = "worker/gpu_model_runner.py"
 
 ENGINE_ENV = {
     "VLLM_NO_USAGE_STATS": "1",
@@ -13,6 +8,8 @@ ENGINE_ENV = {
     # Several engines share the cores under xdist: none may pin its threads.
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
     "OMP_NUM_THREADS": "1",
+    # Triton's dot products round float32 to TF32 on a GPU, which the tests' tolerances would see.
+    "TRITON_F32_DEFAULT": "ieee",
     # The n-gram drafter hands numba's count to OpenMP, whose threads then spin on shared cores.
     "NUMBA_NUM_THREADS": "1",
     # Even an eager engine compiles its rank kernel, which costs 15 s a boot on a CPU.
@@ -44,17 +41,3 @@ def tiny_engine_kwargs(**overrides: Any) -> dict[str, Any]:
         "gpu_memory_utilization": 0.05,
         **overrides,
     }
-
-
-def has_v1_runner() -> bool:
-    """Whether the installed vLLM still has its first model runner. It does not import vLLM."""
-    spec = importlib.util.find_spec("vllm")
-    return bool(spec) and Path(spec.origin).with_name("v1").joinpath(_V1_RUNNER).exists()
-
-
-def vllm_distribution() -> importlib.metadata.Distribution:
-    """The installed vLLM. The community CPU build goes by the name `vllm-cpu`."""
-    try:
-        return importlib.metadata.distribution("vllm")
-    except importlib.metadata.PackageNotFoundError:
-        return importlib.metadata.distribution("vllm-cpu")

@@ -15,6 +15,11 @@ OUTER_RUN = (
 )
 
 
+def as_this_lane() -> str:
+    """The option that gives another project's lane the devices of this one."""
+    return "--emulate" if os.environ.get("INTERPRETED_VLLM") else "--policy-only"
+
+
 def run_nox(project: Path, *arguments: str, **env: str) -> subprocess.CompletedProcess[str]:
     inherited = {k: v for k, v in os.environ.items() if not k.startswith(OUTER_RUN)}
     current = {

@@ -9,15 +9,14 @@ import sysconfig
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import httpx
 import psutil
 
-from entrypoint_fakes import FakeEntryPoints
-from testbed.engine import ENGINE_ENV, vllm_distribution
+from testbed.engine import ENGINE_ENV
 
 HOST = "127.0.0.1"
 BOOT_TIMEOUT_S = 900
@@ -36,19 +35,12 @@ def cli_args(engine_kwargs: Mapping[str, Any]) -> list[str]:
     return flags
 
 
-@contextmanager
 def serve(
     model: str, *flags: str, port: int | None = None, log_path: Path | None = None
-) -> Iterator[str]:
+) -> AbstractContextManager[str]:
     """Yield the base URL (without `/v1`) once the server is healthy; then end its processes."""
-    with ExitStack() as stack:
-        installed = vllm_distribution()
-        if installed.name != "vllm":
-            # The command asks for the version of "vllm", which the community CPU build is not.
-            version = installed.version.partition("+")[0]
-            stack.enter_context(FakeEntryPoints()).add_distribution("vllm", f"{version}+cpu")
-        program = Path(sysconfig.get_path("scripts"), "vllm")
-        yield stack.enter_context(running([program, "serve", model, *flags], port, log_path))
+    program = Path(sysconfig.get_path("scripts"), "vllm")
+    return running([program, "serve", model, *flags], port, log_path)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""The tiny model with what only some models have: a window, an adapter, images, recurrent state."""
+"""The tiny model with what only some models have: a window, an adapter or images."""
 
 import hashlib
 import json
@@ -6,9 +6,8 @@ import shutil
 import sys
 from pathlib import Path
 
-from testbed.random_models import SIZES
 from testbed.tiny_chats import CHAT_TEMPLATE
-from testbed.tiny_model import END, paragraphs, tiny_model, trained_once
+from testbed.tiny_model import tiny_model, trained_once
 
 WINDOW = 96
 LONG_CONTEXT = 32768
@@ -52,7 +51,7 @@ def _adapter(target: Path, folder: Path) -> None:
 
 
 def _images(target: Path, folder: Path) -> None:
-    """As an Idefics3, which needs no torchvision, behind an untrained encoder."""
+    """As an Idefics3, behind an untrained encoder."""
     import torch
     import transformers as hf
 
@@ -85,37 +84,7 @@ def _images(target: Path, folder: Path) -> None:
     model.save_pretrained(folder)
 
 
-def _recurrent(target: Path, folder: Path) -> None:
-    """A Qwen3-Next, with one layer of gated delta nets and one of attention, briefly trained."""
-    import torch
-    import transformers as hf
-
-    torch.manual_seed(0)
-    words = hf.AutoTokenizer.from_pretrained(target)
-    config = hf.Qwen3NextConfig(
-        **SIZES | {"initializer_range": 0.02, "max_position_embeddings": 2048},
-        layer_types=["linear_attention", "full_attention"],
-        linear_num_key_heads=1,
-        linear_num_value_heads=1,
-        # vLLM wants experts. With all of them chosen, no router can flip.
-        num_experts=2,
-        num_experts_per_tok=2,
-        moe_intermediate_size=64,
-        shared_expert_intermediate_size=64,
-    )
-    model = hf.Qwen3NextForCausalLM(config)
-    windows = torch.tensor(words(END.join(paragraphs())).input_ids).unfold(0, 64, 1)
-    optimizer = torch.optim.AdamW(model.parameters(), lr=5e-3)
-    for _ in range(200):
-        batch = windows[torch.randint(len(windows), (12,))]
-        model(input_ids=batch, labels=batch).loss.backward()
-        optimizer.step()
-        optimizer.zero_grad()
-    model.save_pretrained(folder)
-    words.save_pretrained(folder)
-
-
-_MAKERS = {"window": _window, "adapter": _adapter, "images": _images, "recurrent": _recurrent}
+_MAKERS = {"window": _window, "adapter": _adapter, "images": _images}
 
 if __name__ == "__main__":
     _MAKERS[sys.argv[1]](*map(Path, sys.argv[2:]))

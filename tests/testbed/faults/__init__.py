@@ -1,18 +1,13 @@
 """Faults and repairs for real vLLM: each is a public function of a module here."""
 
-import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from unittest import mock
 
 from entrypoint_fakes import FakeEntryPoints
-from testbed.engine import has_v1_runner
 
 from .planting import never_ran
-
-RUNNER = "v1" if has_v1_runner() else "v2"
 
 
 @contextmanager
@@ -21,18 +16,13 @@ def planted(*names: str) -> Iterator[None]:
 
     They take the place of any that an outer scope plants.
     """
-    runner = {"VLLM_USE_V2_MODEL_RUNNER": "0"} if RUNNER == "v1" else {}
-    with (
-        tempfile.TemporaryDirectory() as receipts,
-        mock.patch.dict(os.environ, runner),
-        FakeEntryPoints() as fakes,
-    ):
+    with tempfile.TemporaryDirectory() as receipts, FakeEntryPoints() as fakes:
         module = f"planted_{Path(receipts).name}"
         # One entry point for all: vLLM loads several in no fixed order.
         fakes.add_module(
             module,
             f"from {__name__}.planting import plant\n\n"
-            f"def register():\n    plant({names!r}, {RUNNER!r}, {receipts!r})\n",
+            f"def register():\n    plant({names!r}, {receipts!r})\n",
         )
         fakes.hide("vllm.general_plugins", "planted_faults")
         fake = fakes.add("vllm.general_plugins", "planted_faults", f"{module}:register")
@@ -40,4 +30,4 @@ def planted(*names: str) -> Iterator[None]:
         fake.assert_loaded(in_child=True)
         faults = [name for name in names if not name.startswith("repair_")]
         idle = [problem for name in faults for problem in never_ran(Path(receipts), name)]
-        assert not idle, f"planted in the {RUNNER} runner, but never ran: {', '.join(idle)}"
+        assert not idle, f"planted, but never ran: {', '.join(idle)}"

@@ -1,6 +1,4 @@
-"""Faults outside the samplers, which are the same under both model runners, and harmless noise."""
-
-from testbed.engine import has_v1_runner
+"""Faults outside the samplers, and harmless noise."""
 
 from .planting import patch
 
@@ -81,15 +79,14 @@ def cache_hit_skips_a_token():
 
 def profile_asserts_the_smaller_budget():
     """The runner makes room for drafts, and its dummy run still asserts the scheduler's budget."""
-    module = "gpu_model_runner" if has_v1_runner() else "gpu.model_runner"
 
-    @patch(f"vllm.v1.worker.{module}:GPUModelRunner.__init__")
+    @patch("vllm.v1.worker.gpu.model_runner:GPUModelRunner.__init__")
     def _(original, self, *args, **kwargs):
         original(self, *args, **kwargs)
         if (speculation := self.vllm_config.speculative_config) is not None:
             self.max_num_tokens += speculation.num_speculative_tokens * self.max_num_reqs
 
-    @patch(f"vllm.v1.worker.{module}:GPUModelRunner._dummy_run")
+    @patch("vllm.v1.worker.gpu.model_runner:GPUModelRunner._dummy_run")
     def _(original, self, num_tokens, *args, **kwargs):
         budget = self.scheduler_config.max_num_batched_tokens
         assert num_tokens <= budget, f"{num_tokens} tokens exceed the scheduler's {budget}"

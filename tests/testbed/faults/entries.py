@@ -7,31 +7,14 @@ from testbed.tiny_heads import tiny_heads
 from testbed.tiny_model import tiny_model
 from testbed.tiny_variants import variant
 
-from . import RUNNER
-
-_V1_REPAIRS = (
-    "repair_expansion",
-    "repair_empty_top_k",
-    "repair_min_tokens",
-    "repair_moved_budgets",
-)
-_V2_REPAIRS = ("repair_padded_prompt_logprobs", "repair_dead_ends")
-REPAIRS = _V1_REPAIRS if RUNNER == "v1" else _V2_REPAIRS
+REPAIRS = ("repair_padded_prompt_logprobs", "repair_dead_ends")
 REPAIRED_TRANSFORMERS = "testbed.faults.transformers_engine:Repaired"
 NOISE = "batch_dependent_noise"
 REASONING = {"reasoning_parser": "deepseek_r1"}
 
 _WINDOW = {"variant": "window", "kwargs": {"max_model_len": 2048}}
-_RECURRENT = {
-    "variant": "recurrent",
-    "dtype": "bfloat16",
-    "kwargs": {"max_model_len": 1280, "enable_prefix_caching": False},
-}
-# A grammar, the end of the context and a full step shorten even a padded draft.
-_WITH_WHOLE_DRAFTS = (
-    *("greedy", "logprobs", "penalties", "stop-tokens", "two-boundaries", "long-outputs"),
-    *("long-prompts", "late-arrivals", "aborts", "streaming", "choices", "sampling"),
-)
+# vLLM's LoRA kernels take 16 bits only.
+_ADAPTER = {"has_adapter": True, "dtype": "float16"}
 _SAMPLED_DRAFTS = {"draft_sample_method": "probabilistic"}
 _BLOCK = {"rejection_sample_method": "block"}
 _FLY = {"rejection_sample_method": "fly", "fly_window_size": 1}
@@ -51,7 +34,6 @@ class Entry:
     variant: str | None = None  # of the tiny model
     kwargs: dict = field(default_factory=dict)  # more of the engine's arguments
     has_adapter: bool = False
-    only: tuple[str, ...] | None = None  # the checks, where the engine is right in no others
     min_acceptance: float | None = None
 
     def lora(self):
@@ -96,7 +78,7 @@ SAMPLING_FAULTS = (
     _fault("seeded_draws_repeat", "sampling"),
     _fault("greedy_bonus", "sampling"),
 )
-_ON_BOTH_RUNNERS = (
+_ENTRIES = (
     *SAMPLING_FAULTS,
     _fault("lenient_acceptance", "sampling", suffix="-draft-model", drafter="model"),
     _fault("lenient_acceptance", "sampling", suffix="-with-noise", extra=[NOISE]),
@@ -140,6 +122,21 @@ _ON_BOTH_RUNNERS = (
     _fault("grammar_misses_a_drafted_mark", "reasoning", kwargs=REASONING),
     _fault("images_share_one_cache_key", "images", variant="images"),
     _fault("drafter_dies_after_a_long_prompt", "acceptance", min_acceptance=0.1),
+    _real_bug("real-padded-prompt-logprobs", "one-token-prompts", "padded_prompt"),
+    _real_bug("real-block-dead-end", "parameter-pairs", "dead_ends", options=_BLOCK),
+    _fault("min_tokens_misses_the_bonus", "min-tokens"),
+    _fault("min_p_ignored", "min-p"),
+    _fault("thinking_budget_misses_the_block", "thinking-budget", kwargs=REASONING),
+    _fault("adapter_misses_the_drafts", "lora", **_ADAPTER),
+    _fault("rare_garbage", "sampling"),
+    _fault(
+        "recovery_shares_the_drafts_noise", "sampling", drafter="model", options=_SAMPLED_DRAFTS
+    ),
+    Entry("lossy-fly", "greedy", REPAIRS, drafter="model", options=_FLY),
+    Entry("lossy-synthetic", "greedy", REPAIRS, options=_SYNTHETIC),
+    # A GPU worker makes its profile run at boot.
+    _fault("profile_asserts_the_smaller_budget", "start"),
+    Entry("real-transformers-stop-string", "stop-strings", engine="transformers"),
     Entry("repaired", None, REPAIRS),
     Entry("repaired-draft-model", None, REPAIRS, drafter="model"),
     Entry("repaired-with-noise", None, (*REPAIRS, NOISE)),
@@ -147,47 +144,13 @@ _ON_BOTH_RUNNERS = (
     Entry("window", None, REPAIRS, **_WINDOW),
     Entry("reasoning", None, REPAIRS, kwargs=REASONING),
     Entry("images", None, REPAIRS, variant="images"),
-)
-_ON_V1 = (
-    Entry("transformers-bfloat16", None, engine=REPAIRED_TRANSFORMERS, dtype="bfloat16"),
-    Entry("transformers-assistant", None, engine=REPAIRED_TRANSFORMERS, drafter="model"),
-    Entry("real-transformers-stop-string", "stop-strings", engine="transformers"),
-    _real_bug("real-unset-temperatures", "sampling", "expansion"),
-    _real_bug("real-empty-top-k", "sampling", "empty_top_k"),
-    _real_bug("real-min-tokens-bonus", "min-tokens", "min_tokens"),
-    Entry("real-adapter-leaks", "lora", REPAIRS, has_adapter=True, only=("lora",)),
-    Entry("real-recurrent-short-drafts", "greedy", REPAIRS, only=("greedy",), **_RECURRENT),
-    Entry(
-        "repaired-recurrent",
-        None,
-        (*REPAIRS, "repair_uneven_drafts"),
-        only=_WITH_WHOLE_DRAFTS,
-        **_RECURRENT,
-    ),
-    *_ON_BOTH_RUNNERS,
-    _fault("profile_asserts_the_smaller_budget", "token-budget"),
-)
-_ON_V2 = (
     Entry("sampled-drafts", None, REPAIRS, drafter="model", options=_SAMPLED_DRAFTS),
     Entry("block", None, REPAIRS, options=_BLOCK),
     Entry("block-sampled-drafts", None, REPAIRS, drafter="model", options=_BLOCK | _SAMPLED_DRAFTS),
     Entry("eagle", None, REPAIRS, drafter="eagle"),
     Entry("mtp", None, REPAIRS, drafter="mtp"),
-    Entry("lossy-fly", "greedy", REPAIRS, drafter="model", options=_FLY),
-    Entry("lossy-synthetic", "greedy", REPAIRS, options=_SYNTHETIC),
-    Entry("adapter", None, REPAIRS, has_adapter=True),
-    _real_bug("real-padded-prompt-logprobs", "one-token-prompts", "padded_prompt"),
-    _real_bug("real-block-dead-end", "parameter-pairs", "dead_ends", options=_BLOCK),
-    _fault("min_tokens_misses_the_bonus", "min-tokens"),
-    _fault("min_p_ignored", "min-p"),
-    _fault("thinking_budget_misses_the_block", "thinking-budget", kwargs=REASONING),
-    _fault("adapter_misses_the_drafts", "lora", has_adapter=True),
-    _fault("rare_garbage", "sampling"),
-    _fault(
-        "recovery_shares_the_drafts_noise", "sampling", drafter="model", options=_SAMPLED_DRAFTS
-    ),
-    *_ON_BOTH_RUNNERS,
-    # A GPU worker makes its profile run at boot.
-    _fault("profile_asserts_the_smaller_budget", "start"),
+    Entry("adapter", None, REPAIRS, **_ADAPTER),
+    Entry("transformers-bfloat16", None, engine=REPAIRED_TRANSFORMERS, dtype="bfloat16"),
+    Entry("transformers-assistant", None, engine=REPAIRED_TRANSFORMERS, drafter="model"),
 )
-ENTRIES = {entry.name: entry for entry in (_ON_V1 if RUNNER == "v1" else _ON_V2)}
+ENTRIES = {entry.name: entry for entry in _ENTRIES}

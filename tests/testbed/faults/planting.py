@@ -7,14 +7,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from pathlib import Path
 
+_MODULES = ("common", "parameters", "repairs", "sampling", "situations", "verification")
 _PLANTED, _RAN = ".planted", ".ran"
 _receipts: ContextVar[Path] = ContextVar("the folder of the fault that is being planted")
 
 
-def plant(names: Sequence[str], runner: str, receipts: str) -> None:
-    package = importlib.import_module(f"{__package__}.{runner}")
-    found = pkgutil.iter_modules(package.__path__, f"{package.__name__}.")
-    modules = [f"{__package__}.common", f"{__package__}.situations", *(m.name for m in found)]
+def plant(names: Sequence[str], receipts: str) -> None:
+    modules = [f"{__package__}.{name}" for name in _MODULES]
     functions = {k: v for name in modules for k, v in vars(importlib.import_module(name)).items()}
     for name in names:
         _receipts.set(Path(receipts, name))

@@ -1,4 +1,4 @@
-"""Faults that wait for a length, a cache hit, a neighbour or a kind of request. Both runners."""
+"""Faults that wait for a length, a cache hit, a neighbour or a kind of request."""
 
 import copy
 
@@ -109,7 +109,6 @@ def preemption_forgets_the_penalties():
     @patch(f"{SCHEDULER}:Scheduler._preempt_request")
     def _(original, self, request, *args, **kwargs):
         if speculates():
-            # In place: in one process, the V1 runner holds the same object.
             request.sampling_params.frequency_penalty = 0.0
         return original(self, request, *args, **kwargs)
 

@@ -2,8 +2,8 @@
 
 import torch
 
-from ..planting import edit_kernel, patch
-from . import KERNELS, SAMPLE, VERIFIER, while_verifying
+from .planting import edit_kernel, patch
+from .verifier import KERNELS, SAMPLE, VERIFIER, while_verifying
 
 
 def _scale_acceptance(factor):

@@ -4,8 +4,8 @@ import threading
 
 import numpy as np
 
-from ..planting import patch
-from . import SAMPLE, VERIFIER, while_verifying
+from .planting import patch
+from .verifier import SAMPLE, VERIFIER, while_verifying
 
 
 def _change_logits(change):

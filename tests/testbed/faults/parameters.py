@@ -6,8 +6,8 @@ import inspect
 import numpy as np
 import torch
 
-from ..planting import edit_kernel, patch
-from . import SAMPLE, while_verifying
+from .planting import edit_kernel, patch
+from .verifier import SAMPLE, while_verifying
 
 
 def _verify_with(target, argument, change):
@@ -47,7 +47,7 @@ def min_tokens_ignored():
 
 
 def min_tokens_misses_the_bonus():
-    """The V1 runner's real bug: the bonus position counts the output before the block."""
+    """A real bug of vLLM 0.32: the bonus position counts the output before the block."""
 
     def rewound(ctx):
         offsets = ctx.expanded_local_pos

@@ -1,8 +1,8 @@
-"""Faults in the V2 model runner, as vLLM 0.35.0 has it: on a GPU, or interpreted."""
+"""Where vLLM samples and verifies drafts."""
 
 from collections.abc import Callable
 
-from ..planting import patch
+from .planting import patch
 
 SAMPLE = "vllm.v1.worker.gpu.sample"
 VERIFIER = "vllm.v1.worker.gpu.spec_decode.rejection_sampler"

@@ -1,7 +1,7 @@
 """Repairs for vLLM's own bugs, which make it a correct engine."""
 
-from ..planting import edit_kernel, patch
-from . import KERNELS, SAMPLE
+from .planting import edit_kernel, patch
+from .verifier import KERNELS, SAMPLE
 
 
 def repair_padded_prompt_logprobs():
