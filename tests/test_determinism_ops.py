@@ -1,6 +1,7 @@
 """`determinism-kwargs ops` on real torch. Children import it, so pytest's process stays clean."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -63,6 +64,12 @@ def test_tells_batch_dependence_from_drift_and_from_exactness(tmp_path):
     assert "exact" not in depend
     assert vary.startswith("Vary from run to run on cpu: drifting (float32)")
     assert absent.startswith("Could not run absent (float32)")
+
+
+@pytest.mark.interpreted
+def test_an_emulated_gpu_is_named_as_one():
+    result = ops("--op", "exact", "--dtype", "float32", "--width", "64", "--batch", "2")
+    assert re.search(r"Depend on the batch on \S+ \(emulated \w+\): none", result.stdout), result
 
 
 def test_a_device_that_is_not_there():

@@ -27,6 +27,7 @@ TOLERANCE = 1e-4
 @pytest.fixture
 def engine_kwargs(device_lease, fake_entry_points, monkeypatch):
     monkeypatch.setenv("TORCHDYNAMO_DISABLE", "1")  # Spares each boot a compilation for logprobs.
+    monkeypatch.setenv("TRITON_F32_DEFAULT", "ieee")  # TF32 would be a cause that nobody planted.
     monkeypatch.delenv("PYTHONHASHSEED", raising=False)
     fake_entry_points.add("vllm.general_plugins", "planted_variance", register)
     return tiny_engine_kwargs(**device_lease.vllm_kwargs)

@@ -10,7 +10,10 @@ def _plain_environment(monkeypatch):
     """An emulated lane, or the developer's shell, must not change what these tests see."""
     for name in list(os.environ):
         is_the_lanes_start_method = name == "VLLM_WORKER_MULTIPROC_METHOD"
-        if name.startswith(("DETERMINISM_KWARGS_", "VLLM_")) and not is_the_lanes_start_method:
+        if (
+            name.startswith(("DETERMINISM_KWARGS_", "INTERPRETED_VLLM", "VLLM_"))
+            and not is_the_lanes_start_method
+        ):
             monkeypatch.delenv(name)
 
 

@@ -18,6 +18,27 @@ def test_names_what_can_change_numerics_and_nothing_else():
     )
 
 
+@pytest.mark.parametrize(
+    "path",
+    [
+        "cache_config.mamba_cache_dtype",
+        "kernel_config.ir_op_priority",
+        "kernel_config.linear_backend",
+        "parallel_config.prefill_context_parallel_size",
+        "scheduler_config.max_num_active_seqs",
+        "speculative_config.rejection_sample_method",
+    ],
+)
+def test_finds_a_setting_in_arguments_and_in_a_resolved_config(path):
+    part, field = path.split(".")
+    nested = part == "speculative_config"
+    expected = {path if nested else field: (None, 2)}
+    assert found({}, {part: {field: 2}} if nested else {field: 2}) == expected
+    default = {"scheduler_config": {}}
+    changed = SimpleNamespace(**default | {part: {field: 2}})
+    assert found(SimpleNamespace(**default), changed) == expected
+
+
 def test_a_value_on_one_side_only_differs_even_when_false():
     assert found({}, {"enable_prefix_caching": False}) == {"enable_prefix_caching": (None, False)}
 

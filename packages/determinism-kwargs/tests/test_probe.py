@@ -90,6 +90,25 @@ def test_reports_each_setting_with_its_gaps_and_cost(capsys):
     }
 
 
+@pytest.mark.parametrize(("dtype", "cure"), [("float32", "env"), ("bfloat16", "kwargs")])
+def test_a_small_gap_in_float32_is_first_put_down_to_tf32(dtype, cure):
+    def boot(kwargs, env, *, second):
+        is_exact = "TRITON_F32_DEFAULT" in env or "max_num_seqs" in kwargs
+        gaps = {"batch": (1e-6 if is_exact else 2e-3, 0)}
+        return {
+            "reference": [[step(1, {1: -1})]],
+            "gaps": gaps,
+            "skipped": {},
+            "tokens_per_second": 1,
+        }
+
+    options = {"candidates": candidates_for("cuda", "strict"), "boot": boot, "tolerance": 1e-4}
+    probe = Probe("model", {"dtype": dtype}, platform="cuda", price_needless=False, **options)
+    probe.run()
+    report = probe.report()
+    assert ([key for key in ("env", "kwargs") if report[key]], report["boots"]) == ([cure], 4)
+
+
 def test_finds_unexpected_cures_among_arguments_and_variables():
     report, _ = run({"boots": "enforce_eager=True", "batch": "VLLM_ROCM_USE_SKINNY_GEMM=0"})
     assert report["kwargs"] == {"enforce_eager": True}

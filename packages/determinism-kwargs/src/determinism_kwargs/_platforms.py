@@ -58,7 +58,7 @@ def resolve_platform(name: str | None) -> str:
 
 
 def unemulated_platform(name: str | None) -> str:
-    """As `resolve_platform`, but for the real device where a lane emulates another."""
+    """As `resolve_platform`, but for the device in use where a lane only borrows a policy."""
     if name is None and os.environ.get(PLATFORM_VARIABLE) in LEVELS_BY_PLATFORM:
         return _detect_registered() or builtin_platform()
     return resolve_platform(name)

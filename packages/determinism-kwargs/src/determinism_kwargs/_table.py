@@ -5,7 +5,7 @@ from dataclasses import replace
 from ._profile import Setting
 
 _PULL = "https://github.com/vllm-project/vllm/pull/"
-_FILE = "https://github.com/vllm-project/vllm/blob/v0.35.0/"
+_FILE = "https://github.com/vllm-project/vllm/blob/v0.36.0/"
 
 ONE_SEQUENCE = Setting(
     "max_num_seqs",

@@ -6,18 +6,15 @@ say little, and it saves the import.
 
 import re
 from collections.abc import Iterable
-from dataclasses import replace
 
 from ._errors import ProfileError
 from ._machine import package_source
 from ._profile import Setting
 from ._table import BATCH_INVARIANT
 
-_FORMER_VARIABLES = {"attention_backend": "VLLM_ATTENTION_BACKEND"}
-
 
 def fit_to_installed_vllm(settings: Iterable[Setting]) -> tuple[Setting, ...]:
-    """Respell what this vLLM names differently, and drop switches for features that it lacks."""
+    """Drop the switches for features that this vLLM lacks."""
     settings = tuple(settings)
     source = package_source("vllm", "engine/arg_utils.py") if settings else ""
     # A class ends at the next line that starts in the first column.
@@ -26,17 +23,12 @@ def fit_to_installed_vllm(settings: Iterable[Setting]) -> tuple[Setting, ...]:
     if "max_num_seqs" not in arguments:  # No vLLM, or one that this cannot read.
         return settings
     variables = set(re.findall(r'"(VLLM_\w+)"', package_source("vllm", "envs.py")))
-    # At first the mode's own module read its variable.
-    if BATCH_INVARIANT.name in package_source("vllm", "model_executor/layers/batch_invariant.py"):
-        variables.add(BATCH_INVARIANT.name)
 
     fitted = []
     for setting in settings:
         is_vllms = not setting.env or setting.name.startswith("VLLM_")
         if not is_vllms or setting.name in (variables if setting.env else arguments):
             fitted.append(setting)
-        elif _FORMER_VARIABLES.get(setting.name) in variables:
-            fitted.append(replace(setting, name=_FORMER_VARIABLES[setting.name], env=True))
         elif setting.name == BATCH_INVARIANT.name:
             raise ProfileError(
                 "The installed vLLM has no batch-invariant mode. Upgrade it, or use level 'strict'."

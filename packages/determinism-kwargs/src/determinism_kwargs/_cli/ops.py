@@ -6,6 +6,7 @@ from dataclasses import asdict
 from itertools import groupby
 from typing import Any
 
+from .._machine import builtin_platform, emulated_device
 from .._measure.ops import DTYPES, HEAD_SIZE, OPS, Finding, measure_ops
 from .._result_file import FORMAT_VERSION
 from .arguments import UsageError, at_least, output_file, require
@@ -41,6 +42,9 @@ def _run(arguments: Namespace) -> int:
     import torch
 
     device = _device(torch, arguments.device)
+    label = str(device)
+    if torch.device(device).type != "cpu" and (emulated := emulated_device(builtin_platform())):
+        label += f" ({emulated})"
     axes = [arguments.op, arguments.dtype, arguments.width, arguments.batch]
     ops, dtypes, widths, batches = (list(dict.fromkeys(values)) for values in axes)
     checkpoint = Checkpoint(arguments.json)
@@ -49,14 +53,14 @@ def _run(arguments: Namespace) -> int:
     try:
         with progress() as announce:
             for op in ops:
-                announce(f"Measuring {op} on {device}")
+                announce(f"Measuring {op} on {label}")
                 findings.extend(measure_ops(device, [op], dtypes, widths, batches))
         status = "complete"
     finally:
         about = {"format_version": FORMAT_VERSION, "tool": "ops", "status": status}
-        where = {"device": str(device), "torch": str(torch.__version__)}
+        where = {"device": label, "torch": str(torch.__version__)}
         saved = checkpoint.finish(about | where | {"findings": list(map(asdict, findings))})
-        _print(findings, batches, device)
+        _print(findings, batches, label)
     return 0 if saved else 3
 
 
@@ -73,7 +77,7 @@ def _device(torch: Any, name: str | None) -> Any:
     return name
 
 
-def _print(findings: Sequence[Finding], batches: Sequence[int], device: Any) -> None:
+def _print(findings: Sequence[Finding], batches: Sequence[int], device: str) -> None:
     rows = []
     for (op, dtype, width), group in groupby(findings, lambda f: (f.op, f.dtype, f.width)):
         found = list(group)

@@ -7,6 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from .._api import profile
+from .._machine import emulated_device
 from .._platforms import LEVELS
 from .._profile import Profile
 from .._result_file import FORMAT_VERSION
@@ -32,7 +33,8 @@ def _run(arguments: Namespace) -> int:
 
 
 def _table(shown: Profile) -> None:
-    title = f"Platform {shown.platform}, level {shown.level}:"
+    emulated = emulated_device(shown.platform)
+    title = f"Platform {shown.platform}{f' ({emulated})' if emulated else ''}, level {shown.level}:"
     if not shown.settings:
         print(title, "no settings.")
         return

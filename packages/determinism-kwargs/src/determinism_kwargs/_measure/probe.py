@@ -20,6 +20,8 @@ SOURCES = {
     "chunking": (_table.FIXED_CHUNKS,),
     "prefix_cache": (_table.NO_PREFIX_CACHE,),
 }
+# TF32 keeps 10 bits, which moves a logprob by a few thousandths.
+_TF32_GAP = 1e-2
 _SECRETS = ("hf_token",)
 
 
@@ -120,7 +122,12 @@ class Probe(Investigation):
             cures = {
                 s.name for source in self._noisy(self._trials[NOTHING]) for s in SOURCES[source]
             }
-        return [frozenset(cures.intersection(self._open))]
+        guesses = [frozenset(cures.intersection(self._open))]
+        # TF32 alone can put float32 over the tolerance, and its cure costs less than the others.
+        is_float32 = self._engine_kwargs.get("dtype") in ("float32", "float")
+        if is_float32 and self._trials[NOTHING].worst() < _TF32_GAP:
+            guesses.insert(0, frozenset({_table.NO_TF32.name}.intersection(self._open)))
+        return guesses
 
     def _conclusion(self) -> str:
         before, limit = self._trials[NOTHING], f"the tolerance is {self._tolerance:g}"
