@@ -1,4 +1,4 @@
-# Written by: accelerator-matrix pipeline buildkite --nox ci/nox --session lint --session typecheck --output ci/buildkite.yml
+# Written by: accelerator-matrix pipeline buildkite --nox ci/nox --session lint --session typecheck --emulate rocm-spawn --emulate cuda-fork --output ci/buildkite.yml
 steps:
   - label: lint
     commands:
@@ -57,6 +57,18 @@ steps:
       - ci/nox -s xpu-spawn
     agents:
       queue: xpu
+    artifact_paths: reports/*.xml
+  - label: rocm-spawn-emulated
+    commands:
+      - ci/nox -s rocm-spawn -- --emulate
+    agents:
+      queue: default
+    artifact_paths: reports/*.xml
+  - label: cuda-fork-emulated
+    commands:
+      - ci/nox -s cuda-fork -- --emulate
+    agents:
+      queue: default
     artifact_paths: reports/*.xml
   - wait: null
     continue_on_failure: true

@@ -1,4 +1,4 @@
-# Written by: accelerator-matrix pipeline github --nox ci/nox --session lint --session typecheck --output ci/github-actions.yml
+# Written by: accelerator-matrix pipeline github --nox ci/nox --session lint --session typecheck --emulate rocm-spawn --emulate cuda-fork --output ci/github-actions.yml
 name: matrix
 "on":
   push:
@@ -57,6 +57,12 @@ jobs:
             runner:
               - self-hosted
               - xpu
+          - name: rocm-spawn-emulated
+            arguments: "-s rocm-spawn -- --emulate"
+            runner: ubuntu-latest
+          - name: cuda-fork-emulated
+            arguments: "-s cuda-fork -- --emulate"
+            runner: ubuntu-latest
     steps:
       - uses: actions/checkout@v5
         with:
@@ -66,7 +72,7 @@ jobs:
           python-version: "3.12"
       - run: ci/nox ${{ matrix.arguments }}
       - if: always()
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: junit-${{ matrix.name }}
           path: reports/*.xml
@@ -82,7 +88,7 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v8
         with:
           pattern: junit-*
           path: reports

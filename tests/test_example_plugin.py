@@ -9,7 +9,7 @@ import pytest
 
 from accelerator_matrix._matrix.outcomes import read_reports
 from testbed.engine import IN_PROCESS_ENV
-from testbed.nox_runs import run_nox
+from testbed.nox_runs import as_this_lane, run_nox
 from testbed.snapshot import ROOT, snapshot_packages
 
 
@@ -33,7 +33,7 @@ def test_the_example_passes_its_lane(tmp_path, tiny_model, lane):
 
     name = f"{lane.accelerator}-{'fork' if lane.start_method == 'fork' else 'spawn'}"
     env = {"PYTHONPATH": str(site), "BLOCKLIST_TEST_MODEL": tiny_model.target, **IN_PROCESS_ENV}
-    done = run_nox(project, "-s", name, "--", "--emulate", **env)
+    done = run_nox(project, "-s", name, "--", as_this_lane(), **env)
 
     assert done.returncode == 0, done.stdout
     [outcomes] = read_reports(project.glob("reports/*.xml")).values()

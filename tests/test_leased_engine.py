@@ -1,6 +1,5 @@
 """accelerator-matrix on real vLLM: the documented lease example, in a fork lane."""
 
-import os
 import xml.etree.ElementTree as ET
 from pathlib import Path
 
@@ -8,7 +7,7 @@ import pytest
 from sybil import Sybil
 from sybil.parsers.markdown import CodeBlockParser
 
-from accelerator_matrix._devices import detect_accelerator
+from accelerator_matrix._devices import absence, detect_accelerator
 from testbed.engine import IN_PROCESS_ENV
 
 README = Path(__file__).parents[1] / "packages" / "accelerator-matrix" / "README.md"
@@ -34,7 +33,7 @@ def cache_is_sized_by_the_lease(device_lease, monkeypatch):
 
 @pytest.mark.engine
 def test_an_engine_stays_within_its_lease(pytester, monkeypatch, tiny_model, lane):
-    hardware = detect_accelerator() if lane.emulated else lane.accelerator
+    hardware = detect_accelerator() if absence(lane.accelerator) else lane.accelerator
     examples = Sybil([CodeBlockParser("python", lambda example: None)]).parse(README).examples()
     [example] = [str(example.parsed) for example in examples if "from vllm" in example.parsed]
     pytester.makepyfile(test_readme=f"MODEL = {tiny_model.target!r}\n{example}")
@@ -52,5 +51,5 @@ def test_an_engine_stays_within_its_lease(pytester, monkeypatch, tiny_model, lan
     sizes = {element.get("name"): element.get("value") for element in found}
     assert "leaked_processes" not in sizes
     assert 2**28 < int(sizes["device_memory_peak_bytes"]) < 4 * 2**30
-    if hardware == "cpu" and not os.environ.get("INTERPRETED_VLLM"):
+    if hardware == "cpu":
         assert "test_generate: vLLM's start method became spawn" in result.stdout.str()

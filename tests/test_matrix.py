@@ -1,5 +1,6 @@
 """Lanes from end to end on a real build of vLLM, and this repository's own CI files."""
 
+import importlib.metadata
 import importlib.util
 import os
 import re
@@ -14,11 +15,10 @@ from xml.etree import ElementTree
 import pytest
 
 from accelerator_matrix._cli import main
-from accelerator_matrix._devices import absence, detect_accelerator
+from accelerator_matrix._devices import absence, detect_accelerator, emulated_gpu
 from accelerator_matrix._lanes import ACCELERATORS
 from accelerator_matrix._matrix.recipes import DEFAULT_RELEASE, recipe_for
-from testbed.engine import has_v1_runner, vllm_distribution
-from testbed.nox_runs import run_nox
+from testbed.nox_runs import as_this_lane, run_nox
 from testbed.snapshot import ROOT
 
 SUITE = """
@@ -40,6 +40,24 @@ def test_relies_on_fork():
 def test_rocm_or_xpu(): pass
 """
 
+WHAT_VLLM_SEES = """
+import pytest
+from determinism_kwargs._platforms import unemulated_platform
+
+@pytest.mark.accelerator("cuda", "rocm", "xpu")
+@pytest.mark.device_memory(gib=1.5)
+@pytest.mark.parametrize("shard", [1, 2])
+def test_all_agree(lane, device_lease, shard):
+    import torch
+    from vllm.platforms import current_platform
+
+    assert getattr(current_platform, f"is_{lane.accelerator}")()
+    assert device_lease.accelerator == unemulated_platform(None) == lane.accelerator
+    device = getattr(torch, current_platform.device_type)
+    assert device.device_count() == 1
+    assert device.mem_get_info()[1] == device_lease._device_bytes
+"""
+
 
 @pytest.fixture
 def project(tmp_path):
@@ -49,18 +67,19 @@ def project(tmp_path):
     return tmp_path
 
 
+@pytest.fixture
+def hardware(lane):
+    return detect_accelerator() if absence(lane.accelerator) else lane.accelerator
+
+
 @pytest.mark.engine
-def test_the_lane_has_the_vllm_that_it_pins(lane):
-    interpreted = lane.emulated and detect_accelerator() == "cpu"
-    hardware = detect_accelerator() if lane.emulated else lane.accelerator
-    name = "interpreted" if interpreted else hardware
-    installed = vllm_distribution()
+def test_the_lane_has_the_vllm_that_it_pins(hardware):
+    environment = Path(sys.prefix).name
+    installed = importlib.metadata.distribution("vllm")
     # Any other environment holds the user's own choice of vLLM.
-    if Path(sys.prefix).name == f"engine-{name}":
-        pins = (ROOT / "ci/requirements" / f"{name}.txt").read_text()
-        assert f"\n{installed.name}=={installed.version.partition('+')[0]}" in pins
-        assert bool(os.environ.get("INTERPRETED_VLLM")) == interpreted
-        assert has_v1_runner() == (name == "cpu")
+    if environment in ("engine-interpreted", f"engine-{hardware}"):
+        assert installed.version.partition("+")[0] == DEFAULT_RELEASE
+        assert bool(emulated_gpu()) == (environment == "engine-interpreted")
     imported = importlib.util.find_spec("vllm").origin
     assert installed.read_text("direct_url.json") or imported == str(
         installed.locate_file("vllm/__init__.py")
@@ -68,14 +87,10 @@ def test_the_lane_has_the_vllm_that_it_pins(lane):
 
 
 @pytest.mark.engine
-def test_two_lanes_end_with_the_test_that_tells_them_apart(project, request):
-    hardware = request.config.getoption("accelerator")
-    if hardware is None or absence(hardware):
-        hardware = detect_accelerator()
-    interpreted = bool(os.environ.get("INTERPRETED_VLLM"))
-    sessions = [f"{'cuda' if interpreted else hardware}-{method}" for method in ("fork", "spawn")]
-    lanes = [f"{session}-emulated" if interpreted else session for session in sessions]
-    done = run_nox(project, "-s", *sessions, "--", "--emulate", "-k", "not xpu")
+def test_two_lanes_end_with_the_test_that_tells_them_apart(project, hardware):
+    sessions = [f"{hardware}-{method}" for method in ("fork", "spawn")]
+    lanes = [f"{session}-emulated" if emulated_gpu() else session for session in sessions]
+    done = run_nox(project, "-s", *sessions, "--", as_this_lane(), "-k", "not rocm_or_xpu")
     assert done.returncode == 1, done.stdout
     table = run_nox(project, "-s", "summary").stdout.splitlines()[1:-1]
     assert done.stdout.splitlines()[-len(table) :] == table
@@ -90,20 +105,23 @@ def test_two_lanes_end_with_the_test_that_tells_them_apart(project, request):
 
 
 @pytest.mark.engine
-def test_an_emulated_shard_applies_the_policy_and_says_that_it_is_emulated(project, request):
-    if request.config.getoption("accelerator") == "cpu" != detect_accelerator():
-        pytest.skip("emulation here would use the GPU, and this environment has the CPU build")
-    lane = "rocm-spawn" if absence("rocm") else "xpu-spawn"
-    done = run_nox(project, "-s", lane, "--", "--emulate", "--shard", "1/2")
+@pytest.mark.interpreted
+@pytest.mark.parametrize(
+    ("accelerator", "gpu"), [("rocm", "mi300x"), ("cuda", "h100"), ("xpu", "b60")]
+)
+def test_an_emulated_lane_says_what_vllm_sees(project, accelerator, gpu):
+    (project / "test_it.py").write_text(WHAT_VLLM_SEES)
+    lane = f"{accelerator}-fork"
+    # The masks are meant for the machine's real GPUs.
+    masks = {"CUDA_VISIBLE_DEVICES": "3", "ZE_AFFINITY_MASK": "3"}
+    done = run_nox(project, "-s", lane, "--", "--emulate", "-n0", "--shard", "1/2", **masks)
     assert done.returncode == 0, done.stdout
-    assert f"{lane} is emulated on {detect_accelerator()}" in done.stdout
+    engine = f"vLLM {importlib.metadata.version('vllm')}"
+    assert done.stdout.count(f"lane: {lane} (emulated), {engine} sees an emulated {gpu}\n") == 2
     suite = ElementTree.parse(project / f"reports/{lane}-emulated-1-of-2.xml").find("testsuite")
     assert suite.get("name") == f"{lane}-emulated"
-    assert (suite.get("tests"), suite.get("skipped")) == ("2", "0")
-    # The inner run does not inherit the interpreter: the lane finds that this vLLM needs it.
-    interpreted = bool(os.environ.get("INTERPRETED_VLLM"))
-    assert (f"vLLM {vllm_distribution().version} interpreted" in done.stdout) == interpreted
-    assert (suite.find(".//property[@name='interpreted']") is not None) == interpreted
+    assert (suite.get("tests"), suite.get("skipped")) == ("1", "0")
+    assert suite.find(".//property[@name='interpreted']").get("value") == engine
 
 
 @pytest.mark.parametrize("name", ["buildkite.yml", "github-actions.yml"])
@@ -115,12 +133,13 @@ def test_the_pipelines_in_ci_are_current(name, tmp_path, monkeypatch):
     assert (tmp_path / "ci" / name).read_text() == copy, f"run: {command}"
 
 
-@pytest.mark.parametrize("accelerator", ACCELERATORS[1:])
+@pytest.mark.parametrize("accelerator", [*ACCELERATORS[1:], "interpreted"])
 def test_the_gpu_pins_are_the_official_default_release(accelerator):
     pins = (ROOT / "ci/requirements" / f"{accelerator}.txt").read_text()
     pinned = recipe_for(accelerator, None, ROOT / "ci/requirements")
     official = recipe_for(accelerator, DEFAULT_RELEASE, None)
-    own = [argument for argument in official.arguments if argument not in pinned.arguments]
+    shared = {os.path.realpath(argument) for argument in pinned.arguments}
+    own = [argument for argument in official.arguments if os.path.realpath(argument) not in shared]
     assert own
     assert all(re.sub("^(--[a-z-]+)=", r"\1 ", argument) in pins.splitlines() for argument in own)
     assert pinned.python == official.python

@@ -27,6 +27,7 @@ from accelerator_matrix._devices import (
 from accelerator_matrix._matrix import doctor
 from accelerator_matrix._vendors import cuda, rocm, xpu
 from accelerator_matrix._vendors import nvml as nvml_module
+from accelerator_matrix._vendors.emulated import GPUS
 
 GIB = 2**30
 WSL = "6.6.87.2-microsoft-standard-WSL2"
@@ -148,7 +149,7 @@ def nvml(write, monkeypatch):
     gpu_instances = {3: 9, 4: 2, 5: 2}
     state = SimpleNamespace(open=0, init_status=0, processes=[(41, GIB), (42, 3 * GIB)])
     # `mig` has the instances that can be seen on each GPU in MIG mode, by their index on it.
-    vars(state).update(cards=cards, count=3, mig={}, memory_status=0)
+    vars(state).update(cards=cards, count=3, mig={}, memory_status=0, forbidden=())
     errors = {3: b"Not Supported", 6: b"Not Found", 9: b"Driver Not Loaded", 15: b"GPU is lost"}
     errors[4] = b"Insufficient Permissions"
     pointer, uint, base = ctypes.c_void_p, ctypes.c_uint, 2**40
@@ -168,6 +169,9 @@ def nvml(write, monkeypatch):
 
     def text(column):
         return lambda card, out, size: put(out, f"{size}s", cards[card - base][column].encode())
+
+    def by_index(index, out):
+        return 4 if index in state.forbidden else put(out, "P", base + index)
 
     def by_uuid(uuid, out):
         known = [card[0].encode() for card in cards]
@@ -209,7 +213,7 @@ def nvml(write, monkeypatch):
         nvmlDeviceGetGpuInstanceId=function(
             lambda card, out: put(out, "I", gpu_instances[card - base]), pointer, pointer
         ),
-        nvmlDeviceGetHandleByIndex_v2=function(lambda i, o: put(o, "P", base + i), uint, pointer),
+        nvmlDeviceGetHandleByIndex_v2=function(by_index, uint, pointer),
         nvmlDeviceGetHandleByUUID=function(by_uuid, ctypes.c_char_p, pointer),
         nvmlDeviceGetUUID=function(text(0), pointer, pointer, uint),
         nvmlDeviceGetName=function(text(1), pointer, pointer, uint),
@@ -263,6 +267,17 @@ class TestCuda:
             "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
         }
 
+    def test_a_gpu_that_may_not_be_opened_hides_no_other(self, nvml, monkeypatch):
+        nvml.forbidden = {0}
+        assert ids("cuda") == ["1", "2"]
+        monkeypatch.setenv(cuda.MASK, "1")  # CUDA counts only those that it can open.
+        [device] = visible_devices("cuda")
+        assert (device.id, device.free_bytes) == ("2", 2 * GIB)
+        assert visibility_env([device])[cuda.MASK] == "GPU-bb33-2"
+        monkeypatch.delenv(cuda.MASK)
+        nvml.forbidden = {0, 1, 2}
+        assert "no NVIDIA GPU that this user may open" in absence("cuda")
+
     def test_process_memory(self, nvml):
         device = visible_devices("cuda")[0]
         assert process_memory(device) == {41: GIB, 42: 3 * GIB}
@@ -270,12 +285,50 @@ class TestCuda:
         assert process_memory(device) is None
 
 
+class TestEmulated:
+    @pytest.fixture
+    def emulate(self, nvml, monkeypatch):
+        """On a machine that has real NVIDIA GPUs."""
+        return lambda name: monkeypatch.setenv(
+            "INTERPRETED_VLLM", f"gpu={GPUS[name]},accelerator={name},gib=8"
+        )
+
+    @pytest.mark.parametrize("accelerator", GPUS)
+    def test_it_is_the_only_gpu(self, emulate, accelerator):
+        emulate(accelerator)
+        assert [name for name in GPUS if not absence(name)] == [accelerator]
+        doctor_says(f"0: emulated {GPUS[accelerator]}, 8.0 of 8.0 GiB free, shared with the host")
+        assert f"the {GPUS[accelerator]} is emulated" in "".join(doctor.diagnose())
+
+    def test_the_control_group_limits_it(self, emulate, write):
+        emulate("cuda")
+        write("/proc/self/cgroup", "0::/")
+        write("/sys/fs/cgroup/memory.max", 3 * GIB)
+        doctor_says("0: emulated h100, 3.0 of 8.0 GiB free*")
+
+    @pytest.mark.parametrize(
+        ("accelerator", "masks", "expected"),
+        [
+            ("cuda", {"CUDA_VISIBLE_DEVICES": "0", "HIP_VISIBLE_DEVICES": ""}, ["0"]),
+            ("cuda", {"CUDA_VISIBLE_DEVICES": ""}, []),
+            ("rocm", {"CUDA_VISIBLE_DEVICES": "1"}, []),
+            ("rocm", {"CUDA_VISIBLE_DEVICES": "1", "HIP_VISIBLE_DEVICES": "0"}, ["0"]),
+            ("xpu", {"ZE_AFFINITY_MASK": ""}, ["0"]),
+            ("xpu", {"ZE_AFFINITY_MASK": "1"}, []),
+        ],
+    )
+    def test_mask(self, emulate, monkeypatch, accelerator, masks, expected):
+        emulate(accelerator)
+        apply(monkeypatch, masks)
+        assert ids(accelerator) == expected
+
+
 class TestMig:
     def test_a_container_with_one_instance_and_no_mask(self, nvml):
         nvml.count, nvml.mig = 1, {0: {2: 3}}
         devices = visible_devices("cuda")
         assert devices == [Device("cuda", "MIG-cc44-3", nvml.cards[3][1], 10 * GIB, 9 * GIB)]
-        assert visibility_env(devices) == {}
+        assert visibility_env(devices)[cuda.MASK] == "MIG-cc44-3"
         assert process_memory(devices[0]) == {41: GIB, 42: 3 * GIB}
         doctor_says("MIG-cc44-3: *, 9.0 of 10.0 GiB free", "* total: NVML, for the MIG instance")
 

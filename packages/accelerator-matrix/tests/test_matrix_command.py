@@ -54,6 +54,23 @@ def test_buildkite_has_a_step_for_each_shard_on_the_right_queue(pipeline):
     ]
 
 
+def test_single_emulated_lanes_are_added_once(pipeline):
+    lanes = ["--emulate=rocm-spawn", "--emulate=cuda-fork", "--emulate=rocm-spawn"]
+    steps = pipeline("buildkite", "--accelerator=cuda", "--start-method=fork", *lanes)["steps"]
+    assert [(s["agents"]["queue"], s["commands"][-1]) for s in steps[:-2]] == [
+        ("cuda", "nox -s cuda-fork"),
+        ("default", "nox -s rocm-spawn -- --emulate"),
+        ("default", "nox -s cuda-fork -- --emulate"),
+    ]
+
+
+def test_githubs_actions_run_on_node_24(pipeline):
+    first = {"checkout": 5, "setup-python": 6, "upload-artifact": 6, "download-artifact": 7}
+    used = dict(re.findall(r"actions/([\w-]+)@v(\d+)", str(pipeline("github"))))
+    assert used.keys() == first.keys()
+    assert [name for name, major in used.items() if int(major) < first[name]] == []
+
+
 def test_github_has_the_eight_lanes(pipeline):
     jobs = pipeline("github")["jobs"]["session"]["strategy"]["matrix"]["include"]
     assert len({job["name"] for job in jobs}) == 8

@@ -1,5 +1,9 @@
 """Which vLLM a lane installs, and how it recognises a build."""
 
+import json
+import platform
+from pathlib import Path
+
 import pytest
 
 from accelerator_matrix._matrix import LaneError, recipes
@@ -16,17 +20,14 @@ def _a_driver_for_cuda_13(monkeypatch):
 @pytest.mark.parametrize(
     ("accelerator", "release", "python", "expected"),
     [
-        ("cpu", "0.35.0", None, "/v0.35.0/vllm-0.35.0+cpu-cp38-abi3-manylinux_2_34_"),
-        ("cuda", "0.35.0", None, "vllm==0.35.0 --torch-backend=auto"),
-        ("rocm", "0.32.0", "3.12", "vllm==0.32.0+rocm723 --extra-index-url="),
-        ("rocm", "0.18.0", "3.12", "/rocm/0.18.0/rocm700"),
-        ("rocm", "0.20.0", "3.12", "/rocm/0.20.0/rocm721"),
-        ("rocm", "0.22.0", "3.12", "/rocm/0.22.0/rocm722"),
-        ("rocm", "0.34.0", "3.12", "/rocm/0.34.0/rocm100"),
+        ("cpu", "0.36.0", None, "vllm==0.36.0+cpu --torch-backend=cpu"),
+        ("cuda", "0.36.0", None, "vllm==0.36.0 --torch-backend=auto"),
         ("interpreted", "0.34.0", None, "vllm==0.34.0 --torch-backend=cpu triton"),
-        ("rocm", "0.35.0", "3.14", "/rocm/0.35.0/rocm101"),
+        ("rocm", "0.32.0", "3.12", "vllm==0.32.0+rocm723 --extra-index-url="),
+        ("rocm", "0.34.0", "3.12", "/rocm/0.34.0/rocm100"),
+        ("rocm", "0.36.0", "3.14", "/rocm/0.36.0/rocm101"),
         ("xpu", "0.32.0", "3.12", "/whl/xpu --index-strategy=unsafe-best-match"),
-        ("xpu", "1.0.0rc1", "3.14", "/vllm-xpu-kernels/"),
+        ("xpu", "1.0.0rc1", "3.14", "vllm==1.0.0rc1+xpu"),
     ],
 )
 def test_official_releases(accelerator, release, python, expected):
@@ -35,9 +36,46 @@ def test_official_releases(accelerator, release, python, expected):
     assert recipe.python == python
 
 
+def test_two_releases_have_xpu_kernels_on_an_index_of_their_own():
+    texts = {n: str(recipe_for("xpu", f"0.{n}.0", None).arguments) for n in range(32, 37)}
+    assert [n for n, text in texts.items() if "/vllm-xpu-kernels/" in text] == [34, 35]
+
+
+def test_a_release_that_is_too_old_is_refused():
+    with pytest.raises(LaneError, match=r"vLLM 0\.31\.0\. Give --vllm 0\.32\.0 or later"):
+        recipe_for("rocm", "0.31.0", None)
+
+
+def test_the_cpu_wheel_is_looked_up_for_this_machine(tmp_path, monkeypatch):
+    monkeypatch.setattr(recipes, "VLLM_INDEX", tmp_path.as_uri())
+    monkeypatch.setattr(platform, "machine", lambda: "aarch64")
+    recipe = recipe_for("cpu", "0.36.0", None)
+    with pytest.raises(LaneError, match=r"0\.36\.0's CPU wheel.*No such file.*--emulate"):
+        recipe.with_cpu_wheel()
+    tags = ["manylinux_2_39_x86_64", "manylinux_2_39_aarch64"]
+    listing = tmp_path / "0.36.0/cpu/vllm/metadata.json"
+    listing.parent.mkdir(parents=True)
+    listing.write_text(json.dumps([{"platform_tag": t, "path": f"../../../{t}.whl"} for t in tags]))
+    wheel = f"vllm @ {tmp_path.as_uri()}/manylinux_2_39_aarch64.whl"
+    assert recipe.with_cpu_wheel().arguments == [wheel, "--torch-backend=cpu"]
+    monkeypatch.setattr(platform, "machine", lambda: "riscv64")
+    with pytest.raises(LaneError, match="it has none for riscv64"):
+        recipe.with_cpu_wheel()
+
+
+def test_a_projects_own_files_replace_those_of_the_light_install(tmp_path):
+    overrides = tmp_path / "interpreted-overrides.txt"
+    overrides.write_text("torch==2.14.0+cpu\n")
+    excludes = Path(recipes.__file__).with_name("interpreted-excludes.txt")
+    arguments = recipe_for("interpreted", None, tmp_path).arguments
+    assert arguments[-4:] == ["--excludes", str(excludes), "--overrides", str(overrides)]
+    (tmp_path / excludes.name).write_text("torchaudio\ntorchvision\n")
+    with pytest.raises(LaneError, match=r"excludes\.txt leaves out torchvision.*Delete it"):
+        recipe_for("interpreted", None, tmp_path)
+
+
 def test_a_cuda_12_driver_gets_the_cuda_12_build_or_the_reason_why_not(tmp_path, monkeypatch):
     monkeypatch.setattr(recipes, "driver_cuda_major", lambda: 12)
-    assert recipe_for("cuda", "0.19.0", None).arguments[0] == "vllm==0.19.0"
     assert recipe_for("cuda", "0.32.0", None).arguments[0] == "vllm==0.32.0+cu129"
     (tmp_path / "cuda.txt").write_text("vllm==0.35.0\n")
     for source in ("0.33.0", None):
@@ -53,7 +91,7 @@ def test_the_projects_pins_replace_the_official_release(tmp_path):
     recipe = recipe_for("rocm", None, tmp_path)
     assert recipe.arguments == ["-r", str(pins)]
     assert (recipe.python, recipe.notice) == ("3.14", "Our own build.\nTake care.")
-    assert recipe_for("cuda", None, tmp_path).arguments[0] == "vllm==0.35.0"
+    assert recipe_for("cuda", None, tmp_path).arguments[0] == "vllm==0.36.0"
 
 
 def test_a_wheel_chooses_its_python(tmp_path):

@@ -1,7 +1,9 @@
 """Real nox and uv, offline, up to the point where a lane needs an engine."""
 
 import hashlib
+import json
 import os
+import platform
 import re
 import subprocess
 import sys
@@ -9,6 +11,7 @@ import zipfile
 
 import pytest
 
+from accelerator_matrix._matrix.recipes import DEFAULT_RELEASE
 from accelerator_matrix.nox import Matrix
 
 NOXFILE = """
@@ -19,11 +22,12 @@ Matrix(install=["-r", "tools.txt"], requirements="pins").add_sessions()
 NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
 
 
-def make_wheel(folder, name, version, contents=()):
+def make_wheel(folder, name, version, contents=(), requires=()):
     """A wheel of metadata, and of these paths and texts."""
     path = folder / f"{name}-{version}-py3-none-any.whl"
     files = {
-        "METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
+        "METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+        + "".join(f"Requires-Dist: {requirement}\n" for requirement in requires),
         "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
         "RECORD": "",
     }
@@ -113,24 +117,117 @@ def test_a_build_for_other_hardware_is_refused(nox, project):
     assert installed(project) == []
 
 
-def test_emulation_has_an_environment_of_its_own_where_the_project_pins_one(nox, project):
-    emulate = ("-s", "rocm-spawn", "--", "--emulate")
-    assert "engine-cpu" in nox(*emulate)
-    make_wheel(project, "vllm", "0.35.0")
-    make_wheel(project, "triton", "3.8.0")
-    (project / "pins/interpreted.txt").write_text("vllm\nengine==1.0\nmore\n")
-    (project / "pins/interpreted-overrides.txt").write_text("engine==2.0\n")
-    (project / "pins/interpreted-excludes.txt").write_text("more\n")
-    assert "or install interpreted-vllm beside PyPI's" in nox(*emulate)
-    wanted = ["engine-2.0", "tool-1.0", "triton-3.8.0", "vllm-0.35.0"]
-    assert installed(project, "interpreted") == wanted
+def with_sessions(project, body, matrix=""):
+    (project / "noxfile.py").write_text(
+        "import nox\nfrom accelerator_matrix import _matrix\n"
+        "from accelerator_matrix.nox import Matrix\n"
+        f"matrix = Matrix(install=['-r', 'tools.txt']{matrix})\nmatrix.add_sessions()\n{body}\n"
+    )
+
+
+@pytest.fixture
+def light(project):
+    """Packages with the light install's names. The emulator prints how it was started."""
+    needs = ["torch==2.14.0", "torchvision==0.29.2", "flashinfer-python"]
+    make_wheel(project, "vllm", DEFAULT_RELEASE, requires=needs)
+    for name, version in [("torch", "2.13.0+cpu"), ("torchvision", "0.28.0"), ("triton", "3.8.0")]:
+        make_wheel(project, name, version)
+    script = "import os, sys; print('started', *sys.argv[1:], 'HIP_VISIBLE_DEVICES' in os.environ)"
+    make_wheel(project, "interpreted_vllm", "1", [("interpreted_vllm.py", script)])
+    for name in ("accelerator_matrix", "pytest_xdist"):
+        make_wheel(project, name, "1")
+    (project / "tools.txt").write_text("accelerator-matrix\npytest-xdist\ninterpreted-vllm\n")
+
+
+def test_emulated_lanes_share_the_light_install_without_requirement_files(nox, project, light):
+    with_sessions(project, "")
+    output = nox("-s", "rocm-spawn", "cuda-fork", "xpu-spawn", "--", "--emulate", status=0)
+    started = re.findall(r"(?m)^started run --gpu (\w+) -- .*--accelerator=(\w+).* (\w+)$", output)
+    assert sorted(started) == [
+        ("b60", "xpu", "False"),
+        ("h100", "cuda", "False"),
+        ("mi300x", "rocm", "False"),
+    ]
+    assert output.count("uv venv") == 1
+    wanted = ["torch-2.13.0+cpu", "torchvision-0.28.0", "triton-3.8.0", f"vllm-{DEFAULT_RELEASE}"]
+    assert installed(project, "interpreted")[3:] == wanted
+
+    (project / "tools.txt").write_text("accelerator-matrix\npytest-xdist\n")
+    output = nox("--reuse-venv=never", "-s", "rocm-spawn", "--", "--emulate")
+    assert re.search(r"needs interpreted-vllm, .* Add it to what Matrix\(install", output)
+
+
+def test_emulation_ignores_the_gpu_at_hand_and_the_policy_alone_does_not(nox, project, light):
+    has_a_gpu = "from accelerator_matrix._vendors import rocm; rocm.absence = lambda: None\n"
+    (project / "noxfile.py").write_text(has_a_gpu + NOXFILE)
+    output = nox("-s", "rocm-spawn", "cuda-fork", "--", "--emulate", status=0)
+    assert re.findall(r"(?m)^started run --gpu (\w+)", output) == ["mi300x", "h100"]
+
+    (project / "pins/rocm.txt").write_text("engine==2.0\n")
+    output = nox("-s", "rocm-spawn", "cuda-fork", "--", "--policy-only")
+    assert "rocm is present, so rocm-spawn is not emulated" in output
+    assert "cuda-fork has only its policy, on rocm" in output
+    assert len(re.findall(r"vLLM is not installed in \S+/engine-rocm/", output)) == 2
+    assert "cpu-fork is not emulated" in nox("-s", "cpu-fork", "--", "--emulate")
+
+
+def test_a_session_of_ones_own_gets_the_gpu_that_it_names(nox, project, light):
+    session = """
+@nox.session(python=False)
+def own(session):
+    for name in (None, "cpu", "cuda", "xpu"):
+        matrix.environment(session, accelerator=name, emulate=True).run("true")
+"""
+    with_sessions(project, session)
+    gpus = re.findall(r"(?m)^started run --gpu (\w+)", nox("-s", "own", status=0))
+    assert gpus == ["mi300x", "mi300x", "h100", "b60"]
+
+
+def test_a_cpu_build_cannot_be_emulated(nox, project, light):
+    wheel = make_wheel(project, "vllm", "0.34.0+cpu")
+    output = nox("-s", "rocm-spawn", "--", "--emulate", "--vllm", wheel.name)
+    assert re.search(r"needs PyPI's build of vLLM, and \S+ has vllm 0.34.0\+cpu", output)
+
+
+def test_an_emulated_gpu_around_nox_does_not_pass_for_a_real_one(nox, project):
+    outer = "import os; os.environ['INTERPRETED_VLLM'] = 'gpu=b60,accelerator=xpu,gib=8'"
+    (project / "noxfile.py").write_text(outer + NOXFILE)
+    assert "nox itself runs on an emulated b60" in nox("-s", "xpu-spawn")
+
+
+def test_the_cpu_lanes_install_the_official_wheel_and_what_it_needs_by_url(nox, project):
+    folder = project / "index" / DEFAULT_RELEASE / "cpu/vllm"
+    folder.mkdir(parents=True)
+    needs = [f"triton @ {make_wheel(folder, 'triton', '3.8.0+cpu').as_uri()}"]
+    wheel = make_wheel(folder, "vllm", f"{DEFAULT_RELEASE}+cpu", requires=needs)
+    row = {"platform_tag": f"manylinux_2_39_{platform.machine()}", "path": wheel.name}
+    (folder / "metadata.json").write_text(json.dumps([row]))
+    with_sessions(project, f"_matrix.recipes.VLLM_INDEX = {(project / 'index').as_uri()!r}")
+    assert "torch is not installed" in nox("-s", "cpu-fork")
+    assert installed(project) == ["tool-1.0", "triton-3.8.0+cpu", f"vllm-{DEFAULT_RELEASE}+cpu"]
+    (folder / "metadata.json").unlink()
+    assert "Reusing" in nox("-s", "cpu-fork")
+
+
+def test_a_project_without_vllm(nox, project, light):
+    make_wheel(project, "pytest", "1", [("pytest.py", "import sys; print('ran', *sys.argv[1:4])")])
+    (project / "tools.txt").write_text("accelerator-matrix\npytest-xdist\npytest\n")
+    with_sessions(project, "", ", vllm=False")
+    output = nox("-s", "cpu-fork", "rocm-spawn", "--", "--emulate", status=0)
+    assert "ran --accelerator=cpu --start-method=fork --junit" in output
+    assert "ran --accelerator=rocm --start-method=spawn --emulate" in output
+    assert installed(project) == ["accelerator_matrix-1", "pytest-1", "pytest_xdist-1"]
+    assert "--vllm 0.36.0 has no effect" in nox("-s", "cpu-fork", "--", "--vllm=0.36.0")
+
+    with_sessions(project, "", ", vllm=False, requirements='pins'")
+    nox("-s", "cpu-fork", status=0)
+    assert "engine-1.0" in installed(project)
 
 
 def test_a_cuda_environment_downloads_its_kernels_once(nox, project):
     """The package stands in for a CUDA build, whose command installs kernels with uv."""
-    command = "vllm/entrypoints/cli/download_kernels.py"
     script = ("vllm-1.0.data/scripts/vllm", '#!/bin/sh\nuv -V && echo "$@" >> calls\n')
-    make_wheel(project, "vllm", "1.0", [(command, ""), script])
+    make_wheel(project, "vllm", "1.0", [script])
     (project / "pins/cuda.txt").write_text("vllm\n")
     (project / "noxfile.py").write_text(
         NOXFILE.replace("Matrix(i", "matrix = Matrix(i").replace(".add_sessions()", "")
@@ -162,5 +259,7 @@ def test_mistakes_in_the_noxfile():
         Matrix(install="-e .")
     with pytest.raises(ValueError, match="'no-such-folder' is not a folder"):
         Matrix(install=[], requirements="no-such-folder")
+    with pytest.raises(TypeError, match="vllm='current' is not True or False"):
+        Matrix(install=[], vllm="current")
     with pytest.raises(ValueError, match="unknown accelerator 'tpu'"):
         Matrix(install=[]).add_sessions(accelerators=["tpu"])

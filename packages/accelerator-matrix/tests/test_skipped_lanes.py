@@ -15,7 +15,7 @@ import sys
 from pathlib import Path
 from accelerator_matrix.nox import Environment, Matrix
 
-Matrix._prepare = lambda self, session, *_: Environment(session, Path(sys.executable))
+Matrix._prepare = lambda self, session, *_, **__: Environment(session, Path(sys.executable))
 Matrix(install=[]).add_sessions()
 """
 

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from accelerator_matrix._devices import DeviceQueryError
 from accelerator_matrix._lanes import ACCELERATORS, START_METHODS
 from accelerator_matrix._matrix import LaneError, doctor, pipelines
 from accelerator_matrix._matrix.selection import LANE_METHODS, select_lanes
@@ -17,6 +18,7 @@ from accelerator_matrix._matrix.yaml_text import to_yaml
 PROGRAM = "accelerator-matrix"
 WRITERS = {"buildkite": pipelines.buildkite, "github": pipelines.github}
 GITHUB_MAX_JOBS = 256
+GPU_LANES = {lane.name: lane for lane in select_lanes(ACCELERATORS[1:], START_METHODS)}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -28,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
                 print(line, flush=True)
         else:
             _pipeline(arguments, argv)
-    except LaneError as error:
+    except (LaneError, DeviceQueryError) as error:
         print(f"{PROGRAM}: error: {error}", file=sys.stderr)
         return 2
     except BrokenPipeError:
@@ -54,10 +56,18 @@ def _parser() -> argparse.ArgumentParser:
     add("service", choices=WRITERS)
     for flag, choices, text in [
         ("--accelerator", ACCELERATORS, "hardware that your CI has (default: all)"),
-        ("--emulate", ACCELERATORS[1:], "run these lanes with --emulate on the cpu machines"),
         ("--start-method", START_METHODS, "default: fork and spawn"),
     ]:
         add(flag, choices=choices, action="append", default=[], help=f"{text}; repeatable")
+    add(
+        "--emulate",
+        choices=[*ACCELERATORS[1:], *GPU_LANES],
+        action="append",
+        default=[],
+        metavar="ACCELERATOR|LANE",
+        help="run that accelerator's lanes with --emulate on the cpu machines, or add one such "
+        "lane, as in rocm-spawn; repeatable",
+    )
     add("--shards", type=_count, default=1, metavar="N", help="split each lane into N jobs")
     add(
         "--session",
@@ -130,6 +140,8 @@ def _pipeline(arguments: argparse.Namespace, argv: Sequence[str]) -> None:
         list(dict.fromkeys(arguments.start_method)) or LANE_METHODS,
     )
     lanes = [replace(lane, emulated=lane.accelerator in arguments.emulate) for lane in lanes]
+    lanes += [replace(GPU_LANES[n], emulated=True) for n in arguments.emulate if n in GPU_LANES]
+    lanes = list(dict.fromkeys(lanes))
     jobs = pipelines.plan(lanes, list(dict.fromkeys(arguments.session)), arguments.shards)
     if arguments.service == "github" and len(jobs) > GITHUB_MAX_JOBS:
         raise LaneError(f"{len(jobs)} jobs exceed GitHub's {GITHUB_MAX_JOBS}; lower --shards")

@@ -6,12 +6,14 @@ from typing import Protocol, cast
 
 from accelerator_matrix._lanes import ACCELERATORS, require_choice
 from accelerator_matrix._vendors import Device, DeviceQueryError
+from accelerator_matrix._vendors.emulated import EmulatedVendor, emulated_gpu
 
 __all__ = [
     "Device",
     "DeviceQueryError",
     "absence",
     "detect_accelerator",
+    "emulated_gpu",
     "process_memory",
     "visibility_env",
     "visible_devices",
@@ -27,6 +29,8 @@ class _Vendor(Protocol):
 
 def _vendor(accelerator: str) -> _Vendor:
     require_choice("accelerator", accelerator, ACCELERATORS)
+    if accelerator != "cpu" and (gpu := emulated_gpu()):
+        return EmulatedVendor(accelerator, gpu)
     return cast(_Vendor, importlib.import_module(f"accelerator_matrix._vendors.{accelerator}"))
 
 

@@ -33,7 +33,7 @@ class LanePlugin:
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         # -q hides the header, and an emulated pass must never be taken for a real one.
-        if self._settings.emulate:
+        if self._settings.lane.emulated:
             terminalreporter.write_line(self._description(), yellow=True)
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
@@ -43,20 +43,29 @@ class LanePlugin:
         add_junit_property(session.config, "lane", lane.name)
         add_junit_property(session.config, "emulated", str(lane.emulated).lower())
         add_junit_property(session.config, "hardware", self._settings.hardware)
-        if interpreted := _interpreted_engine():
-            add_junit_property(session.config, "interpreted", interpreted)
+        if gpu := self._settings.emulated_gpu:
+            add_junit_property(session.config, "emulated_gpu", gpu.name)
+            if engine := _installed_vllm():
+                add_junit_property(session.config, "interpreted", engine)
 
     def _description(self) -> str:
-        lane = self._settings.lane
-        emulation = f" (emulated on {self._settings.hardware})" if lane.emulated else ""
-        engine = _interpreted_engine()
-        return f"lane: {lane.name}{emulation}" + (f", {engine} interpreted" if engine else "")
+        settings = self._settings
+        lane, gpu = settings.lane, settings.emulated_gpu
+        if not lane.emulated:
+            return f"lane: {lane.name}"
+        engine = _installed_vllm() or "the run"
+        if gpu is None:
+            is_absent = settings.hardware != lane.accelerator
+            sight = f", {engine} sees no {lane.accelerator} GPU" if is_absent else ""
+            return f"lane: {lane.name} (emulated on {settings.hardware}){sight}"
+        hidden = gpu.masked()
+        if os.environ.get("VLLM_TARGET_DEVICE") == "cpu":
+            hidden = "VLLM_TARGET_DEVICE is cpu"
+        sight = f"no GPU: {hidden}" if hidden else f"an emulated {gpu.name}"
+        return f"lane: {lane.name} (emulated), {engine} sees {sight}"
 
 
-def _interpreted_engine() -> str | None:
-    """Which vLLM, if the run was started by `interpreted-vllm run`."""
-    if not os.environ.get("INTERPRETED_VLLM"):
-        return None
+def _installed_vllm() -> str | None:
     from importlib.metadata import distributions
 
     return next((f"vLLM {found.version}" for found in distributions(name="vllm")), None)

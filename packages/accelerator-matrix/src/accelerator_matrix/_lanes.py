@@ -8,7 +8,7 @@ START_METHODS = ("fork", "spawn", "forkserver")
 
 @dataclass(frozen=True)
 class Lane:
-    """Where tests run. An emulated lane applies its accelerator's policy to other hardware."""
+    """Where tests run. An emulated lane has an emulated GPU, or only its accelerator's policy."""
 
     accelerator: str
     start_method: str

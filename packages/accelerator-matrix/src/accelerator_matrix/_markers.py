@@ -56,7 +56,7 @@ def _skip_reason(
         if lane.accelerator not in names:
             return f"needs accelerator {' or '.join(names)}; the lane is {lane.name}"
         if needs_device and settings.hardware not in names:
-            return f"needs a real {lane.accelerator} device; it is emulated on {settings.hardware}"
+            return f"needs a {lane.accelerator} device; the lane has only its policy"
     for names in start_methods:
         if lane.start_method not in names:
             return f"needs start method {' or '.join(names)}; the lane is {lane.name}"

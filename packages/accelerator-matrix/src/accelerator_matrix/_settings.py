@@ -29,6 +29,10 @@ class Settings:
             for name in ("device_wait_timeout", "device_memory_per_worker")
         )
         self._inherited_start_method = os.environ.get(VLLM_START_METHOD)
+        try:
+            self.emulated_gpu = _devices.emulated_gpu()
+        except _devices.DeviceQueryError as error:
+            raise pytest.UsageError(str(error)) from None
 
         if self.emulate and not self.given_accelerator:
             raise pytest.UsageError("--emulate needs the lane to emulate: add --accelerator NAME")
@@ -49,8 +53,8 @@ class Settings:
 
     @cached_property
     def hardware(self) -> str:
-        """The accelerator that leases come from. It differs from the lane's only in emulation."""
-        if self.given_accelerator and (not self.emulate or self.given_accelerator == "cpu"):
+        """The accelerator that leases come from. Only `--emulate` makes it another lane's."""
+        if self.given_accelerator and not _devices.absence(self.given_accelerator):
             return self.given_accelerator
         return _devices.detect_accelerator()
 
@@ -60,7 +64,8 @@ class Settings:
         # Without the option, follow vLLM: it forks unless it is told, or known, not to.
         can_fork = sys.platform == "linux" and accelerator != "xpu"
         default = "fork" if can_fork and self._inherited_start_method != "spawn" else "spawn"
-        return Lane(accelerator, self.given_start_method or default, self.emulate)
+        emulated = self.emulate or self.emulated_gpu is not None
+        return Lane(accelerator, self.given_start_method or default, emulated)
 
     def affordable_workers(self, by_cores: int) -> int:
         """How many xdist workers the memory feeds. xdist asks before any test is collected."""

@@ -10,7 +10,9 @@ import pytest
 from accelerator_matrix._devices import absence
 
 XDIST = ("-p", "xdist", "-n2")
-ABSENT = next(name for name in ("rocm", "xpu", "cuda") if absence(name))
+with pytest.MonkeyPatch.context() as patch:
+    patch.delenv("INTERPRETED_VLLM", raising=False)
+    ABSENT = next(name for name in ("rocm", "xpu", "cuda") if absence(name))
 
 # Stands in for a GPU build of torch, of which the plugin asks one thing.
 TORCH = """
@@ -67,7 +69,7 @@ def test_the_start_method_is_in_force_in_xdist_workers(project, start_method, fo
     other = {"VLLM_WORKER_MULTIPROC_METHOD": "spawn" if for_vllm == "fork" else "fork"}
     run = project.run(f"--start-method={start_method}", "-p", "xdist", "-n1", **other)
     assert run.status == 0
-    assert re.search(rf"lane: cpu-{start_method}(, vLLM \S+ interpreted)?\n", run.output)
+    assert f"lane: cpu-{start_method}\n" in run.output
     assert "overridden" not in run.output
 
 
@@ -123,10 +125,12 @@ def test_emulation_runs_the_lanes_policy_on_the_hardware_at_hand(project):
     lane = (f"--accelerator={ABSENT}", "--start-method=spawn", "--emulate")
     run = project.run(*lane, *XDIST, "-q", "--junitxml=junit.xml")
     assert run.outcomes["test_policy"] == run.outcomes["test_lease"] == "passed"
-    assert f"needs a real {ABSENT} device" in run.text["test_real_device"]
+    assert f"needs a {ABSENT} device" in run.text["test_real_device"]
     assert f"cpu; the lane is {ABSENT}-spawn" in run.text["test_other_accelerator"]
     assert "needs start method fork" in run.text["TestEveryMarkerCounts::test_other_method"]
-    assert f"lane: {ABSENT}-spawn (emulated on " in run.output
+    assert re.search(
+        rf"lane: {ABSENT}-spawn \(emulated on \w+\), .* sees no {ABSENT} GPU", run.output
+    )
     found = ET.parse(project.path / "junit.xml").findall("testsuite/properties/property")
     properties = {element.get("name"): element.get("value") for element in found}
     assert (properties["lane"], properties["emulated"]) == (f"{ABSENT}-spawn", "true")

@@ -70,6 +70,7 @@ class Broker:
                 claim.size / 2**30,
                 claim.port,
                 max(device.total_bytes for device in devices),
+                devices[0].emulated,
             )
             yield Holding(lease, devices, mark, time.monotonic() - started)
 
@@ -162,7 +163,7 @@ class Broker:
 
 
 def _key(device: Device) -> str:
-    return f"{device.accelerator}:{device.id}"
+    return f"{'emulated-' * device.emulated}{device.accelerator}:{device.id}"
 
 
 def _is_suspended(claim: Claim) -> bool:

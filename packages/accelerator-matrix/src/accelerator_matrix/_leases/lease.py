@@ -12,7 +12,7 @@ class DeviceLease:
     """Memory on one or more devices, and a TCP port, held for as long as the test's processes."""
 
     accelerator: str
-    """The hardware that the memory is on. In an emulated lane it is not the lane's."""
+    """Whose device the memory is on, real or emulated. Under a lane's policy alone, another's."""
     devices: tuple[str, ...]
     """The devices' ids on this machine. The test sees them as devices 0, 1 and so on."""
     gib: float
@@ -20,13 +20,18 @@ class DeviceLease:
     port: int
     """A port that was free, and that no other lease has."""
     _device_bytes: int
+    _emulated: bool = False
+
+    @property
+    def _is_process_memory(self) -> bool:
+        return self.accelerator == "cpu" or self._emulated
 
     @property
     def vllm_kwargs(self) -> dict[str, Any]:
         """`LLM` arguments that size the KV cache to the lease, and not to the whole device."""
         size = self.gib * 2**30
-        # The rest is for weights and activations, and on CPU for vLLM's own processes as well.
-        cache = size / (8 if self.accelerator == "cpu" else 4)
+        # The rest is for weights and activations, and without a GPU for vLLM's own processes too.
+        cache = size / (8 if self._is_process_memory else 4)
         return {
             # With this vLLM skips profiling, which a neighbour's start or exit would upset.
             "kv_cache_memory_bytes": max(_MIB, int(cache) // _MIB * _MIB),
@@ -42,7 +47,7 @@ class DeviceLease:
 
     def _own_peak_bytes(self) -> int | None:
         """This process's high-water mark, which catches a spike between the parent's samples."""
-        if self.accelerator == "cpu":
+        if self._is_process_memory:
             from accelerator_matrix._vendors import read_counters
 
             kib = read_counters(Path("/proc/self/status"))

@@ -4,7 +4,13 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from accelerator_matrix._devices import Device, DeviceQueryError, absence, visible_devices
+from accelerator_matrix._devices import (
+    Device,
+    DeviceQueryError,
+    absence,
+    emulated_gpu,
+    visible_devices,
+)
 from accelerator_matrix._lanes import ACCELERATORS
 from accelerator_matrix._matrix import LaneError
 from accelerator_matrix._matrix.builds import Builds, builds_of
@@ -53,10 +59,10 @@ def _describe(device: Device) -> Iterator[str]:
 
 
 def _verdict(accelerator: str, missing: str | None, here: Builds) -> str:
-    if missing and here.can_interpret:
-        return f"only with --emulate, where --vllm current runs interpreted: {missing}"
+    if not missing and accelerator != "cpu" and (gpu := emulated_gpu()):
+        missing = f"the {gpu.name} is emulated"
     if missing:
-        return f"only with --emulate: {missing}"
+        return f"only with --emulate{', also with --vllm current' * here.can_emulate}: {missing}"
     if problem := here.mismatch(accelerator):
         return f"can run in an environment of its own (in this one, {problem})"
     if here.missing_tools:

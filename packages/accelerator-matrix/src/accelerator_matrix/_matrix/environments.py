@@ -16,20 +16,23 @@ import nox
 
 from accelerator_matrix._matrix import LaneError
 from accelerator_matrix._matrix.recipes import TORCH_FROM_CPU_INDEX, Recipe
+from accelerator_matrix._vendors.emulated import MASKS
 
 PYTHON_VARIABLE = "ACCELERATOR_MATRIX_PYTHON"
 # nox allows 0.3 s after Ctrl-C. pytest needs longer to end its engines and write its report.
 INTERRUPT_SECONDS = 30
-# Releases before 0.32.0 lack the command.
-DOWNLOAD_KERNELS = "lib/*/site-packages/vllm/entrypoints/cli/download_kernels.py"
+# These choose among the machine's real devices, and would hide an emulated one.
+DEVICE_CHOICES = ("VLLM_TARGET_DEVICE", *(name for names in MASKS.values() for name in names))
 
 
 class Environment:
-    """A Python with vLLM, in which a nox session runs commands."""
+    """A lane's Python, in which a nox session runs commands."""
 
-    def __init__(self, session: nox.Session, python: Path, *, _interpreted: bool = False) -> None:
+    def __init__(self, session: nox.Session, python: Path, *, _gpu: str | None = None) -> None:
         self._session = session
-        self._launcher = [str(python), "-m", "interpreted_vllm", "run", "--"] * _interpreted
+        emulator = [str(python), "-m", "interpreted_vllm", "run"]
+        self._launcher = [*emulator, "--gpu", _gpu, "--"] if _gpu else []
+        self._unset = dict.fromkeys(DEVICE_CHOICES if _gpu else ())
         self.python = python
 
     def run(self, program: str, *arguments: str, env: Mapping[str, str] | None = None) -> None:
@@ -41,7 +44,7 @@ class Environment:
             *self._launcher,
             self.python if program == "python" else shutil.which(program, path=path) or program,
             *arguments,
-            env={"PATH": path, "VIRTUAL_ENV": virtual_env, **(env or {})},
+            env={"PATH": path, "VIRTUAL_ENV": virtual_env, **self._unset, **(env or {})},
             external=True,
             interrupt_timeout=INTERRUPT_SECONDS,
         )
@@ -76,6 +79,7 @@ def install(
         if found == wanted:
             session.log(f"Reusing {folder}")
             return python
+        recipe = recipe.with_cpu_wheel()
         stamp.unlink(missing_ok=True)
         uv = _find_uv(session)
         if found.get("engine") != wanted["engine"]:
@@ -87,7 +91,7 @@ def install(
         pip = [uv, "pip", "install", "--python", str(python), "--compile-bytecode"]
         engine = _prefer_local_torch(pip, recipe)
         session.run_install(*pip, *engine, *project, env=recipe.env, external=True, silent=True)
-        if recipe.download_kernels and any(folder.glob(DOWNLOAD_KERNELS)):
+        if recipe.download_kernels:
             vllm = python.with_name("vllm")
             # The environment has no pip, so FlashInfer must find uv to install its kernels with.
             path = os.pathsep.join([str(Path(uv).parent), os.environ.get("PATH", os.defpath)])

@@ -29,17 +29,20 @@ class Options:
     vllm: str | None
     shard: Shard | None
     rest: list[str]
+    policy_only: bool = False
 
 
 def parse_options(posargs: Sequence[str]) -> Options:
     values = {"--vllm": os.environ.get(VLLM_VARIABLE, "")}
-    emulate, rest = False, []
+    emulate, policy_only, rest = False, False, []
     # `-- --emulate -- -k name` is a natural way to write it, and pytest would misread the `--`.
     arguments = (argument for argument in posargs if argument != "--")
     for argument in arguments:
         name, equals, value = argument.partition("=")
         if argument == "--emulate":
             emulate = True
+        elif argument == "--policy-only":
+            policy_only = True
         elif name in ("--vllm", "--shard"):
             values[name] = value if equals else next(arguments, "")
             if not values[name] or values[name].startswith("-"):
@@ -47,4 +50,4 @@ def parse_options(posargs: Sequence[str]) -> Options:
         else:
             rest.append(argument)
     shard = parse_shard(values["--shard"]) if "--shard" in values else None
-    return Options(emulate, values["--vllm"] or None, shard, rest)
+    return Options(emulate, values["--vllm"] or None, shard, rest, policy_only)

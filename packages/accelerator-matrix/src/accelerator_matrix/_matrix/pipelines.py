@@ -89,7 +89,7 @@ def github(jobs: Sequence[Job], machines: Machines) -> dict[str, Any]:
                 "steps": [
                     *setup,
                     {"run": f"{nox} ${{{{ matrix.arguments }}}}"},
-                    {"if": "always()", "uses": "actions/upload-artifact@v4", "with": upload},
+                    {"if": "always()", "uses": "actions/upload-artifact@v7", "with": upload},
                 ],
             },
             "summary": {
@@ -98,7 +98,7 @@ def github(jobs: Sequence[Job], machines: Machines) -> dict[str, Any]:
                 "runs-on": runner("cpu"),
                 "steps": [
                     *setup,
-                    {"uses": "actions/download-artifact@v5", "with": download},
+                    {"uses": "actions/download-artifact@v8", "with": download},
                     {"run": f"{nox} {SUMMARY.arguments}"},
                 ],
             },

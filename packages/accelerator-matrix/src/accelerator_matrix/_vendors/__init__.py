@@ -21,6 +21,7 @@ class Device:
     free_from: str = field(default="", compare=False)
     # The host's memory, if the device allocates from that. It then limits the device as well.
     host: "Device | None" = None
+    emulated: bool = False
 
 
 class DeviceQueryError(RuntimeError):

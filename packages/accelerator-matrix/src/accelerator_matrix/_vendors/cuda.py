@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 
 from accelerator_matrix._vendors import (
     Device,
@@ -27,7 +28,7 @@ def absence() -> str | None:
         return str(error)
     if MASK in os.environ:
         return f"{MASK}={os.environ[MASK]!r} selects no NVIDIA GPU"
-    return "the NVIDIA driver reports no GPU, or only GPUs in MIG mode without an instance"
+    return "no NVIDIA GPU that this user may open, or only some in MIG mode without an instance"
 
 
 def driver_cuda_major() -> int | None:
@@ -51,9 +52,11 @@ def devices() -> list[Device]:
 
 def visibility_env(devices: Sequence[Device]) -> dict[str, str | None]:
     ids = [device.id for device in devices]
-    # Older releases of vLLM crash on a UUID in the mask, so none is put there without need.
-    if len(ids) == 1 and ids[0].startswith(MIG) and ids == _visible_ids():
-        return {}
+    with suppress(DeviceQueryError), open_nvml() as nvml:
+        gpus = nvml.gpus()
+        # CUDA does not count a GPU that it may not open, and then only a UUID means one thing.
+        if list(gpus) != list(range(len(gpus))):
+            ids = [nvml.uuid(nvml.handle(device_id)) for device_id in ids]
     # NVML numbers devices by bus; CUDA's default is fastest first.
     return {MASK: ",".join(ids), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
 
@@ -87,7 +90,8 @@ def _apply_mask(nvml: Nvml) -> list[str]:
     if mask and mask.startswith(MIG):
         return _named_instances(nvml, mask)
     ids: list[str] = []
-    for index in select_by_mask(mask, [nvml.uuid(gpu) for gpu in gpus]):
+    for position in select_by_mask(mask, [nvml.uuid(gpu) for gpu in gpus.values()]):
+        index = list(gpus)[position]
         instances = nvml.mig_instances(gpus[index])
         # Only the first, which CUDA would take: vLLM mistakes an instance's index for a GPU's.
         ids += [str(index)] if instances is None else map(nvml.uuid, instances[:1])
@@ -98,7 +102,7 @@ def _named_instances(nvml: Nvml, mask: str) -> list[str]:
     # Compute instances of one GPU instance have the same memory, so one stands for all.
     memory_of = {
         nvml.uuid(instance): (index, nvml.number("nvmlDeviceGetGpuInstanceId", instance))
-        for index, gpu in enumerate(nvml.gpus())
+        for index, gpu in nvml.gpus().items()
         for instance in nvml.mig_instances(gpu) or []
     }
     chosen: dict[tuple[int, int], str] = {}

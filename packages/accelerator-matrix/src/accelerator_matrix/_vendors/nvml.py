@@ -74,8 +74,13 @@ class Nvml:
             return self._handle("nvmlDeviceGetHandleByIndex_v2", int(index_or_uuid))
         return self._handle("nvmlDeviceGetHandleByUUID", index_or_uuid.encode())
 
-    def gpus(self) -> list[Handle]:
-        return [self.handle(str(index)) for index in range(self.number("nvmlDeviceGetCount_v2"))]
+    def gpus(self) -> dict[int, Handle]:
+        """Those that this process may open, by index. The count includes the others."""
+        gpus = {}
+        for index in range(self.number("nvmlDeviceGetCount_v2")):
+            with _unless(NO_PERMISSION):
+                gpus[index] = self.handle(str(index))
+        return gpus
 
     def mig_instances(self, gpu: Handle) -> list[Handle] | None:
         """Those that this process may see, or None unless the GPU is in MIG mode."""
