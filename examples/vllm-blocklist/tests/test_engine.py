@@ -14,6 +14,7 @@ PROMPT = "The for statement is used to"
 def test_only_the_request_that_asks_is_changed(fake_entry_points, device_lease, monkeypatch):
     monkeypatch.setenv("VLLM_NO_USAGE_STATS", "1")
     monkeypatch.setenv("VLLM_HOST_IP", "127.0.0.1")
+    monkeypatch.setenv("TRITON_F32_DEFAULT", "ieee")  # Or a GPU's attention rounds to TF32.
     from vllm import LLM, SamplingParams
 
     llm = LLM(
