@@ -1,5 +1,9 @@
 """A live speculative engine runs its profile pass and a full batch at a tight token budget."""
 
+import os
+import re
+from urllib.parse import parse_qsl
+
 import pytest
 
 from spec_decode_checks import check
@@ -20,6 +24,11 @@ def test_the_profile_run_and_a_full_batch_fit(tiny_model, device_lease, tmp_path
     report = budget_report(tiny_model, draft_model(tiny_model), device_lease, tmp_path)
     report.assert_lossless()
     assert "scheduler 48, runner 48; verification filled a step to 4" in report.checks[1].detail
+    is_cpu = report.environment["candidate"].device == "cpu"
+    assert ("second sampler pass" in report.reason) == is_cpu
+    emulated = dict(parse_qsl(os.environ.get("INTERPRETED_VLLM", ""), separator=",")).get("gpu")
+    named = re.search(r"emulated (\w+) \(torch references stood in for .*_C\.", report.reason)
+    assert (named and named[1]) == emulated
 
 
 def test_the_old_bug_is_caught_with_both_numbers(tiny_model, device_lease, tmp_path):

@@ -29,8 +29,8 @@ def assert_logprobs_match(
 
     Tokens must be equal, and so must each entry's `decoded_token`. A logprob may be off by either
     tolerance. Ranks and order may differ only between tokens whose logprobs lie within `tolerance`
-    of each other. The default suits float32; `check()` measures what suits yours. Input with
-    nothing to compare raises ValueError.
+    of each other. The default suits float32 without TF32 (TRITON_F32_DEFAULT=ieee); `check()`
+    measures what suits yours. Input with nothing to compare raises ValueError.
     """
     __tracebackhide__ = True
     for name, value in (("tolerance", tolerance), ("relative_tolerance", relative_tolerance)):

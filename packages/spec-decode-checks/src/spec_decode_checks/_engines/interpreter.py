@@ -59,6 +59,9 @@ def ensure_usable(side: Side) -> None:
 def python_for(side: Side) -> Iterator[tuple[str, dict[str, str]]]:
     """Yield the program and its variables."""
     env = os.environ | side.env
+    if str(side.kwargs.get("dtype")).removeprefix("torch.") in ("float32", "float"):
+        # Triton's dot products would round to TF32, by more than float32's least tolerance.
+        env.setdefault("TRITON_F32_DEFAULT", "ieee")
     asked_for = [side.env["PYTHONPATH"]] if side.env.get("PYTHONPATH") else []
     if side.python in (None, sys.executable):
         paths = [*asked_for, *(path or "." for path in sys.path)]

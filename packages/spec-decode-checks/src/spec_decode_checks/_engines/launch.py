@@ -1,7 +1,7 @@
 """A side that can be started, as often as crashes make that necessary."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import msgspec
@@ -20,14 +20,20 @@ class Launcher:
     open: Callable[[], Driver]
     secrets: Secrets
     timeout: float = TIMEOUT
+    # The torch references that its engines used on an emulated GPU. Each adds its own as it ends.
+    references: set[str] = field(default_factory=set)
 
 
 def offline_launcher(side: Side, log: Path, timeout: float, secrets: Secrets) -> Launcher:
+    references: set[str] = set()
     return Launcher(
         side,
-        lambda: EngineProcess(side, log=log, timeout=timeout, secrets=secrets),
+        lambda: EngineProcess(
+            side, log=log, timeout=timeout, secrets=secrets, references=references
+        ),
         secrets,
         timeout,
+        references,
     )
 
 

@@ -19,6 +19,7 @@ from .._model.scenario import Scenario, Trace, submits
 from .._model.scores import Scores
 from .._model.side import Dialect, EngineInfo, Feature, Layout, Setup, Side
 from .._secrets import Secrets
+from .emulation import noting_references
 from .engine_log import EngineLog
 from .interface import Driver
 from .interpreter import python_for
@@ -29,12 +30,15 @@ _CLOSE_SECONDS = 30
 
 
 class EngineProcess(Driver):
-    def __init__(self, side: Side, *, log: Path, timeout: float, secrets: Secrets) -> None:
+    def __init__(
+        self, side: Side, *, log: Path, timeout: float, secrets: Secrets, references: set[str]
+    ) -> None:
         self._timeout = timeout
         self._busy = False
         self._tree: set[psutil.Process] = set()
         with contextlib.ExitStack() as kept, contextlib.ExitStack() as handed_over:
             python, env = kept.enter_context(python_for(side))
+            env = kept.enter_context(noting_references(env, references))
             self._log = kept.enter_context(contextlib.closing(EngineLog(log, secrets)))
             self._calls, theirs = multiprocessing.Pipe()
             lifeline, held = multiprocessing.Pipe(duplex=False)

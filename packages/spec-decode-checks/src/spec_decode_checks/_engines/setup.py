@@ -14,7 +14,7 @@ _RELEVANT = re.compile(
     r"|OMP_NUM_THREADS"
 )
 # They describe one machine, and not how the engine computes.
-_LOCAL = re.compile(r"_(IP|HOST|PORT|ROOT|HOME|DIR|PATH|URL|SERVER)(_|$)")
+_LOCAL = re.compile(r"_(IP|HOST|PORT|ROOT|HOME|DIR|PATH|URL|SERVER|REFERENCES)(_|$)")
 # As they were before any engine was imported: vLLM sets many itself.
 _INHERITED = dict(os.environ)
 

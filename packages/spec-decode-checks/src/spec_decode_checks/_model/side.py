@@ -94,6 +94,13 @@ class Capabilities(msgspec.Struct, frozen=True, kw_only=True):
         return "characters" if self.is_text_only else "tokens"
 
 
+class Emulation(msgspec.Struct, frozen=True):
+    """Of an engine under interpreted-vllm."""
+
+    gpu: str
+    references: tuple[str, ...]  # compiled operations for which torch stood in
+
+
 class Setup(msgspec.Struct, frozen=True, kw_only=True):
     """What a bug report must say. Empty where an engine does not tell."""
 
@@ -102,6 +109,7 @@ class Setup(msgspec.Struct, frozen=True, kw_only=True):
     dtype: str = ""
     variables: dict[str, str] = {}
     defaults: dict[str, int] = {}  # arguments that this tool chose
+    emulation: Emulation | None = None
 
 
 class Identity(msgspec.Struct, frozen=True, kw_only=True):

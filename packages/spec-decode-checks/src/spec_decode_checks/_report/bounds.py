@@ -1,6 +1,6 @@
 """How far a verdict reaches."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import UNSET
 
@@ -8,10 +8,11 @@ from .._checks import REGISTRY
 from .._model.report import Bounds
 from .._model.requests import TOP
 from .._model.scenario import MISSING
-from .._model.side import Capabilities
+from .._model.side import Capabilities, Role, Setup
 from .._oracles.assessment import Assessment
 from .._oracles.spelled.judge import NEAR_TIE
 from .rows import BEYOND_TEXT, CheckRow
+from .wording import emulation_limits
 
 _MOST_NAMED = 3
 
@@ -23,12 +24,17 @@ def bounds(
     reference_drafts: bool,
     cap: int | None,
     asked: Sequence[str],
+    environment: Mapping[Role, Setup],
 ) -> Bounds:
     judged = [j.exchange for j in run.judgements if j.is_judged and j.exchange.completion]
     return Bounds(
         longest_prompt=max((len(e.request.prompt) for e in judged), default=0),
         longest_output=max((len(e.tokens) for e in judged), default=0),
-        not_tested=list(_not_tested(run, rows, candidate, reference_drafts, cap, asked)),
+        not_tested=[
+            *_not_tested(run, rows, candidate, reference_drafts, cap, asked),
+            *_on_a_cpu(rows, environment["candidate"]),
+            *emulation_limits(environment),
+        ],
         unit=candidate.unit if candidate.is_text_only else UNSET,
     )
 
@@ -65,6 +71,12 @@ def _not_tested(
         yield "faults of speculation that both sides share"
     left_out = [name for name in REGISTRY if name not in asked]
     yield from left_out if len(left_out) <= _MOST_NAMED else [f"{len(left_out)} other checks"]
+
+
+def _on_a_cpu(rows: Sequence[CheckRow], setup: Setup) -> Iterator[str]:
+    has_passed = any((row.name, row.status) == ("token-budget", "passed") for row, _ in rows)
+    if has_passed and setup.device == "cpu":
+        yield "the profile run's second sampler pass (vLLM skips it on a CPU)"
 
 
 def _beyond_text(run: Assessment, checks: int) -> Iterator[str]:

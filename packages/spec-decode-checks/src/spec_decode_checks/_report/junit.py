@@ -16,6 +16,8 @@ def junit(report: Result) -> bytes:
     rows = list(report.checks)
     if report.verdict == "inconclusive" and all(row.status != "inconclusive" for row in rows):
         rows.append(Row("verdict", "inconclusive", report.reason))
+    if limits := wording.emulation_limits(report.environment):
+        rows.append(Row("compiled-kernels", "unsupported", f"not tested: {', '.join(limits)}"))
     for row in rows:
         case = ElementTree.SubElement(suite, "testcase", classname=_SUITE, name=row.name)
         tag, message = _outcome(report, row)

@@ -7,7 +7,7 @@ from .._model.report import Bounds, Row
 from .._model.scenario import crash_in
 from .report import Report
 from .verdict import Judged
-from .wording import bounds_phrase
+from .wording import bounds_phrase, emulation_limits
 
 _COUNTS = ("tokens", "accepted", "rejected", "bonus")
 
@@ -35,10 +35,14 @@ class Rounds:
         largest = max(self._reports, key=lambda r: (r.verdict != "inconclusive", r.coverage.tokens))
         counts = {name: sum(getattr(r.coverage, name) for r in self._reports) for name in _COUNTS}
         reached = [report.bounds for report in self._reports if report.bounds]
+        # A later round may have used more references.
+        outdated = emulation_limits(largest.environment)
+        limits = largest.bounds.not_tested if largest.bounds else []
+        limits = [limit for limit in limits if limit not in outdated]
         bounds = Bounds(
             longest_prompt=max(each.longest_prompt for each in reached),
             longest_output=max(each.longest_output for each in reached),
-            not_tested=largest.bounds.not_tested if largest.bounds else [],
+            not_tested=[*limits, *emulation_limits(latest.environment)],
             unit=reached[0].unit,
         )
         failed = {row.name: row for row in latest.checks if row.status == "failed"}
@@ -63,5 +67,6 @@ class Rounds:
             findings=latest.findings,
             coverage=replace(largest.coverage, **counts),
             bounds=bounds,
+            environment=latest.environment,
             notes=[*latest.notes, *notes],
         )

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import msgspec
 
 from .._checks._check import Check, Observed
+from .._model.options import Effort
 from .._model.report import Acceptance, Row, Status
 from .._model.scenario import Aborted, Refused
 from .._model.side import Feature
@@ -36,8 +37,8 @@ class CheckRow(NamedTuple):
     is_partial: bool = False  # some of its requests were refused, or could not be judged
 
 
-def noise_row(run: Assessment) -> Row:
-    noise = run.noise
+def noise_row(run: Assessment, effort: Effort) -> Row:
+    noise, finer = run.noise, _finer_dtype(effort)
     if not noise.by_kind:
         given = f"; tolerance {noise.tolerance:.2g}" if noise.is_given else ""
         return Row("noise-floor", "unsupported", f"the reference returns no logprobs{given}")
@@ -46,14 +47,21 @@ def noise_row(run: Assessment) -> Row:
         detail += f" and its logits are {noise.grid:g} apart"
     detail += f"; tolerance {noise.tolerance:.2g}"
     if noise.tolerance > LARGEST_USEFUL_TOLERANCE:
-        advice = "too large to judge: use float32, or settings that make runs repeatable"
+        advice = f"too large to judge: use {finer}, or settings that make runs repeatable"
         return Row("noise-floor", "inconclusive", f"{detail}, {advice}")
     if run.spikes is None or not run.spikes.count:
         return Row("noise-floor", "passed", detail)
     if run.spikes.are_suspect:
-        advice = "too many for chance and too few for proof: raise --sampled-tokens, or use float32"
+        advice = (
+            f"too many for chance and too few for proof: raise --sampled-tokens, or use {finer}"
+        )
         return Row("noise-floor", "inconclusive", f"{detail}; {run.spikes}, {advice}")
     return Row("noise-floor", "passed", f"{detail}; {run.spikes}, which rare spikes explain")
+
+
+def _finer_dtype(effort: Effort) -> str:
+    """vLLM's LoRA kernels take 16 bits only."""
+    return "float16" if effort.lora else "float32"
 
 
 def acceptance_row(
@@ -136,19 +144,18 @@ def check_row(
         detail += f"; {len(flips)} flipped by noise (margin up to {max(flips):.2g})"
     if reason is not None:
         detail += f"; {len(declined)} unsupported ({reason})"
-    if doubt := _doubt(judgements, observed.judged, is_text):
+    if doubt := _doubt(judgements, observed):
         status, detail = "inconclusive", f"{detail}; {doubt}"
     return CheckRow(Row(check.name, status, detail), is_partial=reason is not None)
 
 
-def _doubt(
-    judgements: Sequence[Judgement], judged: Sequence[Judgement], is_text: bool
-) -> str | None:
+def _doubt(judgements: Sequence[Judgement], observed: Observed) -> str | None:
+    judged = observed.judged
     if undecided := sum(judgement.undecided for judgement in judgements):
-        if is_text:
+        if observed.capabilities.is_text_only:
             return (
                 f"{undecided} texts differ by more than the reference's noise is known to explain: "
-                "use float32, allow logprobs, or give --tolerance"
+                f"use {_finer_dtype(observed.effort)}, allow logprobs, or give --tolerance"
             )
         return (
             f"{undecided} tokens differ, and the reference cannot show by how much: "

@@ -14,7 +14,7 @@ from .._model.options import SAMPLED_TOKENS, Limits
 from .._model.recording import AGAIN, CandidateRecording, ReferenceRecording, exchanges
 from .._model.report import Acceptance, Bounds, Row, Verdict
 from .._model.scenario import crash_in
-from .._model.side import Identity
+from .._model.side import Identity, Role, Setup
 from .._oracles.acceptance import impossible_counts, later_rates
 from .._oracles.assessment import Assessment
 from .._oracles.noise import measure
@@ -84,7 +84,11 @@ class Judged:
         replay = functools.partial(replay_command, candidate, reference, self.limits)
         findings = [finding_of(cause, replay, self.is_text) for cause in causes]
         shared = _shared_crashes(reference, candidate)
-        table = [rows.noise_row(run), *(check.row for check in checks), self._accepted]
+        table = [
+            rows.noise_row(run, candidate.effort),
+            *(check.row for check in checks),
+            self._accepted,
+        ]
         table = _with_failures(table, causes, shared)
         order = [row.name for row in table]
         findings.sort(key=lambda finding: order.index(finding.check))
@@ -94,7 +98,13 @@ class Judged:
         cap = limit if limit < identity.info.max_model_len else None
         final = {row.name: row for row in table}
         checks = [check._replace(row=final[check.row.name]) for check in checks]
-        reach = bounds(run, checks, self._capabilities, reference_drafts, cap, effort.wanted)
+        environment: dict[Role, Setup] = {
+            "reference": reference.identity.setup,
+            "candidate": identity.setup,
+        }
+        reach = bounds(
+            run, checks, self._capabilities, reference_drafts, cap, effort.wanted, environment
+        )
         verdict, reason = _verdict(table, shared, reach)
         if verdict == "lossless" and self._recorded_apart and _are_the_same(reference, candidate):
             remedy = (
@@ -116,7 +126,7 @@ class Judged:
             sampling=measurements.sampling(run),
             notes=list(_notes(candidate, may_be_damaged=bool(findings) and not is_verified)),
             bounds=reach,
-            environment={"reference": reference.identity.setup, "candidate": identity.setup},
+            environment=environment,
         )
 
     def _acceptance_row(self) -> tuple[Row, bool]:

@@ -1,6 +1,6 @@
 """Sentences that the terminal and the page share."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import msgspec
 
@@ -8,7 +8,7 @@ from .._model.case import Tally
 from .._model.report import Bounds, Finding, Result
 from .._model.requests import Request
 from .._model.scenario import submits
-from .._model.side import Setup
+from .._model.side import Role, Setup
 
 _SHOWN_IDS = 12
 _SHOWN_CHARACTERS = 200
@@ -42,6 +42,19 @@ def bounds_phrase(bounds: Bounds) -> str:
         f"outputs of up to {bounds.longest_output:,}"
     )
     return lengths + f"; not tested: {', '.join(bounds.not_tested)}" * bool(bounds.not_tested)
+
+
+def emulation_limits(environment: Mapping[Role, Setup] | msgspec.UnsetType) -> list[str]:
+    """What each emulated GPU leaves untested."""
+    by_gpu: dict[str, set[str]] = {}
+    for setup in (environment or {}).values():
+        if setup.emulation:
+            by_gpu.setdefault(setup.emulation.gpu, set()).update(setup.emulation.references)
+    return [
+        f"the compiled kernels of the emulated {gpu}"
+        + f" (torch references stood in for {', '.join(sorted(names))})" * bool(names)
+        for gpu, names in by_gpu.items()
+    ]
 
 
 def bounds_sentence(report: Result) -> str:
@@ -99,7 +112,8 @@ def tally_sentence(tally: Tally, pieces: dict[int, str]) -> str:
 
 def setup_lines(setup: Setup) -> Iterator[str]:
     yield from (f"{name}: {version}" for name, version in setup.versions.items())
-    yield f"device: {setup.device or 'not told'}"
+    emulated = f", an emulated {setup.emulation.gpu}" if setup.emulation else ""
+    yield f"device: {setup.device or 'not told'}{emulated}"
     yield f"dtype: {setup.dtype or 'not told'}"
     yield from (f"{name}={value}" for name, value in setup.variables.items())
 

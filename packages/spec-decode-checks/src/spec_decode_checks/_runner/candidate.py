@@ -10,6 +10,7 @@ from .._checks import REGISTRY
 from .._checks._check import Check, Plan
 from .._checks._material import Material
 from .._checks.greedy import GREEDY
+from .._engines.emulation import with_emulation
 from .._engines.launch import Launcher
 from .._model.errors import UsageError
 from .._model.options import Effort
@@ -58,6 +59,8 @@ def record_candidate(
         recording.notes.append(str(reason))
     finally:
         supervisor.close()
+        if recording.identity is not None:
+            recording.identity = with_emulation(recording.identity, launcher.references)
     if launcher.side.url and not recording.identity:
         crash = crash_in(recording.episodes[0].trace)
         raise UsageError(f"{crash and crash.summary}. Start the candidate, or mend its URL")

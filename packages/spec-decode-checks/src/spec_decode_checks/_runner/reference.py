@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 
 from .._checks.greedy import GREEDY
+from .._engines.emulation import with_emulation
 from .._engines.launch import Launcher
 from .._model.errors import EngineCrash, UsageError
 from .._model.recording import (
@@ -40,12 +41,14 @@ def record_reference(
             if candidate.identity is not None:
                 has_server = bool(launcher.side.url or candidate.side.url)
                 ensure_same_model(engine.identity, candidate.identity, has_server)
-            return _ReferenceRun(engine, launcher, candidate, progress).run(keep)
+            recording = _ReferenceRun(engine, launcher, candidate, progress).run(keep)
     except EngineCrash as crash:
         raise UsageError(
             f"the reference cannot run: {crash.summary}. Mend the model or the engine's arguments"
             f"\n{crash.traceback}".rstrip()
         ) from None
+    recording.identity = with_emulation(recording.identity, launcher.references)
+    return recording
 
 
 class _ReferenceRun:

@@ -1,0 +1,34 @@
+"""What interpreted-vllm tells of an emulated GPU, through two variables."""
+
+import os
+import tempfile
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from urllib.parse import parse_qsl
+
+from msgspec.structs import replace
+
+from .._model.side import Emulation, Identity
+
+_GPU, _REFERENCES = "INTERPRETED_VLLM", "INTERPRETED_VLLM_REFERENCES"
+
+
+@contextmanager
+def noting_references(env: dict[str, str], names: set[str]) -> Iterator[dict[str, str]]:
+    """Yield an engine's variables. At the end, add to `names` the references that it used."""
+    with tempfile.NamedTemporaryFile("r", encoding="utf-8", prefix="spec-decode-checks-") as file:
+        paths = filter(None, (env.get(_REFERENCES), file.name))
+        try:
+            yield env | {_REFERENCES: os.pathsep.join(paths)}
+        finally:
+            names.update(filter(None, file.read().splitlines()))
+
+
+def with_emulation(identity: Identity, references: Collection[str]) -> Identity:
+    setup = identity.setup
+    gpu = dict(parse_qsl(setup.variables.get(_GPU, ""), separator=",")).get("gpu")
+    # The variable also reaches engines that never use the GPU.
+    if not gpu or not (references or setup.device not in ("", "cpu")):
+        return identity
+    emulation = Emulation(gpu, tuple(sorted(references)))
+    return replace(identity, setup=replace(setup, emulation=emulation))

@@ -1,0 +1,114 @@
+"""What a verdict says of the hardware: an emulated GPU, a CPU, and the types that kernels take."""
+
+import dataclasses
+import json
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from in_process import compared, launcher, row
+from toy_engine import ToyEngine
+
+from spec_decode_checks import Report
+from spec_decode_checks._engines.blocking import BlockingDriver
+from spec_decode_checks._model.scenario import ProfileRun, ReadBudget, TokenBudget
+from spec_decode_checks._model.side import Setup
+
+SMALL = ["--quick", "--only", "greedy,bad-words", "--shrink-minutes", "0"]
+LIMIT = "the compiled kernels of the emulated mi300x (torch references stood in for {})"
+BOTH = LIMIT.format("_C.bad_words, _C.rms_norm, _C.score")
+
+
+@pytest.fixture
+def on_a_gpu(toy_arguments, monkeypatch, tmp_path):
+    monkeypatch.setenv("INTERPRETED_VLLM_REFERENCES", str(tmp_path / "others"))
+    return lambda fault=None: [*toy_arguments(fault), "--engine", "emulated_engine:Emulated"]
+
+
+def test_every_form_of_the_verdict_names_the_gpu_and_its_references(cli, on_a_gpu):
+    files = ["--json", "r.json", "--html", "r.html", "--junit", "r.xml"]
+    status, out, _ = cli("run", *on_a_gpu(), *SMALL, *files)
+    assert (status, out.splitlines()[-1].endswith(BOTH)) == (0, True)
+    report = json.loads(Path("r.json").read_text())
+    assert report["bounds"]["not_tested"][-1] == BOTH
+    candidate = report["environment"]["candidate"]
+    used = ["_C.bad_words", "_C.rms_norm"]
+    assert candidate["emulation"] == {"gpu": "mi300x", "references": used}
+    assert "INTERPRETED_VLLM_REFERENCES" not in candidate["variables"]
+    assert BOTH in Report.read_json("r.json").reason
+    assert BOTH in Path("r.html").read_text()
+    skipped = ElementTree.parse("r.xml").find(".//*[@name='compiled-kernels']/skipped")
+    assert skipped.get("message").endswith(BOTH)
+    assert "_C.score" in Path("others").read_text(), "another reader's file is still written"
+
+
+def test_recordings_keep_them(cli, on_a_gpu):
+    assert cli("record", *on_a_gpu(), *SMALL[:3], "-o", "cand")[0] == 0
+    toy = ["toy", "--engine", "emulated_engine:Emulated"]
+    assert cli("record", *toy, "--candidate", "cand", "-o", "ref")[0] == 0
+    status, out, _ = cli("compare", "ref", "cand")
+    assert (status, out.splitlines()[-1].endswith(BOTH)) == (0, True)
+
+
+def test_an_engine_that_dies_has_told_what_it_used(cli, on_a_gpu):
+    status, out, _ = cli("run", *on_a_gpu("segfault"), *SMALL, "--json", "r.json")
+    assert (status, "the emulated mi300x" in out) == (1, True)
+    assert (
+        "_C.bad_words" in Report.read_json("r.json").environment["candidate"].emulation.references
+    )
+
+
+def test_an_exploration_names_them_once(cli, on_a_gpu):
+    _, out, _ = cli("explore", *on_a_gpu(), *SMALL, "--minutes", "0.01")
+    assert out.count("the emulated mi300x (torch references stood in for _C.") == 1
+
+
+def test_an_engine_that_does_not_use_the_gpu_is_not_called_emulated(cli, on_a_gpu):
+    on_the_cpu = ["--engine", "emulated_engine:OnTheCpu"]
+    status, out, _ = cli("run", *on_a_gpu(), *on_the_cpu, *SMALL)
+    assert (status, "emulated" in out) == (0, False)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "given", "expected"),
+    [("float32", None, "ieee"), ("float32", "tf32", "tf32"), ("bfloat16", None, None)],
+)
+def test_float32_is_not_rounded_to_tf32(cli, toy_arguments, monkeypatch, dtype, given, expected):
+    monkeypatch.delenv("TRITON_F32_DEFAULT", raising=False)
+    if given:
+        monkeypatch.setenv("TRITON_F32_DEFAULT", given)
+    engine = ["--engine", "emulated_engine:OnTheCpu", "--json", "r.json"]
+    assert cli("run", *toy_arguments(dtype=dtype), *engine, *SMALL)[0] == 0
+    for setup in Report.read_json("r.json").environment.values():
+        assert setup.variables.get("TRITON_F32_DEFAULT") == expected
+
+
+@pytest.mark.parametrize(("lora", "dtype"), [(None, "float32"), ("adapter", "float16")])
+def test_float32_is_not_advised_with_an_adapter(lora, dtype):
+    sides = (launcher(ToyEngine, config, noise=2.0) for config in (None, {"length": 3}))
+    report = compared(*sides, ["greedy"], quick=True, lora=lora)
+    assert f"too large to judge: use {dtype}," in row(report, "noise-floor").detail
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_a_cpus_profile_run_is_not_a_gpus(device):
+    class Budgeted(BlockingDriver):
+        def features(self):
+            return super().features() | {"token-budget"}
+
+        def setup(self):
+            return Setup(device=device)
+
+        def run(self, scenario):
+            if scenario == (ReadBudget(),):
+                sizes = {"scheduler_tokens": 16, "runner_tokens": 16, "peak_verified": 16}
+                return (TokenBudget(max_sequences=4, **sizes),)
+            return () if scenario == (ProfileRun(),) else super().run(scenario)
+
+    def side(config):
+        driver = Budgeted(ToyEngine("toy", config), bool(config))
+        return dataclasses.replace(launcher(ToyEngine, config), open=lambda: driver)
+
+    report = compared(side(None), side({"length": 3}), ["token-budget"], quick=True)
+    report.assert_lossless()
+    assert ("second sampler pass" in report.reason) == (device == "cpu")
