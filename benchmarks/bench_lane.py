@@ -1,7 +1,8 @@
 """A lane with a warm environment, against the same lane without xdist.
 
 Method: `ci/nox -s LANE` is timed from start to exit, as it is and with `-n 0`, for the spawn lane
-of the hardware at hand. An untimed run first installs the environment and trains the tiny model.
+of the hardware at hand, or of the emulated GPU. An untimed run first installs the environment and
+trains the tiny model.
 The sides alternate, and each round swaps which goes first. Both must pass the same tests.
 
 No timed run may call an installer. Nor may the lane boot an engine that no test asked for: in a
@@ -20,12 +21,13 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from accelerator_matrix._devices import detect_accelerator
+from accelerator_matrix._devices import detect_accelerator, emulated_gpu
 from accelerator_matrix._matrix.outcomes import read_reports
 from testbed.snapshot import ROOT
 from testbed.tiny_model import tiny_model
 
 LANE = f"{detect_accelerator()}-spawn"
+EMULATE = ["--emulate"] if emulated_gpu() else []
 
 
 class Run(NamedTuple):
@@ -37,14 +39,16 @@ class Run(NamedTuple):
 def run_lane(*arguments: str, **env: str) -> Run:
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "junit.xml")
-        command = [ROOT / "ci/nox", "-s", LANE, "--", f"--junitxml={report}", *arguments]
+        command = [ROOT / "ci/nox", "-s", LANE, "--", *EMULATE]
+        command += [f"--junitxml={report}", *arguments]
         start = time.perf_counter()
         done = subprocess.run(command, env=os.environ | env, capture_output=True, text=True)
         seconds = time.perf_counter() - start
         output = done.stdout + done.stderr
         if done.returncode:
             sys.exit(f"{output}\n{LANE} failed, so its time means nothing")
-        return Run(seconds, output, read_reports([report])[LANE])
+        [outcomes] = read_reports([report]).values()
+        return Run(seconds, output, outcomes)
 
 
 def main() -> None:
@@ -53,7 +57,8 @@ def main() -> None:
     options, selection = parser.parse_known_args()
 
     tiny_model()
-    os.environ.pop("PYTHONPATH", None)  # It is for this script. A user's lane has none.
+    for name in ("PYTHONPATH", "INTERPRETED_VLLM"):  # They are for this script. A user has neither.
+        os.environ.pop(name, None)
     collection = run_lane("--collect-only", "--capture=no", PYTHONPROFILEIMPORTTIME="1").output
     if not re.search(r"(?m)\| +pytest$", collection):
         sys.exit("the import profile is missing from the lane's output")

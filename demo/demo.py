@@ -69,9 +69,8 @@ def entry_points():
 def logprobs():
     print("\n2. Logprobs with and without speculation")
     settings = determinism_kwargs()
-    print(
-        f"   determinism_kwargs(): {settings} here, {determinism_kwargs(platform='rocm')} on ROCm"
-    )
+    cuda, rocm = (determinism_kwargs(platform=name) for name in ("cuda", "rocm"))
+    print(f"   determinism_kwargs(): {cuda} on CUDA, {rocm} on ROCm")
     (reference, _), (candidate, accepted) = in_own_processes(
         (greedy_outputs, settings), (greedy_outputs, settings | {"speculative_config": NGRAM})
     )

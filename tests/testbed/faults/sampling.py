@@ -64,13 +64,13 @@ def neighbours_temperature():
 
 def top_k_ignored():
     @while_verifying(f"{SAMPLE}.states:apply_top_k_top_p")
-    def _(original, logits, k, p, **hints):
+    def _(original, logits, k, p):
         return original(logits, None, p)
 
 
 def top_p_ignored():
     @while_verifying(f"{SAMPLE}.states:apply_top_k_top_p")
-    def _(original, logits, k, p, **hints):
+    def _(original, logits, k, p):
         return original(logits, k, None)
 
 
