@@ -2,8 +2,8 @@
 
 Method: `ci/nox -s LANE` is timed from start to exit, as it is and with `-n 0`, for the spawn lane
 of the hardware at hand, or of the emulated GPU. An untimed run first installs the environment and
-trains the tiny model.
-The sides alternate, and each round swaps which goes first. Both must pass the same tests.
+trains the tiny model. The sides alternate, and each round swaps which goes first. Both must pass
+the same tests.
 
 No timed run may call an installer. Nor may the lane boot an engine that no test asked for: in a
 run that only collects the tests, Python's import profile must show neither vLLM nor torch.
