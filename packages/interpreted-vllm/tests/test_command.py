@@ -7,22 +7,22 @@ import sys
 
 import pytest
 
-from interpreted_vllm import _activation
 from interpreted_vllm._cli import main
+from interpreted_vllm._settings import VARIABLE
 
 SHOW_ARGUMENTS = "import sys; print(sys.argv[1:]); sys.exit(7)"
 
 
 @pytest.fixture
 def environment():
-    return {name: value for name, value in os.environ.items() if name != _activation.VARIABLE}
+    return {name: value for name, value in os.environ.items() if name != VARIABLE}
 
 
 @pytest.fixture
 def run(tmp_path, environment):
     """Run the command where the metadata names these versions. Nothing imports the packages."""
 
-    def run(*arguments, vllm="0.35.0", triton="3.8.0"):
+    def run(*arguments, vllm="0.36.0", triton="3.8.0"):
         for name, version in {"vllm": vllm, "triton": triton}.items():
             (tmp_path / f"{name}-0.dist-info").mkdir(exist_ok=True)
             (tmp_path / f"{name}-0.dist-info/METADATA").write_text(f"Version: {version}\n")
@@ -40,7 +40,7 @@ def test_arguments_and_exit_status_pass_through(run):
     arguments = ["--", "--any-version", "a b", "$HOME", ""]
     done = run("--", "python", "-c", SHOW_ARGUMENTS, *arguments)
     assert (done.returncode, done.stdout) == (7, f"{arguments}\n")
-    assert done.stderr == "interpreted-vllm: vLLM 0.35.0 and Triton 3.8.0, interpreted on the CPU\n"
+    assert done.stderr.endswith("0.36.0 and Triton 3.8.0, on an emulated AMD Instinct MI300X\n")
 
 
 @pytest.mark.parametrize("name", ["TERM", "PIPE"])
@@ -48,28 +48,62 @@ def test_a_signal_ends_the_command_as_it_would_alone(run, name):
     assert run("--", "sh", "-c", f"kill -{name} $$").returncode == -signal.Signals[f"SIG{name}"]
 
 
-def test_a_grandchild_is_asked_too_and_sees_no_gpu(run):
-    script = (
-        "import os, sys; print('interpreted_vllm' in sys.modules, "
-        "repr(os.environ['CUDA_VISIBLE_DEVICES']))"
-    )
-    done = run("--", "sh", "-c", 'PYTHONPATH=/elsewhere python -c "$0"', script)
-    assert done.stdout == "True ''\n"
+SHOW_GPU = """
+import os, amdsmi
+amdsmi.amdsmi_init()
+[gpu] = amdsmi.amdsmi_get_processor_handles()
+architecture = amdsmi.amdsmi_get_gpu_asic_info(gpu)["target_graphics_version"]
+size = amdsmi.amdsmi_get_gpu_memory_total(gpu, amdsmi.AmdSmiMemoryType.VRAM)
+print(architecture, size / 2**30, os.environ.get("HIP_VISIBLE_DEVICES"))
+"""
 
 
-def test_unasked_it_is_not_even_imported(environment, monkeypatch):
+def test_a_grandchild_sees_the_gpu_whatever_mask_was_meant_for_the_real_ones(run, environment):
+    environment["HIP_VISIBLE_DEVICES"] = "3"
+    shell = ["sh", "-c", 'PYTHONPATH=/elsewhere python -c "$0"', SHOW_GPU]
+    assert run("--gpu", "mi355x", "--memory", "1.5", "--", *shell).stdout == "gfx950 1.5 None\n"
+
+
+@pytest.mark.parametrize(
+    ("outer", "options", "seen"),
+    [
+        ("", "", "gpu=mi300x,accelerator=rocm,gib=8,cpu-tensors"),
+        ("", "--gpu mi300x", "gpu=mi300x,accelerator=rocm,gib=8"),
+        ("gpu=h100,gib=2", "--any-version", "gpu=h100,accelerator=cuda,gib=2,any-version"),
+        ("any-version", "--gpu b60", "gpu=b60,accelerator=xpu,gib=8,any-version"),
+    ],
+)
+def test_the_variable_tells_other_tools_the_gpu(run, environment, outer, options, seen):
+    environment[VARIABLE] = outer
+    assert run(*options.split(), "--", "printenv", VARIABLE).stdout == f"{seen}\n"
+
+
+@pytest.mark.parametrize(
+    ("option", "named"),
+    [("--gpu=a100", "mi300x"), *((f"--memory={n}", "0.01 to 1024") for n in ("0", "nan", "8G"))],
+)
+def test_a_bad_value_is_named_with_the_good_ones(run, option, named):
+    done = run(option, "--", "true")
+    assert done.returncode == 2
+    assert repr(option.partition("=")[2]) in done.stderr
+    assert named in done.stderr.splitlines()[-1]
+
+
+def test_a_child_that_is_asked_for_an_unknown_gpu_does_not_run_without_one(environment):
+    env = environment | {VARIABLE: "gpu=a100"}
+    done = subprocess.run([sys.executable, "-c", "print(1)"], env=env, capture_output=True)
+    assert (done.returncode, done.stdout, b"no GPU 'a100'" in done.stderr) == (2, b"", True)
+
+
+def test_unasked_it_is_not_even_imported(environment):
     script = "import sys; print({'interpreted_vllm', 'wrapt'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], env=environment) == b"set()\n"
-    monkeypatch.delenv(_activation.VARIABLE, raising=False)
-    assert _activation.platform_plugin() is None
-    monkeypatch.setenv(_activation.VARIABLE, "1")
-    assert _activation.platform_plugin().endswith("InterpretedPlatform")
 
 
 @pytest.mark.parametrize(
     ("versions", "named"),
     [
-        ({"vllm": "0.20.2"}, "vLLM 0.20.2"),
+        ({"vllm": "0.33.0"}, "vLLM 0.33.0"),
         ({"vllm": "0.37.0rc1"}, "vLLM 0.37.0rc1"),
         ({"triton": "3.2.0"}, "Triton 3.2.0"),
     ],
@@ -82,8 +116,8 @@ def test_an_untested_release_is_refused_unless_it_is_asked_for(run, versions, na
 
 
 def test_a_cpu_build_is_refused(run):
-    done = run("--any-version", "--", "true", vllm="0.35.0+cpu")
-    assert (done.returncode, "the CPU build of vLLM (0.35.0+cpu)" in done.stderr) == (2, True)
+    done = run("--any-version", "--", "true", vllm="0.36.0+cpu")
+    assert (done.returncode, "the CPU build of vLLM (0.36.0+cpu)" in done.stderr) == (2, True)
 
 
 def test_without_vllm_it_says_what_to_install(monkeypatch, capsys):

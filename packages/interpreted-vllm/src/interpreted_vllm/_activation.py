@@ -1,41 +1,93 @@
-"""How a process learns that it is to run interpreted.
+"""How a process comes to see the GPU.
 
-vLLM imports this module before it has a platform, and Python before it has run a line of the
-program, so it imports nothing heavy.
+Python imports this before it has run a line of the program, so it imports nothing heavy. Each part
+is set up when the program imports the library that it lies under.
 """
 
+import importlib
 import os
+import sys
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
 from types import ModuleType
 
-from ._variable import VARIABLE
+import wrapt
 
-_PLATFORM = "interpreted_vllm._vllm.platform.InterpretedPlatform"
+from ._settings import VARIABLE, settings
 
-
-def platform_plugin() -> str | None:
-    """The entry point in `vllm.platform_plugins`."""
-    return _PLATFORM if os.environ.get(VARIABLE) else None
+_AFTER_IMPORT = {
+    "torch": "_activation:_emulate_the_device",
+    "triton": "_triton.backend:install",
+    "pynvml": "_vendors.nvml:install",
+    "vllm.third_party.pynvml": "_vendors.nvml:install",
+    "torchvision.extension": "_device.torchvision:tolerate_a_cuda_build",
+    "vllm.config.vllm": "_vllm:keep_engines_eager",
+}
+# Compiled modules, and the module of ours that stands in for each.
+_EXTENSIONS = dict.fromkeys(("vllm._C_stable_libtorch", "vllm._moe_C_stable_libtorch"), "_ops.all")
+_STAND_INS = {
+    "rocm": {
+        **_EXTENSIONS,
+        **dict.fromkeys(("vllm._C", "vllm._rocm_C"), "_ops.all"),
+        "amdsmi": "_vendors.amdsmi",
+    },
+    "cuda": {
+        **_EXTENSIONS,
+        **{f"vllm.vllm_flash_attn._vllm_fa{n}_C": "_ops.all" for n in (2, 3)},
+    },
+    "xpu": {
+        **{f"vllm_xpu_kernels{n}": "_ops.all" for n in ("", "._C", "._moe_C", "._xpu_C")},
+        "vllm_xpu_kernels.flash_attn_interface": "_vendors.xpu_attention",
+    },
+}
+# These compile for a real GPU or talk to its driver. vLLM does without them where they are absent.
+_HIDDEN = (
+    *("aiter", "amdsmi", "cutlass", "deep_gemm", "flash_attn", "flashinfer", "humming", "pyzes"),
+    *("quack", "tilelang", "tokenspeed_mla", "vllm.cumem_allocator", "vllm.third_party.deep_gemm"),
+    *("vllm._deepselect_C", "vllm._flashkda_C", "vllm._flashmla_C", "vllm._flashmla_extension_C"),
+)
+_VARIABLES = {
+    # torch.compile would generate code for the CPU, from tensors that claim to be elsewhere.
+    "TORCH_COMPILE_DISABLE": "1",
+    "TORCHDYNAMO_DISABLE": "1",
+    # Or importing xgrammar builds an extension for the GPU.
+    "TVM_FFI_DISABLE_TORCH_C_DLPACK": "1",
+}
 
 
 def watch_imports() -> None:
     """Called by interpreted_vllm.pth, in each process of a command that asked for it."""
-    import wrapt
+    if any(isinstance(finder, _StandIns) for finder in sys.meta_path):
+        return  # a virtual environment reads its .pth files twice
+    try:
+        os.environ.update({VARIABLE: str(settings()), **_VARIABLES})
+    except ValueError as error:
+        # Python would print an exception of a .pth file, and go on without the GPU.
+        print(f"interpreted-vllm: bad {VARIABLE}: {error}", file=sys.stderr, flush=True)
+        os._exit(2)
+    # It would keep vLLM from looking for a GPU.
+    if os.environ.get("VLLM_TARGET_DEVICE") == "cpu":
+        del os.environ["VLLM_TARGET_DEVICE"]
+    sys.meta_path.insert(0, _StandIns(_STAND_INS[settings().gpu.accelerator]))
+    for module, hook in _AFTER_IMPORT.items():
+        wrapt.register_post_import_hook(f"{__package__}.{hook}", module)
 
-    wrapt.register_post_import_hook("interpreted_vllm._activation:prepare_triton", "triton")
-    wrapt.register_post_import_hook(_insist_on_the_platform, "vllm.platforms")
+
+def _emulate_the_device(torch: ModuleType) -> None:
+    from ._device.install import install
+
+    hidden = set(_HIDDEN) - _STAND_INS[settings().gpu.accelerator].keys()
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    install()
 
 
-def prepare_triton(triton: ModuleType) -> None:
-    from ._versions import require_triton
+class _StandIns(MetaPathFinder, Loader):
+    def __init__(self, sources: dict[str, str]) -> None:
+        self._sources = sources
 
-    require_triton(triton.__version__)
-    from ._triton import backend, plain
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        return ModuleSpec(name, self, is_package=True) if name in self._sources else None
 
-    backend.install()
-    if triton.knobs.runtime.interpret:
-        plain.install()
-
-
-def _insist_on_the_platform(platforms: ModuleType) -> None:
-    """VLLM_PLUGINS, VLLM_TARGET_DEVICE or a hidden entry point would make vLLM skip the plugin."""
-    vars(platforms)["resolve_current_platform_cls_qualname"] = lambda: _PLATFORM
+    def exec_module(self, module: ModuleType) -> None:
+        source = importlib.import_module(f".{self._sources[module.__name__]}", __package__)
+        vars(module).update({k: v for k, v in vars(source).items() if not k.startswith("_")})

@@ -1,6 +1,7 @@
 """The `interpreted-vllm` command."""
 
 import argparse
+import itertools
 import os
 import shutil
 import signal
@@ -11,7 +12,8 @@ from importlib import metadata
 from pathlib import Path
 
 from ._errors import UnsupportedError
-from ._variable import ANY_VERSION, VARIABLE
+from ._gpus import GPUS, MASKS
+from ._settings import DEFAULT_GIB, DEFAULT_GPU, VARIABLE, Settings, gibibytes
 from ._versions import require_installed
 
 _NAME = "interpreted-vllm"
@@ -20,14 +22,21 @@ _BAD_USAGE, _CANNOT_EXECUTE, _NOT_FOUND = 2, 126, 127
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
-        prog=_NAME, description="Run official vLLM's GPU model runner on a machine without a GPU."
+        prog=_NAME, description="Run official vLLM as it runs on a GPU, without one."
     )
     parser.add_argument("--version", action="version", version=metadata.version(_NAME))
     run = parser.add_subparsers(required=True, dest="action").add_parser(
         "run",
-        usage=f"{_NAME} run [--any-version] -- COMMAND...",
-        help="run a command, and all that it starts, with the interpreter as vLLM's platform",
+        usage=f"{_NAME} run [--gpu NAME] [--memory GIB] [--any-version] -- COMMAND...",
+        help="run a command, and all that it starts, on an emulated GPU",
     )
+    run.add_argument(
+        "--gpu",
+        choices=GPUS,
+        metavar="NAME",
+        help=f"one of {', '.join(GPUS)} (default: {DEFAULT_GPU})",
+    )
+    run.add_argument("--memory", metavar="GIB", help=f"the GPU's memory (default: {DEFAULT_GIB:g})")
     run.add_argument(
         "--any-version", action="store_true", help="try an untested release of vLLM or Triton"
     )
@@ -36,25 +45,35 @@ def main(arguments: Sequence[str] | None = None) -> int:
     command = options.command[options.command[:1] == ["--"] :]
     if not command:
         run.error(f"give a command, as in: {_NAME} run -- pytest")
-    return _run(command, options.any_version)
+    try:
+        # Under another `run`, what is not given stays as it is there.
+        outer = Settings.parse(os.environ.get(VARIABLE, ""))
+        gib = outer.gib if options.memory is None else gibibytes(options.memory)
+    except ValueError as error:
+        run.error(str(error))
+    cpu_tensors = outer.cpu_tensors and not options.gpu
+    any_version = options.any_version or outer.any_version
+    return _run(command, Settings(options.gpu or outer.gpu_name, gib, cpu_tensors, any_version))
 
 
-def _run(command: list[str], any_version: bool) -> int:
-    os.environ[VARIABLE] = ANY_VERSION if any_version else os.environ.get(VARIABLE) or "1"
-    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+def _run(command: list[str], settings: Settings) -> int:
+    os.environ[VARIABLE] = str(settings)
+    # They were meant for this machine's own GPUs.
+    for mask in itertools.chain(*itertools.chain(*MASKS.values())):
+        os.environ.pop(mask, None)
     # As if this environment were activated, so that `python` and `vllm` are its own.
     os.environ["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
     try:
-        engine = require_installed()
+        engine = require_installed(any_version=settings.any_version)
     except UnsupportedError as error:
         return _fail(_BAD_USAGE, str(error))
     if elsewhere := _environment_without_us(command[0]):
         return _fail(
             _BAD_USAGE,
             f"{_NAME}: {command[0]!r} belongs to the environment {elsewhere}, where it would not "
-            f"run interpreted: install {_NAME} there",
+            f"see the GPU: install {_NAME} there",
         )
-    print(f"{_NAME}: {engine}, interpreted on the CPU", file=sys.stderr, flush=True)
+    print(f"{_NAME}: {engine}, on an emulated {settings.gpu.name}", file=sys.stderr, flush=True)
     # Python ignores these, and the command would inherit that.
     for ignored in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored, signal.SIG_DFL)

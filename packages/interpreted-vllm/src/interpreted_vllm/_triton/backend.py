@@ -1,38 +1,57 @@
-"""A Triton backend: the front end that compiles for a GPU, and then NumPy in place of one."""
+"""A Triton backend: the vendor's front end, and then this processor in place of its GPU."""
 
 import functools
 import hashlib
-from collections.abc import Callable, Iterator
+import json
+from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import triton.backends
 from triton._C.libtriton import ir, passes
 from triton.backends.compiler import GPUTarget
 from triton.backends.driver import DriverBase
-from triton.backends.nvidia.compiler import CUDABackend
+from triton.runtime.cache import get_cache_manager
 from triton.runtime.driver import driver
 
-from .. import _ir
+from .. import _kernels
 from .._errors import UnsupportedError
-from .._ir.launch import Kernel
-from .._ir.translate import translate
+from .._kernels.launch import Kernel
+from .._kernels.program import Translation
+from .._kernels.translate import translate
+from .._settings import settings
+from .._versions import require_installed
 
-# Kernels are held to what the front end accepts for an A100.
-_TARGET = GPUTarget("interpreted", 80, 32)
+_GPU = settings().gpu
+if _GPU.accelerator == "rocm":
+    from triton.backends.amd.compiler import HIPBackend as _FrontEnd
+
+    _NAME, _TARGET = "amd", GPUTarget("hip", _GPU.architecture, _GPU.warp_size)
+else:
+    from triton.backends.nvidia.compiler import CUDABackend as _FrontEnd
+
+    _NAME, _TARGET = "nvidia", GPUTarget("cuda", int("{}{}".format(*_GPU.capability)), 32)
+    if _GPU.accelerator == "xpu":  # PyPI's Triton lacks Intel's front end
+        _NAME, _TARGET = "intel", GPUTarget("xpu", 89, _GPU.warp_size)
+_MOST_THREADS, _THREADS_PER_COMPUTE_UNIT = 1024, 2048
 
 
-@functools.cache
-def install() -> None:
+def install(module: ModuleType) -> None:
+    require_installed(any_version=settings().any_version)
     triton.backends.backends.clear()
-    triton.backends.backends[_TARGET.backend] = triton.backends.Backend(Backend, Driver)
+    triton.backends.backends[_NAME] = triton.backends.Backend(Backend, Driver)
     driver.set_active(Driver())
+    if triton.knobs.runtime.interpret:
+        from . import plain
+
+        plain.install()
 
 
-class Backend(CUDABackend):  # type: ignore[misc]
+class Backend(_FrontEnd):  # type: ignore[misc]
     def __init__(self, target: GPUTarget) -> None:
         super().__init__(target)
-        self.binary_ext = "py"
+        self.binary_ext = "translation"
 
     @staticmethod
     def supports_target(target: GPUTarget) -> bool:
@@ -40,20 +59,24 @@ class Backend(CUDABackend):  # type: ignore[misc]
 
     @staticmethod
     def parse_attr(description: str) -> list[Any]:
-        """Alignment changes nothing here, so one translation serves every alignment."""
+        """Alignment and size change nothing here, so one translation serves them all."""
         return []
 
+    @staticmethod
+    def get_tensor_specialization(tensor: Any, **options: Any) -> str:
+        return ""
+
     def hash(self) -> str:
-        return _translator_digest()
+        return f"{_TARGET}-{_translator_digest()}"
 
     def add_stages(self, stages: dict[str, Any], options: Any, language: Any) -> None:
-        stages.update(ttir=_simplify, py=_translate)
+        stages.update(ttir=_simplify, translation=_translate)
 
 
 @functools.cache
 def _translator_digest() -> str:
     """Triton's cache on disk must not outlive the code that filled it."""
-    sources = [Path(__file__), *sorted(Path(_ir.__file__).parent.glob("*.py"))]
+    sources = [Path(__file__), *sorted(Path(_kernels.__file__).parent.glob("*.py"))]
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
@@ -78,51 +101,54 @@ def _translate(module: Any, metadata: dict[str, Any]) -> bytes:
     module.walk(note_types)
     metadata.update(name=module.get_entry_func_name(), shared=0)
     try:
-        return translate(module.str_nodebug(), types).encode()
+        translation = translate(module.str_nodebug(), types)
     except UnsupportedError as error:
         raise UnsupportedError(f"{error} (in the kernel {metadata['name']})") from None
+    threads = metadata["num_warps"] * _GPU.warp_size
+    resident = _GPU.compute_units * (_THREADS_PER_COMPUTE_UNIT // threads)
+    return json.dumps([resident, translation]).encode()
 
 
-class _Launcher:
-    def __init__(self, source: Any, metadata: Any) -> None:
-        self._signature = tuple(source.signature.values())
-
-    def __call__(self, x: int, y: int, z: int, stream: int, kernel: Kernel, *rest: Any) -> None:
-        arguments = rest[4:]  # after the metadata and the hooks
-        kernel((int(x), int(y), int(z)), list(_passed_at_run_time(self._signature, arguments)))
-
-
-def _passed_at_run_time(signature: tuple[Any, ...], arguments: tuple[Any, ...]) -> Iterator[Any]:
-    for kind, argument in zip(signature, arguments, strict=True):
-        if isinstance(kind, tuple):
-            yield from _passed_at_run_time(kind, argument)
-        elif kind != "constexpr":
-            yield argument
+def _from_tritons_cache(key: str, make: Callable[[], bytes]) -> bytes:
+    cache = get_cache_manager(key)
+    return Path(cache.get_file("kernel.o") or cache.put(make(), "kernel.o")).read_bytes()
 
 
 class _Utilities:
     @staticmethod
-    @functools.cache
-    def load_binary(name: str, source: bytes, *_: Any) -> tuple[Any, ...]:
+    def load_binary(name: str, binary: bytes, *_: Any) -> tuple[Any, ...]:
         """A module, its function, registers, spills, and the most threads in a block."""
-        return name, Kernel(name, source.decode()), 0, 0, 1024
+        resident, translation = json.loads(binary)
+        kernel = Kernel(name, Translation(*translation), resident, _from_tritons_cache)
+        return name, kernel, 0, 0, _MOST_THREADS
 
     @staticmethod
     def unload_module(module: Any) -> None:
         pass
 
     @staticmethod
-    def get_device_properties(device: int) -> dict[str, int]:
-        return {"max_shared_mem": 0, "multiprocessor_count": 1}
+    def get_device_properties(device: int) -> dict[str, Any]:
+        return {
+            "arch": _GPU.architecture,
+            "max_shared_mem": _GPU.shared_bytes,
+            "max_num_regs": 65536,
+            "multiprocessor_count": _GPU.compute_units,
+            "warpSize": _GPU.warp_size,
+        }
 
 
 class Driver(DriverBase):  # type: ignore[misc]
-    launcher_cls = _Launcher
     utils = _Utilities
 
     @classmethod
     def is_active(cls) -> bool:
         return True
+
+    @property
+    def launcher_cls(self) -> type:
+        from .launcher import Launcher  # needs torch, which may be what is importing Triton
+
+        return Launcher
 
     def map_python_to_cpp_type(self, name: str) -> str:
         return name
@@ -139,7 +165,12 @@ class Driver(DriverBase):  # type: ignore[misc]
     def get_active_torch_device(self) -> Any:
         import torch
 
-        return torch.device("cpu")
+        return torch.device(_GPU.device_type, 0)
+
+    def get_device_interface(self) -> Any:
+        import torch
+
+        return getattr(torch, _GPU.device_type)
 
     def get_benchmarker(self) -> Callable[..., list[float]]:
         """All configurations tie, so autotuning always takes the first."""

@@ -1,6 +1,7 @@
 """For TRITON_INTERPRET=1: mend the places where Triton's own interpreter differs from a GPU."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -10,7 +11,20 @@ from triton.language.extra import libdevice
 from triton.runtime import interpreter
 
 from .._errors import unsupported
-from .._ir.arithmetic import MATH
+
+_NUMPYS = (
+    *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sqrt", "cbrt", "hypot"),
+    *("sin", "cos", "tan", "sinh", "cosh", "tanh", "asin", "acos", "atan", "atan2"),
+    *("floor", "ceil", "trunc", "rint", "pow", "fmod", "copysign", "isnan", "isinf"),
+)
+_LIBDEVICE: dict[str, Callable[..., Any]] = {
+    **{name: getattr(np, name) for name in _NUMPYS},
+    "erf": np.vectorize(math.erf, otypes=[np.float64]),
+    "fma": lambda x, y, z: x.astype(np.float64) * y + z,
+    "rsqrt": lambda x: np.reciprocal(np.sqrt(x)),
+    "round": lambda x: np.trunc(x.astype(np.float64) + np.copysign(0.5, x)),
+    "popc": lambda x: np.bitwise_count(x.view(f"u{x.itemsize}")),
+}
 
 
 @functools.cache
@@ -18,7 +32,7 @@ def install() -> None:
     # Left alone, each of these returns None.
     for name, stub in list(vars(libdevice).items()):
         if callable(stub) and not name.startswith("_"):
-            known = MATH.get(name)
+            known = _LIBDEVICE.get(name)
             setattr(libdevice, name, _on_tensors(known) if known else _refusal(name))
 
     patch_core = interpreter._patch_lang_core

@@ -7,7 +7,7 @@ bindings supply the type of each result, which the text spells differently for e
 import itertools
 import re
 from collections import ChainMap
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from .types import Type, parse_type
@@ -20,15 +20,17 @@ _SYMBOL = re.compile(rf"@({_STRING}|[\w.$-]+)")
 
 @dataclass(eq=False)
 class Value:
-    name: str  # a Python identifier, unique in the module
-    type: Type = Type((), "", None)  # noqa: RUF009 (immutable)
+    type: Type = Type((), "")  # noqa: RUF009 (immutable)
 
 
 @dataclass(eq=False)
-class Block:
+class BasicBlock:
     label: str = ""
     arguments: list[Value] = field(default_factory=list)
     operations: list["Operation"] = field(default_factory=list)
+
+
+Region = list[BasicBlock]
 
 
 @dataclass(eq=False)
@@ -37,7 +39,7 @@ class Operation:
     text: str  # what follows the name, for its attributes
     operands: list[Value]
     results: list[Value] = field(default_factory=list)
-    regions: list[list[Block]] = field(default_factory=list)
+    regions: list[Region] = field(default_factory=list)
 
     def attribute(self, pattern: str) -> str:
         found = re.search(pattern, self.text)
@@ -48,6 +50,18 @@ class Operation:
     def symbol(self) -> str:
         return self.attribute(_SYMBOL.pattern)
 
+    @property
+    def axis(self) -> int:
+        return int(self.attribute(r"axis = (\d+)"))
+
+    @property
+    def message(self) -> str:
+        """The IR escapes a string's bytes as a backslash and hex."""
+        escaped = self.attribute(f"({_STRING})")[1:-1].encode()
+        return re.sub(
+            rb"\\(\\|\w\w)", lambda m: m[1] if len(m[1]) == 1 else bytes([int(m[1], 16)]), escaped
+        ).decode()
+
 
 Scope = ChainMap[str, Value]
 
@@ -57,18 +71,24 @@ def read_functions(text: str, result_types: Iterable[str]) -> list[Operation]:
     return _Reader(text, result_types).functions()
 
 
+def all_within(operations: Iterable[Operation]) -> Iterator[Operation]:
+    for operation in operations:
+        yield operation
+        for block in itertools.chain(*operation.regions):
+            yield from all_within(block.operations)
+
+
 class _Reader:
     def __init__(self, text: str, result_types: Iterable[str]) -> None:
         self._lines = (line.strip() for line in text.splitlines())
         self._result_types = iter(result_types)
-        self._numbers = itertools.count()
 
     def functions(self) -> list[Operation]:
         [module] = self._operation(next(self._lines), Scope()).regions
         return module[0].operations
 
     def _define(self, name: str, scope: Scope, type_text: str | None = None) -> Value:
-        scope[name] = value = Value(f"v{next(self._numbers)}")
+        scope[name] = value = Value()
         if type_text is not None:
             value.type = parse_type(type_text)
         return value
@@ -101,14 +121,14 @@ class _Reader:
                 operation.results.append(self._define(part, scope, next(self._result_types)))
         return operation
 
-    def _region(self, arguments: list[Value], scope: Scope) -> tuple[list[Block], str]:
+    def _region(self, arguments: list[Value], scope: Scope) -> tuple[list[BasicBlock], str]:
         """Return the blocks, and the line that closed them."""
-        blocks = [Block(arguments=arguments)]
+        blocks = [BasicBlock(arguments=arguments)]
         while not (line := next(self._lines)).startswith("}"):
             if label := re.match(r"\^\w+", line):
                 if not blocks[-1].operations:
                     blocks.pop()
-                blocks.append(Block(label[0], self._declared(line, scope)))
+                blocks.append(BasicBlock(label[0], self._declared(line, scope)))
             else:
                 blocks[-1].operations.append(self._operation(line, scope))
         return blocks, line

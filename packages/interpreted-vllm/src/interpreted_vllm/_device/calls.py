@@ -1,0 +1,202 @@
+"""Run one call of torch where its tensors lie, and mark what it makes there."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .graphs import Watch
+from .memory import is_on_device, is_pinned, marks, pin, put_on_device, zeros
+from .state import CPU, DEVICE, device
+
+Function = Callable[..., Any]
+Options = dict[str, Any]
+
+# These take tensors of the host and the device together. The first says where the result is.
+_MAY_MIX = {
+    *("__getitem__", "__setitem__", "index_put_", "index_put", "_foreach_copy_", "tensor_split"),
+    *("view_as", "expand_as", "reshape_as", "resize_as_", "is_set_to", "is_same_size", "set_"),
+    *("result_type", "__deepcopy__", "view", "reshape", "narrow", "expand", "fill_", "new_tensor"),
+}
+_HALVES = (torch.float16, torch.bfloat16)
+
+
+def on_device(function: Function, args: Any, kwargs: Options) -> Any:
+    if device.capture is None and not device.sync_debug_mode:
+        result = function(*args, **kwargs)
+    else:
+        with Watch():
+            result = function(*args, **kwargs)
+    if isinstance(result, Tensor):
+        return put_on_device(result)
+    if isinstance(result, (tuple, list)):
+        for each in tensors_among(result):
+            put_on_device(each)
+    return result
+
+
+def ordinary(function: Function, args: Any, kwargs: Options) -> Any:
+    if kwargs and (kwargs.get("device") is not None or kwargs.get("pin_memory")):
+        return _placed(function, args, kwargs)
+    here = elsewhere = False
+    for tensor in tensors_among((*args, *kwargs.values()) if kwargs else args):
+        if "allocation" in marks(tensor):
+            here = True
+        else:
+            elsewhere = True
+    if not here:
+        return function(*args, **kwargs)
+    return (_mixed if elsewhere else on_device)(function, args, kwargs)
+
+
+def _mixed(function: Function, args: Any, kwargs: Options) -> Any:
+    name, tensors = function.__name__, list(tensors_among((*args, *kwargs.values())))
+    others = [tensor for tensor in tensors if not is_on_device(tensor)]
+    first_is_here = is_on_device(tensors[0])
+    if name in _MAY_MIX:
+        indices = tensors_among(args[1:2] if name.endswith("item__") else ())
+        if not first_is_here and any(index.dim() and is_on_device(index) for index in indices):
+            raise RuntimeError(
+                "indices should be either on cpu or on the same device as the indexed tensor (cpu)"
+            )
+        if not first_is_here:
+            device.synchronize()
+            return function(*args, **kwargs)
+    else:
+        # A scalar may stay on the host, unless it is written to.
+        is_written = name.startswith("__i") or (name.endswith("_") and not name.endswith("__"))
+        if any(tensor.dim() and tensor.is_cpu for tensor in others) or is_written > first_is_here:
+            raise RuntimeError(
+                "Expected all tensors to be on the same device, but found at least two devices, "
+                f"{DEVICE} and cpu! (in {name})"
+            )
+    result = on_device(function, args, kwargs)
+    for tensor in others:  # it may have been handed back
+        marks(tensor).pop("allocation", None)
+    return result
+
+
+def factory(function: Function, args: Any, kwargs: Options) -> Any:
+    """Tensors among its arguments are only numbers to it."""
+    default = getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None)
+    if default is not None and kwargs.get("device") is None:
+        kwargs = {**kwargs, "device": default.device}
+    if kwargs.get("out") is not None:
+        return ordinary(function, args, kwargs)
+    return _placed(function, args, kwargs)
+
+
+def _placed(function: Function, args: Any, kwargs: Options) -> Any:
+    """A call that says where its result is to be."""
+    pinned, target = kwargs.get("pin_memory"), kwargs.get("device")
+    if pinned:
+        kwargs = {**kwargs, "pin_memory": False}
+    if target is None or not device.is_meant_by(target):
+        result = function(*args, **kwargs)
+        return pin(result) if pinned else result
+    if pinned:
+        raise RuntimeError("Only dense CPU tensors can be pinned")
+    return on_device(
+        zeros if function is torch.zeros else function, args, {**kwargs, "device": CPU}
+    )
+
+
+def from_data(function: Function, args: Any, kwargs: Options) -> Tensor:
+    """`torch.tensor` and its like make their data a tensor, and then move that."""
+    [data] = args[:1] or [kwargs.get("data", kwargs.get("obj"))]
+    default = getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None)
+    target = kwargs["device"] if kwargs.get("device") is not None else default and default.device
+    is_from_device = isinstance(data, Tensor) and is_on_device(data)
+    if not (is_from_device if target is None else device.is_meant_by(target)):
+        result = _placed(function, args, {**kwargs, "device": target})
+        return _copy(result, False, False) if is_on_device(result) else result
+    if is_from_device:
+        return on_device(function, args, {**kwargs, "device": CPU})
+    result = function(*args, **{**kwargs, "device": CPU, **_unpinned(kwargs)})
+    if function is not torch.tensor:  # the others may share their argument's memory
+        return _copy(result, True, False)
+    device.synchronize()
+    return put_on_device(result)
+
+
+def _unpinned(kwargs: Options) -> Options:
+    return {"pin_memory": False} if "pin_memory" in kwargs else {}
+
+
+def to(function: Function, args: Any, kwargs: Options) -> Tensor:
+    tensor, *rest = args
+    is_here = is_on_device(tensor)
+    if rest and isinstance(rest[0], Tensor):
+        rest[:1] = [DEVICE if is_on_device(rest[0]) else rest[0].device, rest[0].dtype]
+    has_device_first = bool(rest) and not isinstance(rest[0], torch.dtype)
+    target = rest[0] if has_device_first else kwargs.get("device")
+    goes_here = is_here if target is None else device.is_meant_by(target)
+    if goes_here and has_device_first:
+        rest[0] = CPU
+    elif goes_here and target is not None:
+        kwargs = {**kwargs, "device": CPU}
+    if goes_here == is_here:
+        args = (tensor, *rest)
+        return on_device(Tensor.to, args, kwargs) if is_here else tensor.to(*rest, **kwargs)
+    non_blocking = kwargs.get("non_blocking") or any(each is True for each in rest[:3])
+    return _copy(
+        tensor, goes_here, non_blocking, lambda: tensor.to(*rest, **kwargs | {"copy": True})
+    )
+
+
+def _copy(tensor: Tensor, goes_here: bool, non_blocking: bool, make: Function | None = None) -> Any:
+    """From the host to the device, or back."""
+    if not non_blocking:
+        device.synchronize()
+    result = on_device(make or tensor.clone, (), {})
+    if not goes_here:
+        marks(result).pop("allocation", None)
+    return pin(result) if non_blocking and not goes_here else result
+
+
+def copy_(function: Function, args: Any, kwargs: Options) -> Any:
+    target, source = args[0], args[1] if len(args) > 1 else kwargs.get("other", kwargs.get("src"))
+    if device.capture is None and not device.sync_debug_mode:
+        return function(*args, **kwargs)
+    ends = [is_on_device(end) for end in tensors_among((target, source))]
+    if not any(ends):
+        return function(*args, **kwargs)
+    if not all(ends):
+        if not (kwargs.get("non_blocking") or args[2:] == (True,)):
+            device.synchronize()
+        if not is_pinned(source if ends[0] else target):
+            device.refuse_while_capturing()
+    with Watch():
+        return function(*args, **kwargs)
+
+
+def product(function: Function, args: Any, kwargs: Options) -> Any:
+    """In float32, as a GPU adds up. Most processors take many times as long for 16 bits."""
+    first = args[0] if args else None
+    if not isinstance(first, Tensor) or not is_on_device(first):
+        return ordinary(function, args, kwargs)
+    narrow = next((each.dtype for each in tensors_among(args[::-1]) if each.dtype in _HALVES), None)
+    dtypes = {each.dtype for each in tensors_among(args)}
+    if narrow is None or (len(dtypes) > 1 and "out_dtype" not in kwargs):
+        return ordinary(function, args, kwargs)
+
+    def wide(*args: Any, out: Any = None, out_dtype: Any = None, **options: Any) -> Any:
+        def widened(value: Any) -> Any:
+            return value.float() if isinstance(value, Tensor) else value
+
+        result = function(*map(widened, args), **{k: widened(v) for k, v in options.items()})
+        return result.to(out_dtype or narrow) if out is None else out.copy_(result)
+
+    wide.__name__ = function.__name__
+    return ordinary(wide, args, kwargs)
+
+
+def tensors_among(values: Iterable[Any]) -> Iterator[Tensor]:
+    for value in values:
+        if isinstance(value, Tensor):
+            yield value
+        elif isinstance(value, (list, tuple)) and value and not isinstance(value[-1], float):
+            for each in value[:1] if len(value) > 16 and type(value[0]) is int else value:
+                if isinstance(each, Tensor):
+                    yield each

@@ -1,0 +1,61 @@
+"""Put the device under this process's torch."""
+
+import ctypes
+import os
+import threading
+from typing import Any
+
+import torch
+from torch.distributed import distributed_c10d
+from torch.utils._device import DeviceContext
+
+from . import custom_operations, runtime
+from .memory import put_on_device
+from .mode import Mode, with_mode
+from .randomness import Generator
+from .state import DEVICE
+
+
+def install() -> None:
+    runtime.install()
+    torch.Generator = Generator
+    torch.set_default_device = _set_default_device
+    torch.serialization.register_package(0, lambda storage: None, _load_onto_device)
+    custom_operations.install()
+    _communicate_over_gloo()
+    _end_openmp_threads_before_a_fork()
+    thread: Any = threading.Thread
+    thread._bootstrap_inner = with_mode(thread._bootstrap_inner)
+    Mode().__enter__()
+
+
+def _set_default_device(device: Any) -> None:
+    """torch's puts its mode under ours, where it would ask the real CUDA for tensors."""
+    torch._GLOBAL_DEVICE_CONTEXT.device_context = None if device is None else DeviceContext(device)
+
+
+def _load_onto_device(storage: Any, location: str) -> Any:
+    if not location.startswith(DEVICE.type):
+        return None
+    with torch._C.DisableTorchFunction():
+        return put_on_device(torch.empty(0, dtype=torch.uint8).set_(storage)).untyped_storage()
+
+
+def _communicate_over_gloo() -> None:
+    make_group = distributed_c10d._new_process_group_helper
+
+    def over_gloo(size: Any, rank: Any, ranks: Any, backend: Any, *args: Any, **kwargs: Any) -> Any:
+        if "ccl" in str(backend) or backend == "undefined":
+            backend = distributed_c10d.Backend("gloo")
+            kwargs |= {name: None for name in ("backend_options", "device_id") if name in kwargs}
+        return make_group(size, rank, ranks, backend, *args, **kwargs)
+
+    distributed_c10d._new_process_group_helper = over_gloo
+    available = "is_xccl_available" if DEVICE.type == "xpu" else "is_nccl_available"
+    setattr(torch.distributed, available, lambda: True)
+
+
+def _end_openmp_threads_before_a_fork() -> None:
+    """They do the GPU's work, and a forked child would wait for ever for those that it lacks."""
+    openmp, end_threads = ctypes.CDLL(torch._C.__file__), 2
+    os.register_at_fork(before=lambda: openmp.omp_pause_resource_all(end_threads))

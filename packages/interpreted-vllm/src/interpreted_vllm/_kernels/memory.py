@@ -1,0 +1,70 @@
+"""Loads, stores and atomics, on the memory of this process.
+
+vLLM keeps tables of raw addresses in tensors, so a pointer cannot be tied to an argument. It is as
+unchecked as on a device.
+"""
+
+from . import floats
+from .blocks import Block, BlockCode, Place
+from .code import Scalar
+from .elementwise import constant
+from .reader import Operation
+from .types import DTYPES, Type, llvm_type
+
+# The place of the mask among each operation's operands.
+MASKS = {"tt.load": 1, "tt.store": 2, "tt.atomic_rmw": 2, "tt.atomic_cas": 3}
+_INTRINSICS = {"max": "smax", "min": "smin", "umax": "umax", "umin": "umin"}
+
+
+def access(code: BlockCode, operation: Operation, x: list[Block]) -> list[Block]:
+    shape, _, pointee = x[0].type
+    assert pointee
+    results = [code.buffer(result.type) for result in operation.results]
+    is_plain = operation.name in ("tt.load", "tt.store")
+    with code.each(shape, independent=is_plain) as place:
+        address, *rest = operands = [code.element(block, place) for block in x]
+        mask, *other = operands[MASKS[operation.name] :] or [None]
+        old = code.variable(llvm_type(pointee))
+        code.store((other and other[0]) or constant("0", pointee), old)
+        with code.when(mask):
+            if results:
+                code.store(found := code.load(llvm_type(pointee), address), old)
+            if operation.name == "tt.store":
+                code.store(rest[0], address)
+            elif not is_plain:
+                code.store(_updated(code, operation, pointee, found, rest), address)
+        for result in results:
+            code.store(code.load(llvm_type(pointee), old), code.at(result, place))
+    return [result if shape else code.settled(result) for result in results]
+
+
+def is_aligned(code: BlockCode, operation: Operation, x: list[Block]) -> Block:
+    shape, _, pointee = x[0].type
+    assert pointee
+
+    def recipe(place: Place) -> Scalar:
+        address = code.cast("ptrtoint", code.element(x[0], place), "i64")
+        aligned = code.op("icmp eq", code.op("and", address, DTYPES[pointee].itemsize - 1), 0)
+        for mask in x[MASKS[operation.name] :][:1]:
+            aligned = code.op("or", aligned, code.op("xor", code.element(mask, place), 1))
+        return aligned
+
+    return Block(Type(shape, "i1"), recipe)
+
+
+def _updated(
+    code: BlockCode, operation: Operation, element: str, old: Scalar, x: list[Scalar]
+) -> Scalar:
+    if operation.name == "tt.atomic_cas":
+        bits = f"i{8 * DTYPES[element].itemsize}"
+        is_expected = code.op("icmp eq", *(code.cast("bitcast", y, bits) for y in (old, x[0])))
+        return code.select(is_expected, x[1], old)
+    match kind := operation.attribute(r"^ (\w+),"):
+        case "exch":
+            return x[0]
+        case "fadd":
+            total = code.op("fadd", *(floats.widen(code, y, element) for y in (old, x[0])))
+            return floats.narrow(code, total, element)
+        case _ if kind in _INTRINSICS:
+            return code.intrinsic(_INTRINSICS[kind], old, x[0])
+    return code.op(kind, old, x[0])

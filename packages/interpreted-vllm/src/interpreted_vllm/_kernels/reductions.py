@@ -1,0 +1,132 @@
+"""The operations that combine a block's elements. Their order is the same on every processor."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from . import floats
+from .blocks import ONE, ZERO, Block, BlockCode, Place, by_axis, joined, uniform
+from .code import Scalar, literal
+from .reader import Operation
+from .types import Type, is_float, llvm_type
+
+Combine = Callable[[list[Scalar]], list[Scalar]]
+# A product is summed in tiles of this many elements, which fit the vector registers.
+_TILE, _TILE_WIDTH = 128, 64
+
+
+def reduce(code: BlockCode, operation: Operation, x: list[Block], combine: Combine) -> list[Block]:
+    """Combine the two halves again and again, as a device does."""
+    shape, axis = x[0].type.shape, operation.axis
+    length, rest = shape[axis], math.prod(shape) // shape[axis]
+    halved = (*shape[:axis], max(length // 2, 1), *shape[axis + 1 :])
+    # With the axis first, each round is one loop.
+    rows = [code.buffer(block.type._replace(shape=halved)) for block in x]
+    with code.each(halved) as place:
+        axes = by_axis(place, halved)
+        before, along, after = joined(axes[:axis]), axes[axis], joined(axes[axis + 1 :])
+        halves = [(ZERO,), (ONE,)] if length > 1 else [()]
+        values = [code.element(y, before + half + along + after) for half in halves for y in x]
+        for row, value in zip(rows, combine(values) if length > 1 else values, strict=True):
+            code.store(value, code.at(row, along + before + after))
+    if length > 2:
+        with code.loop(length.bit_length() - 2) as round:
+            half = code.op("lshr", literal("i64", rest * length // 4), round)
+            with code.loop(half, independent=True) as index:
+                _combine_into(code, rows, combine, [index, code.op("add", index, half)], index)
+    results = [Block(y.type, row.recipe) for y, row in zip(operation.results, rows, strict=True)]
+    return [result if result.type.shape else code.settled(result) for result in results]
+
+
+def scan(code: BlockCode, operation: Operation, x: list[Block], combine: Combine) -> list[Block]:
+    shape, axis = x[0].type.shape, operation.axis
+    length, step = shape[axis], math.prod(shape[axis + 1 :])
+    results = [code.settled(block) for block in x]
+    if length > 1:
+        with code.loop(math.prod(shape[:axis])) as outer, code.loop((length - 1) * step) as inner:
+            earlier = code.op("add", code.op("mul", outer, length * step), inner)
+            places = [earlier, code.op("add", earlier, step)]
+            if "reverse = true" in operation.text:
+                places = [code.op("xor", place, (length - 1) * step) for place in places]
+            _combine_into(code, results, combine, places, places[1])
+    return results
+
+
+def _combine_into(
+    code: BlockCode, buffers: list[Block], combine: Combine, pair: Sequence[Scalar], into: Scalar
+) -> None:
+    values = [code.load(llvm_type(y.type.element), code.at(y, at)) for at in pair for y in buffers]
+    for buffer, value in zip(buffers, combine(values), strict=True):
+        code.store(value, code.at(buffer, into))
+
+
+def histogram(code: BlockCode, operation: Operation, x: list[Block]) -> list[Block]:
+    type = operation.results[0].type
+    counts = code.settled(uniform(type, literal("i32", 0)))
+    with code.each(x[0].type.shape, independent=False) as place:
+        value, *mask = (code.element(block, place) for block in x)
+        bin = code.cast("sext", value, "i64")
+        with (
+            code.when(mask[0] if mask else None),
+            code.when(code.op("icmp ult", bin, type.shape[0])),
+        ):
+            count = code.at(counts, bin)
+            code.store(code.op("add", code.load("i32", count), 1), count)
+    return [counts]
+
+
+def dot(code: BlockCode, operation: Operation, x: list[Block]) -> list[Block]:
+    """Always in full precision: TF32 is a device's rounding."""
+    type = operation.results[0].type
+    wide = "f32" if type.element in ("f16", "bf16") else type.element
+    *batch, rows, columns = type.shape
+    depth, width = x[0].type.shape[-1], min(columns, _TILE_WIDTH)
+    height, scalar = min(rows, _TILE // width, 8), llvm_type(wide)
+    vector = f"<{width} x {scalar}>"
+
+    def at(buffer: Block, row: Scalar, length: int, column: Scalar) -> Scalar:
+        return code.at(buffer, code.op("add", code.op("mul", row, length), column))
+
+    def add_product(total: Scalar, factor: Scalar, row: Scalar) -> Scalar:
+        first = code.value(vector, f"insertelement {vector} poison, {factor}, i32 0")
+        spread = code.value(
+            vector, f"shufflevector {first}, {vector} poison, <{width} x i32> zeroinitializer"
+        )
+        if is_float(wide):
+            return code.call(vector, f"llvm.fmuladd.v{width}{wide}", spread, row, total)
+        return code.op("add", total, code.op("mul", spread, row))
+
+    c = code.settled(_widened(code, x[2], wide))
+    with code.scope():
+        a, b = (_stored(code, _widened(code, block, wide)) for block in x[:2])
+        tiles = math.prod(batch) * rows // height
+        with code.loop(tiles) as tile, code.loop(columns // width) as strip:
+            top, left = code.op("mul", tile, height), code.op("mul", strip, width)
+            lines = [code.op("add", top, line) for line in range(height)]
+            totals = {line: code.variable(vector) for line in lines}
+            for line, total in totals.items():
+                code.store(code.load(vector, at(c, line, columns, left)), total)
+            first_of_b = code.op("mul", code.op("udiv", top, rows), depth)
+            with code.loop(depth) as k:
+                row = code.load(vector, at(b, code.op("add", first_of_b, k), columns, left))
+                for line, total in totals.items():
+                    factor = code.load(scalar, at(a, line, depth, k))
+                    code.store(add_product(code.load(vector, total), factor, row), total)
+            for line, total in totals.items():
+                code.store(code.load(vector, total), at(c, line, columns, left))
+    if wide == type.element:
+        return [c]
+    return [Block(type, lambda place: floats.narrow(code, code.element(c, place), type.element))]
+
+
+def _widened(code: BlockCode, block: Block, element: str) -> Block:
+    def recipe(place: Place) -> Scalar:
+        x = floats.widen(code, code.element(block, place), block.type.element)
+        return code.cast("fpext" if is_float(element) else "sext", x, llvm_type(element))
+
+    return (
+        block if block.type.element == element else Block(Type(block.type.shape, element), recipe)
+    )
+
+
+def _stored(code: BlockCode, block: Block) -> Block:
+    return block if block.address else code.settled(block)

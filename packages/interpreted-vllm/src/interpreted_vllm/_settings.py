@@ -1,0 +1,56 @@
+"""What `run` tells the processes under it, in one variable that other tools read too."""
+
+import functools
+import os
+from typing import NamedTuple
+from urllib.parse import parse_qsl
+
+from ._gpus import GPUS, Gpu
+
+VARIABLE = "INTERPRETED_VLLM"
+DEFAULT_GPU, DEFAULT_GIB = "mi300x", 8.0
+
+
+class Settings(NamedTuple):
+    gpu_name: str = DEFAULT_GPU
+    gib: float = DEFAULT_GIB
+    # Whether kernels other than vLLM's may be given tensors of the CPU.
+    cpu_tensors: bool = False
+    any_version: bool = False
+
+    @classmethod
+    def parse(cls, text: str) -> "Settings":
+        given = dict(parse_qsl(text, keep_blank_values=True, separator=","))
+        name = given.get("gpu", DEFAULT_GPU)
+        if name not in GPUS:
+            raise ValueError(f"there is no GPU {name!r} to emulate; choose from {', '.join(GPUS)}")
+        cpu_tensors = "cpu-tensors" in given or "gpu" not in given
+        gib = gibibytes(given["gib"]) if "gib" in given else DEFAULT_GIB
+        return cls(name, gib, cpu_tensors, "any-version" in given)
+
+    def __str__(self) -> str:
+        flags = ",cpu-tensors" * self.cpu_tensors + ",any-version" * self.any_version
+        return f"gpu={self.gpu_name},accelerator={self.gpu.accelerator},gib={self.gib:g}{flags}"
+
+    @property
+    def gpu(self) -> Gpu:
+        return GPUS[self.gpu_name]
+
+    @property
+    def memory_bytes(self) -> int:
+        return int(self.gib * 2**30)
+
+
+def gibibytes(text: str) -> float:
+    try:
+        if 0.01 <= float(text) <= 1024:
+            return float(text)
+    except ValueError:
+        pass
+    raise ValueError(f"{text!r} is no size of a GPU's memory; give GiB from 0.01 to 1024")
+
+
+@functools.cache
+def settings() -> Settings:
+    """Those that this process started with. A later change of the variable is for its children."""
+    return Settings.parse(os.environ.get(VARIABLE, ""))

@@ -1,1 +1,0 @@
-"""The platform, its worker and its attention."""
