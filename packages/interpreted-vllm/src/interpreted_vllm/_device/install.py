@@ -52,7 +52,9 @@ def _communicate_over_gloo() -> None:
 
     distributed_c10d._new_process_group_helper = over_gloo
     available = "is_xccl_available" if DEVICE.type == "xpu" else "is_nccl_available"
-    setattr(torch.distributed, available, lambda: True)
+    for module in (torch.distributed, distributed_c10d):
+        setattr(module, available, lambda: True)
+    distributed_c10d.default_pg_nccl_timeout = distributed_c10d.default_pg_timeout
 
 
 def _end_openmp_threads_before_a_fork() -> None:

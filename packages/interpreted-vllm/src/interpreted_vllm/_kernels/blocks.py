@@ -98,7 +98,7 @@ class BlockCode(Code):
             return
         count = math.prod(shape)
         row = shape[-1] if shape[-1] >= _SHORTEST_ROW else count
-        with self.loop(count // row) as outer:
+        with self.outlined(), self.loop(count // row) as outer:
             high = self.bits(outer, width([count // row]))
             with self.loop(row, independent=independent) as inner:
                 yield high + self.bits(inner, width([row]))

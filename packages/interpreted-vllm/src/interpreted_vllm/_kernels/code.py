@@ -1,12 +1,14 @@
 """Write the body of one LLVM function, as text."""
 
 import itertools
+import re
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
 _CACHE_LINE = 64
+_NAME = re.compile(r"(?<=%)[\w.]+|^\w+(?=:$)", re.MULTILINE)
 
 
 class Scalar(NamedTuple):
@@ -42,12 +44,15 @@ class Code:
         self.level = 0
         self.scratch_bytes = self._free_byte = first_free_byte
         self._numbers = itertools.count()
+        self._types = {"%scratch": "ptr", "%arguments": "ptr"}
+        self._functions: dict[str, str] = {}
 
     def line(self, text: str) -> None:
         self.levels[self.level].append(text)
 
     def value(self, type: str, text: str) -> Scalar:
         self.line(f"{(name := f'%{self.label()}')} = {text}")
+        self._types[name] = type
         return Scalar(type, name)
 
     def op(self, name: str, x: Scalar, y: Operand) -> Scalar:
@@ -83,6 +88,7 @@ class Code:
 
     def variable(self, type: str) -> Scalar:
         self.entry.append(f"%{(name := self.label())} = alloca {'i8' if type == 'i1' else type}")
+        self._types[f"%{name}"] = "ptr noalias"
         return Scalar("ptr", f"%{name}")
 
     def reserve(self, size: int) -> Scalar:
@@ -91,7 +97,34 @@ class Code:
         self.entry.append(f"{name} = getelementptr i8, ptr %scratch, i64 {self._free_byte}")
         self._free_byte += size + -size % _CACHE_LINE
         self.scratch_bytes = max(self.scratch_bytes, self._free_byte)
+        self._types[name] = "ptr noalias"
         return Scalar("ptr", name)
+
+    @contextmanager
+    def outlined(self) -> Iterator[None]:
+        """Make a function of these lines, which others that are the same share.
+
+        LLVM's time grows with the square of a function's loops, and top-k has over a thousand.
+        """
+        outer = self.entry, self.levels, self.level
+        self.entry, self.levels, self.level = [], [[]], 0
+        yield
+        entry, [lines] = self.entry, self.levels
+        self.entry, self.levels, self.level = outer
+        text = "\n".join([*entry, *lines])
+        if "%leave" in text:  # it may end the whole program
+            self.entry += entry
+            self.levels[self.level] += lines
+            return
+        names = {name: f"v{n}" for n, name in enumerate(dict.fromkeys(_NAME.findall(text)))}
+        own = set(re.findall(r"(?m)^%?([\w.]+)(?: =|:$)", text))
+        needed = {name: self._types[f"%{name}"] for name in names if name not in own}
+        parameters = ", ".join(f"{type} %{names[name]}" for name, type in needed.items())
+        body = _NAME.sub(lambda name: names[name[0]], text)
+        definition = f"({parameters}) noinline {{\n{body}\nret void\n}}"
+        function = self._functions.setdefault(definition, f"@f{len(self._functions)}")
+        self.declarations[f"define internal void {function}{definition}"] = None
+        self.line(f"call void {function}({', '.join(f'{t} %{n}' for n, t in needed.items())})")
 
     @contextmanager
     def scope(self) -> Iterator[None]:
@@ -128,6 +161,7 @@ class Code:
         """Count from 0, at least once. Independent iterations may be done as one vector."""
         before, head, latch, end = (self.label() for _ in range(4))
         index = Scalar("i64", f"%{head}.index")
+        self._types[index.name] = "i64"
         self.levels.append([])
         self.level += 1
         self.enter(before)
@@ -137,11 +171,7 @@ class Code:
         self.enter(latch)
         self.line(f"%{latch}.next = add nuw nsw {index}, 1")
         again = self.op("icmp ult", Scalar("i64", f"%{latch}.next"), count)
-        hint = ""
-        if independent:
-            node = f"!{next(self._numbers) + 2}"
-            self.declarations[f"{node} = distinct !{{{node}, !1}}"] = None
-            hint = f", !llvm.loop {node}"
+        hint = ", !llvm.loop !2" if independent else ""
         self.line(f"br {again}, label %{head}, label %{end}{hint}")
         self.start(end)
         self.level -= 1

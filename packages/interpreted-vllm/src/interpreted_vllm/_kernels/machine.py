@@ -34,7 +34,7 @@ def _compile(llvm: str) -> bytes:
     machine, module = _target_machine(), binding.parse_assembly(llvm, binding.create_context())
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
-    options = binding.create_pipeline_tuning_options(speed_level=2)
+    options = binding.create_pipeline_tuning_options(speed_level=1)
     options.loop_vectorization = True
     # Both take longer to compile than they save.
     options.loop_unrolling = options.loop_interleaving = False

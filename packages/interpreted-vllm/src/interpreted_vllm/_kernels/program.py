@@ -35,6 +35,7 @@ _SCRATCH = Scalar("ptr", "%scratch")
 _COMMON = """
 !0 = distinct !{}
 !1 = !{!"llvm.loop.parallel_accesses", !0}
+!2 = distinct !{!2, !1}
 declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
 declare i32 @PyErr_CheckSignals()

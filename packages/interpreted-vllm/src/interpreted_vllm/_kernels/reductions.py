@@ -29,7 +29,7 @@ def reduce(code: BlockCode, operation: Operation, x: list[Block], combine: Combi
         for row, value in zip(rows, combine(values) if length > 1 else values, strict=True):
             code.store(value, code.at(row, along + before + after))
     if length > 2:
-        with code.loop(length.bit_length() - 2) as round:
+        with code.outlined(), code.loop(length.bit_length() - 2) as round:
             half = code.op("lshr", literal("i64", rest * length // 4), round)
             with code.loop(half, independent=True) as index:
                 _combine_into(code, rows, combine, [index, code.op("add", index, half)], index)
@@ -42,7 +42,8 @@ def scan(code: BlockCode, operation: Operation, x: list[Block], combine: Combine
     length, step = shape[axis], math.prod(shape[axis + 1 :])
     results = [code.settled(block) for block in x]
     if length > 1:
-        with code.loop(math.prod(shape[:axis])) as outer, code.loop((length - 1) * step) as inner:
+        rows, pairs = math.prod(shape[:axis]), (length - 1) * step
+        with code.outlined(), code.loop(rows) as outer, code.loop(pairs) as inner:
             earlier = code.op("add", code.op("mul", outer, length * step), inner)
             places = [earlier, code.op("add", earlier, step)]
             if "reverse = true" in operation.text:
@@ -99,7 +100,7 @@ def dot(code: BlockCode, operation: Operation, x: list[Block]) -> list[Block]:
     with code.scope():
         a, b = (_stored(code, _widened(code, block, wide)) for block in x[:2])
         tiles = math.prod(batch) * rows // height
-        with code.loop(tiles) as tile, code.loop(columns // width) as strip:
+        with code.outlined(), code.loop(tiles) as tile, code.loop(columns // width) as strip:
             top, left = code.op("mul", tile, height), code.op("mul", strip, width)
             lines = [code.op("add", top, line) for line in range(height)]
             totals = {line: code.variable(vector) for line in lines}
