@@ -1,4 +1,4 @@
-"""Official vLLM under interpreted-vllm: its results, settings, children and refusals."""
+"""Official vLLM on the emulated GPU: its own choices, its results, and slips in its code."""
 
 import os
 import subprocess
@@ -6,15 +6,19 @@ import sys
 
 import pytest
 
-from interpreted_vllm import UnsupportedError
+from spec_decode_checks import check
 from testbed.engine import tiny_engine_kwargs
 from testbed.forcing import engine
 from testbed.random_models import random_model
+from testbed.vllm_source import its_own_tests, with_a_slip
 
 pytestmark = [pytest.mark.engine, pytest.mark.interpreted]
 
 PROMPTS = [list(range(40, 90)), [7, 8, 9]]
-SHOW_PLATFORM = "from vllm.platforms import current_platform as p; print(type(p).__name__)"
+SHOW_PLATFORM = """
+from vllm.platforms import current_platform as platform
+print(type(platform).__module__, platform.device_type and platform.get_device_name())
+"""
 
 
 def largest_gap_to_transformers(model, lease, **overrides):
@@ -45,7 +49,6 @@ def test_logprobs_are_those_of_transformers(tiny_model, device_lease):
 @pytest.mark.slow
 @pytest.mark.device_memory(gib=3)
 def test_other_architectures_agree_with_transformers(tiny_model, device_lease, tmp_path):
-    # Capped scores go through the kernel, in layers with a window and in layers without.
     capped = {"sliding_window": 9, "attn_logit_softcapping": 1.0, "query_pre_attn_scalar": 32}
     others = {"mistral": {"sliding_window": 9}, "gemma2": capped, "gpt2": {}}
     for model_type, settings in others.items():
@@ -53,8 +56,9 @@ def test_other_architectures_agree_with_transformers(tiny_model, device_lease, t
         assert largest_gap_to_transformers(model, device_lease) < 1e-4
 
 
+@pytest.mark.accelerator("cuda", "rocm")
 @pytest.mark.device_memory(gib=3)
-def test_a_script_written_for_a_gpu_runs_as_it_is(tiny_model, tmp_path):
+def test_a_script_written_for_a_gpu_runs_as_it_is(tiny_model, tmp_path, lane):
     """No main guard, no engine arguments, and a fork after torch has started its threads."""
     script = tmp_path / "script.py"
     script.write_text(f"""
@@ -62,66 +66,92 @@ import torch
 from vllm import LLM
 torch.randn(600, 600) @ torch.randn(600, 600)
 llm = LLM({tiny_model.target!r})
-config = llm.llm_engine.vllm_config
 assert llm.generate("The with statement is")[0].outputs[0].token_ids
-assert config.cache_config.block_size == config.cache_config.DEFAULT_BLOCK_SIZE
-[runner] = llm.collective_rpc(lambda worker: type(worker.model_runner).__module__)
-[threads] = llm.collective_rpc(lambda worker: torch.get_num_threads())
-print(runner, config.scheduler_config.async_scheduling, threads == torch.get_num_threads())
+
+def describe(worker):
+    [[group]] = worker.model_runner.attn_groups
+    weights = next(worker.get_model().parameters())
+    return f"{{type(worker).__module__}} {{weights.device}} {{group.backend.get_name()}}"
+
+print(*llm.collective_rpc(describe))
 """)
     of_the_lane = ("VLLM_WORKER_MULTIPROC_METHOD", "OMP_NUM_THREADS")
     env = {name: value for name, value in os.environ.items() if name not in of_the_lane}
     env |= {"OMP_WAIT_POLICY": "PASSIVE", "VLLM_ALLOW_INSECURE_SERIALIZATION": "1"}
     printed = subprocess.check_output([sys.executable, script], env=env, text=True, timeout=600)
-    assert "vllm.v1.worker.gpu.model_runner True True" in printed.splitlines()
+    backend = {"rocm": "ROCM_ATTN", "cuda": "FLASH_ATTN"}[lane.accelerator]
+    assert f"vllm.v1.worker.gpu_worker cuda:0 {backend}" in printed.splitlines()
 
 
+@pytest.mark.accelerator("rocm")  # one lane is enough
 @pytest.mark.parametrize(
-    ("variables", "platform"),
+    ("variable", "seen"),
     [
-        ({"PYTHONPATH": "/x", "VLLM_PLUGINS": "", "VLLM_TARGET_DEVICE": "cpu"}, "Interpreted"),
-        ({"INTERPRETED_VLLM": ""}, "Unspecified"),
+        ("gpu=mi355x", "rocm AMD_Instinct_MI355X"),
+        ("gpu=h100", "cuda NVIDIA H100 80GB HBM3"),
+        ("gpu=b60", "xpu Intel(R) Arc(TM) Pro B60 Graphics"),
+        ("", "interface "),
     ],
 )
-def test_a_child_is_interpreted_if_and_only_if_it_is_asked(variables, platform):
-    command = [sys.executable, "-c", SHOW_PLATFORM]
-    printed = subprocess.check_output(command, env=os.environ | variables, text=True)
-    assert printed.splitlines()[-1] == f"{platform}Platform"
+def test_vllms_own_detection_finds_the_gpu_that_a_child_is_asked_for(variable, seen):
+    env = os.environ | {"INTERPRETED_VLLM": variable, "PYTHONPATH": "/x", "VLLM_PLUGINS": ""}
+    env |= {"VLLM_TARGET_DEVICE": "cpu"} if variable else {}
+    printed = subprocess.check_output([sys.executable, "-c", SHOW_PLATFORM], env=env, text=True)
+    assert printed.splitlines()[-1] == f"vllm.platforms.{seen}"
 
 
-def test_the_entry_point_suffices_where_start_up_files_are_not_read():
-    env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    printed = subprocess.check_output([sys.executable, "-S", "-c", SHOW_PLATFORM], env=env)
-    assert printed.splitlines()[-1] == b"InterpretedPlatform"
+@pytest.mark.accelerator("rocm")
+def test_vllms_own_test_sees_a_slip_in_a_branch_for_rocm(tmp_path):
+    def run_its_test(env):
+        test = "tests/v1/worker/test_utils.py::test_bind_and_copy_replayssm_cache_by_group"
+        command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", test]
+        options = {"cwd": its_own_tests(), "env": os.environ | env}
+        return subprocess.run(command, capture_output=True, text=True, **options).stdout
+
+    assert " 1 passed" in run_its_test({})
+    slip = with_a_slip(tmp_path, "v1/worker/utils.py", "(raw_size + page_size - 1)", "raw_size")
+    assert " 1 failed" in run_its_test(slip)
 
 
 @pytest.mark.device_memory(gib=3)
-def test_what_it_cannot_run_is_refused_at_boot(tiny_model, monkeypatch, tmp_path):
-    monkeypatch.setenv("VLLM_ENABLE_V1_MULTIPROCESSING", "0")
-    from vllm import LLM
+def test_the_checks_see_a_slip_in_the_attention_kernel(tiny_model, device_lease, tmp_path):
+    line = "query_abs_pos = context_len + query_pos[:, None]"
+    slip = with_a_slip(
+        tmp_path, "v1/attention/ops/triton_unified_attention.py", line, f"{line} + 1"
+    )
+    report = check(
+        tiny_model.target,
+        engine_kwargs=tiny_engine_kwargs(
+            **device_lease.vllm_kwargs, attention_backend="TRITON_ATTN"
+        ),
+        candidate_env=slip,
+        only=["greedy"],
+        quick=True,
+        shrink_minutes=0,
+        log=tmp_path / "engines.log",
+    )
+    assert report.verdict == "broken"
+    assert not any("crash" in finding.kind for finding in report.findings)
 
-    def refused(named, model=tiny_model.target, **overrides):
-        with pytest.raises(UnsupportedError, match=f"interpreted-vllm does not support {named}"):
-            LLM(model, **tiny_engine_kwargs(**overrides))
 
-    refused("tensor_parallel_size=2: set it to 1", tensor_parallel_size=2)
-    refused("kv_cache_dtype='fp8'", kv_cache_dtype="fp8")
-    refused("quantization='fp8", quantization="fp8", dtype="bfloat16")
-    refused("the attention backend FLASH_ATTN", attention_backend="FLASH_ATTN")
-    experts = random_model(tmp_path, tiny_model.target, "mixtral", num_local_experts=2)
-    refused("the mixture of experts in MixtralForCausalLM", experts)
-    with monkeypatch.context() as patch:
-        patch.setenv("TRITON_INTERPRET", "1")
-        refused("bfloat16 with TRITON_INTERPRET=1", dtype="bfloat16")
-    monkeypatch.setenv("VLLM_BATCH_INVARIANT", "1")
-    refused("VLLM_BATCH_INVARIANT=1")
+@pytest.mark.accelerator("cuda", "rocm")
+@pytest.mark.device_memory(gib=3)
+def test_a_test_whose_engine_needs_a_missing_operation_skips(tiny_model, pytester):
+    pytester.makepyfile(f"""
+        def test_it():
+            from vllm import LLM
+            LLM({tiny_model.target!r}, **{tiny_engine_kwargs()!r}, worker_cls="shuffling.Worker")
+    """)
+    pytester.makepyfile(
+        shuffling="""
+        import torch
+        from vllm.v1.worker import gpu_worker
 
-
-@pytest.mark.isolated
-def test_a_compiled_operation_is_refused_by_name():
-    import torch
-    from vllm import _custom_ops
-
-    assert not hasattr(torch.ops._C, "rms_norm")
-    with pytest.raises(UnsupportedError, match=r"support vLLM's compiled operation _C\.rms_norm"):
-        _custom_ops.rms_norm(*[torch.ones(1)] * 3, 1e-6)
+        class Worker(gpu_worker.Worker):
+            def init_device(self):
+                torch.ops._C.gptq_shuffle()
+        """
+    )
+    result = pytester.runpytest_subprocess("-rs")
+    result.assert_outcomes(skipped=1)
+    result.stdout.fnmatch_lines(["SKIPPED *support vLLM's compiled operation _C.gptq_shuffle*"])

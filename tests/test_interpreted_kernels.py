@@ -1,6 +1,5 @@
-"""What makes interpreted-vllm fast, held to Triton's plain interpreter and vLLM's kernels."""
+"""Kernels on the emulated GPU, held to Triton's plain interpreter and to torch."""
 
-import itertools
 import json
 import os
 import subprocess
@@ -40,7 +39,7 @@ def test_the_language_means_what_it_does_in_the_plain_interpreter(tmp_path):
 def test_a_whole_engine_draws_the_same_tokens_in_the_plain_interpreter(
     tiny_model, tmp_path, drafter
 ):
-    """That one has vLLM's attention kernel and its block sizes too."""
+    """Without top-k and top-p, whose barrier that one cannot pass."""
     blocks = {"draft_sample_method": "probabilistic", "rejection_sample_method": "block"}
     config = NGRAM if drafter == "ngram" else draft_model(tiny_model) | blocks
     files = both_ways("sampled_outputs", tmp_path, tiny_model.target, json.dumps(config))
@@ -63,6 +62,7 @@ def test_bfloat16_rounds_as_in_torch():
         tl.store(out + tl.arange(0, width), narrow * narrow + narrow)
         tl.store(out + width + tl.arange(0, width), x.to(tl.bfloat16, fp_downcast_rounding="rtz"))
 
+    torch.set_default_device(torch.accelerator.current_accelerator())
     wide, out = torch.randn(256), torch.zeros(2, 256, dtype=torch.bfloat16)
     kernel[(1,)](wide, out, 256)
     narrow, cut = wide.bfloat16(), (wide.view(torch.int32) & -(2**16)).view(torch.float32)
@@ -70,43 +70,46 @@ def test_bfloat16_rounds_as_in_torch():
 
 
 @pytest.mark.isolated
-def test_attention_and_linear_layers_in_torch_agree_with_what_they_replace():
+@pytest.mark.accelerator("cuda", "rocm")
+def test_vllms_top_k_kernel_passes_its_barrier_with_a_program_on_every_compute_unit():
     import torch
-    from vllm.v1.attention.ops.triton_unified_attention import unified_attention
+    import triton
+    from vllm.v1.sample.ops.topk_topp_sampler import apply_top_k_top_p_pytorch
+    from vllm.v1.sample.ops.topk_topp_triton import apply_top_k_top_p_triton
 
-    from interpreted_vllm._vllm.attention import attend
-    from interpreted_vllm._vllm.linear import linear
-
+    launched = []
+    triton.knobs.runtime.launch_enter_hook.add(lambda launch: launched.append(launch.get()["name"]))
     torch.manual_seed(0)
-    # A decode, a verification, a prefill, a later chunk of one, and padding.
-    counts, lengths = [1, 4, 21, 9, 0], [33, 48, 21, 64, 0]
-    tolerances = {torch.float32: 1e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
-    features = [{}, {"window_size": (7, 0)}, {"window_size": (16, 0)}, {"softcap": 0.5}]
-    features += [{"causal": False}, {"sinks": torch.randn(4)}, {"alibi_slopes": torch.rand(4)}]
-    for (dtype, tolerance), kv_heads in itertools.product(tolerances.items(), (4, 2)):
-        queries = torch.randn(sum(counts), 4, 32, dtype=dtype)
-        keys, values = torch.randn(20, 16, kv_heads, 64, dtype=dtype).split(32, dim=-1)
-        for feature in features if dtype == torch.float32 else features[:1]:
-            arguments = {
-                "q": queries,
-                "k": keys,
-                "v": values,
-                "softmax_scale": 0.2,
-                "causal": True,
-                "cu_seqlens_q": torch.tensor([0, *itertools.accumulate(counts)], dtype=torch.int32),
-                "seqused_k": torch.tensor(lengths, dtype=torch.int32),
-                "block_table": torch.randperm(20, dtype=torch.int32).view(5, 4),
-                "max_seqlen_q": 21,
-                "max_seqlen_k": 64,
-                "window_size": (-1, -1),
-                "softcap": 0,
-                **dict.fromkeys(["q_descale", "k_descale", "v_descale"]),
-                **feature,
-            }
-            found, wanted = torch.zeros(2, *queries.shape, dtype=dtype)
-            attend(out=found, **arguments)
-            unified_attention(out=wanted, **arguments)
-            torch.testing.assert_close(found, wanted, rtol=0, atol=tolerance)
+    torch.set_default_device("cuda")
+    # Few kept tokens are found by one program, and many by all of them together.
+    k = torch.tensor([1, 5, 300, 500, 511, 512] * 4, dtype=torch.int32)
+    p = torch.tensor([1.0, 0.999, 0.9, 0.3]).repeat_interleave(6)
+    logits = torch.randn(len(k), 512)
+    wanted = apply_top_k_top_p_pytorch(logits.clone(), k, p)
+    assert torch.equal(apply_top_k_top_p_triton(logits, k, p), wanted)
+    assert "_filter_kernel" in launched
 
-        layer = queries[:, 0], keys[0, :, 0], values[0, 0, 0, :16]
-        torch.testing.assert_close(linear(*layer), torch.nn.functional.linear(*layer))
+
+@pytest.mark.parametrize(("variable", "own"), [("1", "ran"), ("gpu=mi300x", "refused")])
+def test_only_without_a_chosen_gpu_do_ones_own_kernels_take_cpu_tensors(tmp_path, variable, own):
+    script = tmp_path / "script.py"
+    script.write_text("""
+import torch, triton, triton.language as tl
+
+@triton.jit
+def fill(out):
+    tl.store(out, 7)
+
+def outcome(out):
+    try:
+        fill[(1,)](out)
+    except ValueError as error:
+        return "refused" if "cpu tensor?" in str(error) else error
+    return "ran" if out.item() == 7 else out
+
+print(outcome(torch.zeros(1)), outcome(torch.zeros(1).pin_memory()), outcome(torch.zeros(1).cuda()))
+""")
+    env = os.environ | {"INTERPRETED_VLLM": variable}
+    assert (
+        subprocess.check_output([sys.executable, script], env=env, text=True) == f"{own} ran ran\n"
+    )

@@ -163,8 +163,9 @@ def run(kernel) -> torch.Tensor:
     ints = torch.randint(-(2**31), 2**31, (PROGRAMS, WIDTH), generator=seeded, dtype=torch.int32)
     ints[1, 0] = -1
     out = torch.zeros(PROGRAMS, ROWS, WIDTH, dtype=torch.float64)
+    floats, ints, out = (x.to(torch.accelerator.current_accelerator()) for x in (floats, ints, out))
     kernel[(PROGRAMS,)](floats, ints, out)
-    return out
+    return out.cpu()
 
 
 if __name__ == "__main__":

@@ -38,6 +38,8 @@ _STAND_INS = {
     "xpu": {
         **{f"vllm_xpu_kernels{n}": "_ops.all" for n in ("", "._C", "._moe_C", "._xpu_C")},
         "vllm_xpu_kernels.flash_attn_interface": "_vendors.xpu_attention",
+        "vllm_xpu_kernels.rotary": "_vendors.xpu_attention",
+        "vllm_xpu_kernels.fused_moe_interface": "_vendors.xpu_experts",
     },
 }
 # These compile for a real GPU or talk to its driver. vLLM does without them where they are absent.
@@ -52,6 +54,8 @@ _VARIABLES = {
     "TORCHDYNAMO_DISABLE": "1",
     # Or importing xgrammar builds an extension for the GPU.
     "TVM_FFI_DISABLE_TORCH_C_DLPACK": "1",
+    # FlashInfer is hidden, and vLLM would import its sampler without looking.
+    "VLLM_USE_FLASHINFER_SAMPLER": "0",
 }
 
 

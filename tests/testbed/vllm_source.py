@@ -1,0 +1,45 @@
+"""The installed vLLM's source: its own tests, and a copy with one line changed."""
+
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+import tempfile
+from importlib import metadata
+from pathlib import Path
+
+from filelock import FileLock
+
+CACHE = Path(__file__).resolve().parents[2] / ".cache"
+# Not the package itself, which would shadow the installed one.
+UNPACKED = {"tests", "examples", "benchmarks", "tools", "pyproject.toml"}
+
+
+def its_own_tests() -> Path:
+    """A folder with `tests/` as in the release's source distribution, downloaded once."""
+    release = metadata.version("vllm")
+    folder = CACHE / f"vllm-{release}-tests"
+    CACHE.mkdir(exist_ok=True)
+    with FileLock(f"{folder}.lock"), tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+        if not folder.exists():
+            index = [f"--index-url={url}" for url in os.environ.get("PIP_INDEX_URL", "").split()]
+            find = [sys.executable, "-m", "unearth", "--no-binary", f"vllm=={release}", *index]
+            subprocess.run([*find, "--download", scratch], check=True, stdout=subprocess.DEVNULL)
+            with tarfile.open(next(Path(scratch).glob("*.tar.gz"))) as archive:
+                wanted = [each for each in archive if UNPACKED & {*Path(each.name).parts[1:2]}]
+                archive.extractall(scratch, wanted, filter="data")
+            Path(scratch, f"vllm-{release}").rename(folder)
+    return folder
+
+
+def with_a_slip(folder: Path, file: str, old: str, new: str) -> dict[str, str]:
+    """The environment in which `vllm/FILE` has `new` for `old`."""
+    installed = Path(importlib.util.find_spec("vllm").origin).parent
+    shutil.copytree(installed, folder / "vllm", copy_function=os.symlink)
+    text = (installed / file).read_text("utf-8")
+    assert text.count(old) == 1, f"{file} has {old!r} {text.count(old)} times"
+    (folder / "vllm" / file).unlink()
+    (folder / "vllm" / file).write_text(text.replace(old, new), "utf-8")
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [str(folder), os.getenv("PYTHONPATH")]))}
