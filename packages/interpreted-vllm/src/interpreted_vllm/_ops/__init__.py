@@ -1,0 +1,1 @@
+"""References in torch for vLLM's compiled operations. A new one is one function."""
