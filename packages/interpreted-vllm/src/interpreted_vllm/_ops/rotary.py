@@ -26,15 +26,15 @@ def angles(cos_sin_cache: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def rotate(heads: Tensor, cos: Tensor, sin: Tensor, is_neox: bool) -> None:
-    """The front of each of [tokens, heads, size], in place."""
+    """The front of each of [tokens, heads, size], in place, at the precision of `cos`."""
     n = cos.shape[-1]
     x, y = (
         (heads[..., :n], heads[..., n : 2 * n])
         if is_neox
         else (heads[..., : 2 * n : 2], heads[..., 1 : 2 * n : 2])
     )
-    turned = torch.addcmul(x * cos, y, sin, value=-1)
-    y.copy_(torch.addcmul(y * cos, x, sin))
+    turned = x * cos - y * sin
+    y.copy_(y * cos + x * sin)
     x.copy_(turned)
 
 
