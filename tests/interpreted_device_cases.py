@@ -125,15 +125,25 @@ def test_memory_is_counted_while_a_view_lives_and_zeros_cost_the_host_nothing():
 
 
 def test_the_device_has_its_own_random_numbers():
-    def draws(*, on_the_device):
+    def draws(*, after_one_on_the_device):
         torch.manual_seed(0)
-        torch.rand(on_the_device, device=GPU)
+        if after_one_on_the_device:
+            torch.rand(3, device=GPU)
         return torch.rand(3).tolist(), torch.rand(3, device=GPU).tolist()
 
-    assert draws(on_the_device=5) == draws(on_the_device=5)
-    assert [
-        a == b for a, b in zip(draws(on_the_device=0), draws(on_the_device=5), strict=True)
-    ] == [True, False]
+    on_the_host, on_the_device = draws(after_one_on_the_device=True)
+    assert draws(after_one_on_the_device=True) == (on_the_host, on_the_device)
+    assert draws(after_one_on_the_device=False)[0] == on_the_host
+    assert draws(after_one_on_the_device=False)[1] != on_the_device
+
+
+def test_a_generators_state_is_a_seed_and_an_offset():
+    generator = torch.Generator(GPU).manual_seed(7)
+    first = ones(3).exponential_(generator=generator)
+    state, second = generator.get_state(), ones(3).exponential_(generator=generator)
+    assert state.view(torch.int64).tolist() == [7, 4]
+    generator.set_state(state)
+    assert ones(3).exponential_(generator=generator).tolist() == second.tolist() != first.tolist()
 
 
 def test_streams_and_events():

@@ -87,7 +87,7 @@ print(*llm.collective_rpc(describe))
 @pytest.mark.parametrize(
     ("variable", "seen"),
     [
-        ("gpu=mi355x", "rocm AMD_Instinct_MI355X"),
+        ("gpu=mi355x", "rocm AMD Instinct MI355X"),
         ("gpu=h100", "cuda NVIDIA H100 80GB HBM3"),
         ("gpu=b60", "xpu Intel(R) Arc(TM) Pro B60 Graphics"),
         ("", "interface "),
@@ -108,9 +108,9 @@ def test_vllms_own_test_sees_a_slip_in_a_branch_for_rocm(tmp_path):
         options = {"cwd": its_own_tests(), "env": os.environ | env}
         return subprocess.run(command, capture_output=True, text=True, **options).stdout
 
-    assert " 1 passed" in run_its_test({})
+    assert " 2 passed" in run_its_test({})
     slip = with_a_slip(tmp_path, "v1/worker/utils.py", "(raw_size + page_size - 1)", "raw_size")
-    assert " 1 failed" in run_its_test(slip)
+    assert " 2 failed" in run_its_test(slip)
 
 
 @pytest.mark.device_memory(gib=3)

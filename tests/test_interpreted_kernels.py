@@ -39,7 +39,6 @@ def test_the_language_means_what_it_does_in_the_plain_interpreter(tmp_path):
 def test_a_whole_engine_draws_the_same_tokens_in_the_plain_interpreter(
     tiny_model, tmp_path, drafter
 ):
-    """Without top-k and top-p, whose barrier that one cannot pass."""
     blocks = {"draft_sample_method": "probabilistic", "rejection_sample_method": "block"}
     config = NGRAM if drafter == "ngram" else draft_model(tiny_model) | blocks
     files = both_ways("sampled_outputs", tmp_path, tiny_model.target, json.dumps(config))

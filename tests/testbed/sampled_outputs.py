@@ -1,4 +1,4 @@
-"""As a program: save an engine's seeded answers to requests that use the samplers' kernels."""
+"""As a program: save an engine's seeded answers to requests that use every sampler kernel."""
 
 import json
 import os
@@ -9,8 +9,8 @@ from testbed.engine import IN_PROCESS_ENV, tiny_engine_kwargs
 
 REQUESTS = (
     {"temperature": 0, "repetition_penalty": 0.8, "presence_penalty": -0.5, "bad_words": ["the"]},
-    {"temperature": 0.7, "min_tokens": 3, "logit_bias": {9: 2.0}},
-    {"temperature": 1.0, "min_p": 0.05},
+    {"temperature": 0.7, "top_k": 4, "top_p": 0.9, "min_tokens": 3, "logit_bias": {9: 2.0}},
+    {"temperature": 1.0, "top_p": 0.7, "min_p": 0.05},
 )
 
 

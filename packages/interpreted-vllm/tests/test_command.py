@@ -67,10 +67,10 @@ def test_a_grandchild_sees_the_gpu_whatever_mask_was_meant_for_the_real_ones(run
 @pytest.mark.parametrize(
     ("outer", "options", "seen"),
     [
-        ("", "", "gpu=mi300x,accelerator=rocm,gib=8,cpu-tensors"),
-        ("", "--gpu mi300x", "gpu=mi300x,accelerator=rocm,gib=8"),
+        ("", "", "gpu=mi300x,accelerator=rocm,gib=16,cpu-tensors"),
+        ("", "--gpu mi300x", "gpu=mi300x,accelerator=rocm,gib=16"),
         ("gpu=h100,gib=2", "--any-version", "gpu=h100,accelerator=cuda,gib=2,any-version"),
-        ("any-version", "--gpu b60", "gpu=b60,accelerator=xpu,gib=8,any-version"),
+        ("any-version", "--gpu b60", "gpu=b60,accelerator=xpu,gib=16,any-version"),
     ],
 )
 def test_the_variable_tells_other_tools_the_gpu(run, environment, outer, options, seen):

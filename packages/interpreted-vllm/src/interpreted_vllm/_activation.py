@@ -50,7 +50,6 @@ _HIDDEN = (
 )
 _VARIABLES = {
     # torch.compile would generate code for the CPU, from tensors that claim to be elsewhere.
-    "TORCH_COMPILE_DISABLE": "1",
     "TORCHDYNAMO_DISABLE": "1",
     # Or importing xgrammar builds an extension for the GPU.
     "TVM_FFI_DISABLE_TORCH_C_DLPACK": "1",

@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl
 from ._gpus import GPUS, Gpu
 
 VARIABLE = "INTERPRETED_VLLM"
-DEFAULT_GPU, DEFAULT_GIB = "mi300x", 8.0
+DEFAULT_GPU, DEFAULT_GIB = "mi300x", 16.0
 
 
 class Settings(NamedTuple):
@@ -34,7 +34,11 @@ class Settings(NamedTuple):
 
     @property
     def gpu(self) -> Gpu:
-        return GPUS[self.gpu_name]
+        gpu = GPUS[self.gpu_name]
+        # Triton's own interpreter ends a program before it starts the next, so a grid that has a
+        # program on each compute unit, and a barrier, would never end.
+        is_plain = os.environ.get("TRITON_INTERPRET", "").lower() in ("1", "true", "on", "yes", "y")
+        return gpu._replace(compute_units=1) if is_plain else gpu
 
     @property
     def memory_bytes(self) -> int:

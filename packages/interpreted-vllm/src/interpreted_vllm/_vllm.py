@@ -4,11 +4,13 @@ from typing import Any
 
 
 def keep_engines_eager(module: Any) -> None:
-    """Each of an engine's graphs would hold all its intermediate tensors, in the host's memory."""
+    """torch.compile cannot trace the device, and each graph would hold all its intermediates."""
     finish = module.VllmConfig.__post_init__
 
-    def without_graphs(config: Any) -> None:
-        config.compilation_config.cudagraph_mode = module.CUDAGraphMode.NONE
+    def eagerly(config: Any) -> None:
+        if config.model_config is not None:
+            config.compilation_config.mode = module.CompilationMode.NONE
+            config.compilation_config.cudagraph_mode = module.CUDAGraphMode.NONE
         finish(config)
 
-    module.VllmConfig.__post_init__ = without_graphs
+    module.VllmConfig.__post_init__ = eagerly

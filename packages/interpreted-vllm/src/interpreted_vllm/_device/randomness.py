@@ -1,5 +1,6 @@
 """The device draws from a generator of its own, and refuses the host's."""
 
+import struct
 from typing import Any, Self
 
 import torch
@@ -7,7 +8,7 @@ from torch import Tensor
 
 from .calls import Function, Options, factory, ordinary
 from .memory import is_on_device
-from .state import CPU, DEVICE, device
+from .state import DEVICE, device
 
 FACTORIES = (torch.rand, torch.randn, torch.randint, torch.randperm)
 OTHERS = (
@@ -24,15 +25,45 @@ class _AnyGenerator(type(_Generator)):  # type: ignore[misc]
 
 
 class Generator(_Generator, metaclass=_AnyGenerator):  # type: ignore[misc,valid-type]
-    def __new__(cls, device: Any = "cpu") -> Self:
-        return super().__new__(cls)  # type: ignore[no-any-return]
+    def __new__(cls, device: Any = "cpu") -> Any:
+        return _DeviceGenerator() if _names_the_device(device) else _Generator(device)
 
-    def __init__(self, device: Any = "cpu") -> None:
-        self._is_on_device = _names_the_device(device)
 
-    @property
-    def device(self) -> torch.device:
-        return DEVICE if self._is_on_device else CPU
+class _DeviceGenerator(_Generator):  # type: ignore[misc,valid-type]
+    """Its state is a seed and an offset, as on a GPU."""
+
+    device = DEVICE
+
+    def __init__(self, *args: Any) -> None:
+        self.manual_seed(super().initial_seed())
+
+    def manual_seed(self, seed: int) -> Self:
+        self._seed, self._offset = int(seed), 0
+        return super().manual_seed(seed)  # type: ignore[no-any-return]
+
+    def initial_seed(self) -> int:
+        return self._seed
+
+    def get_offset(self) -> int:
+        return self._offset
+
+    def set_offset(self, offset: int) -> None:
+        self._offset = offset
+
+    def get_state(self) -> Tensor:
+        state = struct.pack("2Q", self._seed % 2**64, self._offset)
+        return torch.frombuffer(bytearray(state), dtype=torch.uint8)
+
+    def set_state(self, state: Tensor) -> None:
+        self._seed, self._offset = struct.unpack("2Q", bytes(state.tolist()))
+
+    def start_a_draw(self) -> None:
+        # The host's generator takes only 32 bits.
+        super().manual_seed(hash((self._seed % 2**64, self._offset)) % 2**32)
+        self._offset += 4
+
+
+DEFAULT_GENERATOR = _DeviceGenerator()
 
 
 def _names_the_device(name: Any) -> bool:
@@ -48,9 +79,11 @@ def draw(function: Function, args: Any, kwargs: Options) -> Any:
         is_here = _names_the_device(default and default.device)
     else:
         is_here = bool(args) and is_on_device(args[0])
-    if (generator := kwargs.get("generator")) is None:
-        kwargs = {**kwargs, "generator": device.generator} if is_here else kwargs
-    elif generator is not device.generator and (generator.device == DEVICE) != is_here:
+    generator = kwargs.get("generator")
+    if generator is not None and isinstance(generator, _DeviceGenerator) != is_here:
         wanted, found = (DEVICE.type, "cpu")[:: 1 if is_here else -1]
         raise RuntimeError(f"Expected a '{wanted}' device type for generator but found '{found}'")
+    if is_here:
+        kwargs = {**kwargs, "generator": generator or DEFAULT_GENERATOR}
+        kwargs["generator"].start_a_draw()
     return (factory if is_factory else ordinary)(function, args, kwargs)

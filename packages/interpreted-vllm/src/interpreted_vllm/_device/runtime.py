@@ -10,6 +10,7 @@ import torch
 
 from .._gpus import UUID
 from . import graphs, streams
+from .randomness import DEFAULT_GENERATOR
 from .state import DEVICE, GPU, device
 
 _VERSIONS = {
@@ -173,12 +174,12 @@ def install() -> None:
         is_current_stream_capturing=lambda: device.capture is not None,
         get_sync_debug_mode=lambda: device.sync_debug_mode,
         set_sync_debug_mode=_set_sync_debug_mode,
-        default_generators=(device.generator,),
-        manual_seed=lambda seed: device.generator.manual_seed(int(seed)),
-        manual_seed_all=lambda seed: device.generator.manual_seed(int(seed)),
-        initial_seed=lambda: device.generator.initial_seed(),
-        get_rng_state=lambda *_, **__: device.generator.get_state(),
-        set_rng_state=lambda state, *_, **__: device.generator.set_state(state),
+        default_generators=(DEFAULT_GENERATOR,),
+        manual_seed=lambda seed: DEFAULT_GENERATOR.manual_seed(int(seed)),
+        manual_seed_all=lambda seed: DEFAULT_GENERATOR.manual_seed(int(seed)),
+        initial_seed=lambda: DEFAULT_GENERATOR.initial_seed(),
+        get_rng_state=lambda *_, **__: DEFAULT_GENERATOR.get_state(),
+        set_rng_state=lambda state, *_, **__: DEFAULT_GENERATOR.set_state(state),
     )
     # A GPU that this machine really has must not be found beside the emulated one.
     other = torch.xpu if DEVICE.type == "cuda" else torch.cuda

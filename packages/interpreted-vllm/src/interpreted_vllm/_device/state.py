@@ -19,7 +19,6 @@ class _Device:
         self.capacity = settings().memory_bytes
         self.allocated = self.peak = 0
         self.is_initialized = self.is_in_bad_fork = False
-        self.generator = torch.Generator()
         # The steps of the graph that is being captured.
         self.capture: list[Callable[[], object]] | None = None
         self.sync_debug_mode = 0

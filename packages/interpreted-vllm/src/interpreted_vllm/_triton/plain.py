@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -25,6 +26,10 @@ _LIBDEVICE: dict[str, Callable[..., Any]] = {
     "round": lambda x: np.trunc(x.astype(np.float64) + np.copysign(0.5, x)),
     "popc": lambda x: np.bitwise_count(x.view(f"u{x.itemsize}")),
 }
+# What a warm-up gives. By it, vLLM sizes a grid with a barrier to one program.
+_FILLS_A_COMPUTE_UNIT = SimpleNamespace(
+    _init_handles=lambda: None, n_regs=255, n_spills=0, metadata=SimpleNamespace(shared=0)
+)
 
 
 @functools.cache
@@ -45,6 +50,22 @@ def install() -> None:
         )
 
     interpreter._patch_lang_core = with_tensor_loop_variables
+    run = interpreter.InterpretedFunction.run
+
+    def run_on_host_tensors(kernel: Any, *args: Any, warmup: bool, **kwargs: Any) -> Any:
+        import torch
+
+        if warmup:
+            return _FILLS_A_COMPUTE_UNIT
+        with torch._C.DisableTorchFunction():
+            if any(getattr(x, "dtype", None) is torch.bfloat16 for x in (*args, *kwargs.values())):
+                raise unsupported(
+                    "bfloat16 with TRITON_INTERPRET=1, which does its arithmetic on the bits",
+                    "use float32, or unset the variable",
+                )
+            return run(kernel, *args, warmup=False, **kwargs)
+
+    interpreter.InterpretedFunction.run = run_on_host_tensors
 
 
 def _on_tensors(function: Callable[..., Any]) -> Callable[..., Any]:
