@@ -71,7 +71,7 @@ assert llm.generate("The with statement is")[0].outputs[0].token_ids
 def describe(worker):
     [[group]] = worker.model_runner.attn_groups
     weights = next(worker.get_model().parameters())
-    return f"{{type(worker).__module__}} {{weights.device}} {{group.backend.get_name()}}"
+    return f"{{type(worker.worker).__module__}} {{weights.device}} {{group.backend.get_name()}}"
 
 print(*llm.collective_rpc(describe))
 """)

@@ -1,7 +1,9 @@
 """For TRITON_INTERPRET=1: mend the places where Triton's own interpreter differs from a GPU."""
 
+import ast
 import functools
 import math
+import re
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, NoReturn
@@ -40,16 +42,7 @@ def install() -> None:
             known = _LIBDEVICE.get(name)
             setattr(libdevice, name, _on_tensors(known) if known else _refusal(name))
 
-    patch_core = interpreter._patch_lang_core
-
-    def with_tensor_loop_variables(language: Any, scope: Any) -> None:
-        patch_core(language, scope)
-        plain = language.range
-        language.range = lambda *args, **kwargs: map(
-            interpreter._implicit_cvt, plain(*args, **kwargs)
-        )
-
-    interpreter._patch_lang_core = with_tensor_loop_variables
+    interpreter.ASTTransformer.visit_For = _with_a_tensor_as_its_variable
     run = interpreter.InterpretedFunction.run
 
     def run_on_host_tensors(kernel: Any, *args: Any, warmup: bool, **kwargs: Any) -> Any:
@@ -66,6 +59,13 @@ def install() -> None:
             return run(kernel, *args, warmup=False, **kwargs)
 
     interpreter.InterpretedFunction.run = run_on_host_tensors
+
+
+def _with_a_tensor_as_its_variable(transformer: ast.NodeTransformer, loop: ast.For) -> ast.AST:
+    """Only `static_range` counts in Python's integers. The interpreter converts what is assigned."""
+    if isinstance(loop.iter, ast.Call) and re.search(r"\brange$", ast.unparse(loop.iter.func)):
+        loop.body.insert(0, ast.parse("{0} = {0}".format(ast.unparse(loop.target))).body[0])
+    return transformer.generic_visit(loop)
 
 
 def _on_tensors(function: Callable[..., Any]) -> Callable[..., Any]:
