@@ -1,7 +1,7 @@
 """Time per token on the emulated GPU, beside Triton's plain interpreter or another commit.
 
-Each side is one engine with 3 n-gram drafts in float32, on one thread. It answers each batch once to
-warm up, and the quickest of five more rounds counts, prefill included. The plain interpreter
+Each side is one engine with 3 n-gram drafts in float32, on one thread. It answers each batch six
+times, and the quickest round counts, prefill included. The plain interpreter
 (TRITON_INTERPRET=1) gets one round of two short requests, as it would need many minutes for more.
 
 With BENCH_AGAINST=COMMIT, the other side is that commit's interpreted-vllm, on the same vLLM.
@@ -82,7 +82,8 @@ def main():
         sys.exit("could not measure: run this under `interpreted-vllm run`")
     tiny = tiny_model().target
     if commit := os.environ.get("BENCH_AGAINST"):
-        return against(commit, tiny)
+        against(commit, tiny)
+        return
     plain = in_child(tiny, [SHORT], rounds=1, TRITON_INTERPRET="1")
     print_table("The tiny model, 8 tokens", in_child(tiny, [SHORT]), "Plain", plain)
     print_table("The tiny model", in_child(tiny, [SMALL, FULL]))

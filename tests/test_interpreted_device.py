@@ -1,6 +1,6 @@
 """The emulated device, through torch alone.
 
-The cases share one process: they need one in which the device may be used, and torch takes seconds to import.
+The cases use the device, so they need a process of their own. They share it to import torch once.
 """
 
 import subprocess

@@ -34,7 +34,7 @@ GPUS = {
 # fmt: on
 
 # The variables that hide devices. Of those in one group, the first that is set counts.
-MASKS = {
+MASKS: dict[str, list[tuple[str, ...]]] = {
     "rocm": [("ROCR_VISIBLE_DEVICES",), ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")],
     "cuda": [("CUDA_VISIBLE_DEVICES",)],
     "xpu": [("ZE_AFFINITY_MASK",)],

@@ -1,4 +1,4 @@
-"""The patches of vLLM's own Python. Each is a place where a bug can pass, so the README lists it."""
+"""The patches of vLLM's own Python. A bug can pass at each, so the README lists them."""
 
 from typing import Any
 

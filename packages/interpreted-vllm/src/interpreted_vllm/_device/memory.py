@@ -27,8 +27,8 @@ class _Allocation:
                 self.__del__()
                 raise torch.OutOfMemoryError(
                     f"{GPU.device_type.upper()} out of memory. Tried to allocate "
-                    f"{size / 2**20:.2f} MiB. The emulated GPU has {device.capacity / 2**30:g} GiB, "
-                    "which `interpreted-vllm run --memory GIB` changes"
+                    f"{size / 2**20:.2f} MiB. The emulated GPU has {device.capacity / 2**30:g} "
+                    "GiB, which `interpreted-vllm run --memory GIB` changes"
                 )
             device.peak = device.allocated
 

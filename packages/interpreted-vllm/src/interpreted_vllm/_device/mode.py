@@ -130,9 +130,7 @@ HANDLERS = _Handlers(
 
 
 class Mode(TorchFunctionMode):  # type: ignore[misc]
-    def __torch_function__(
-        self, function: Any, types: Any, args: Any = (), kwargs: Any = {}
-    ) -> Any:  # noqa: B006
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         if answer := _ANSWERS.get(function):
             return answer(*args, **kwargs) if kwargs else answer(*args)
         return HANDLERS[function](function, args, kwargs or {})

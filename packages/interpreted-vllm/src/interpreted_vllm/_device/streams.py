@@ -112,8 +112,9 @@ class Stream(torch.Stream):  # type: ignore[misc]
 DEFAULT_STREAM = Stream(stream_id=0)
 
 
-def current_stream(device: object = None) -> Stream:
-    return getattr(_thread, "stream", DEFAULT_STREAM)
+def current_stream() -> Stream:
+    stream: Stream = vars(_thread).get("stream", DEFAULT_STREAM)
+    return stream
 
 
 def set_stream(stream: Stream) -> None:

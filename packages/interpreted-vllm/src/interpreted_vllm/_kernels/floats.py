@@ -1,6 +1,7 @@
 """Floats that the processor lacks, and the functions that samplers apply to whole vocabularies."""
 
 import math
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -29,7 +30,7 @@ def narrow(code: Code, x: Scalar, element: str, *, toward_zero: bool = False) ->
     if element == "f64":
         return code.cast("fpext", x, "double")
     if element.startswith("f8"):
-        largest = float(ml_dtypes.finfo(DTYPES[element]).max)
+        largest = float(_format(element).max)
         x = code.intrinsic("maximum", code.intrinsic("minimum", x, largest), -largest)
     nearest = _nearest(code, code.cast("fptrunc", x, "float"), element)
     if not toward_zero:
@@ -50,7 +51,7 @@ def _nearest(code: Code, x: Scalar, element: str) -> Scalar:
     is_nan, bits = code.op("fcmp uno", x, x), code.cast("bitcast", x, "i32")
     if element == "bf16":
         return code.select(is_nan, 0x7FFF, code.cast("trunc", _to_even(code, bits, 16), "i16"))
-    format, size = ml_dtypes.finfo(DTYPES[element]), code.intrinsic("fabs", x)
+    format, size = _format(element), code.intrinsic("fabs", x)
     normal = _to_even(code, code.cast("bitcast", size, "i32"), 23 - format.nmant)
     normal = code.op("sub", normal, (126 + format.minexp) << format.nmant)
     steps = code.op("fmul", size, 1 / float(format.smallest_subnormal))
@@ -62,6 +63,10 @@ def _nearest(code: Code, x: Scalar, element: str) -> Scalar:
     if is_fnuz:
         signed = code.select(code.op("icmp eq", magnitude, 0), 0, signed)
     return code.select(is_nan, -0x80 if is_fnuz else 0x7F, code.cast("trunc", signed, "i8"))
+
+
+def _format(element: str) -> Any:
+    return ml_dtypes.finfo(DTYPES[element])  # type: ignore[no-untyped-call]
 
 
 def _to_even(code: Code, bits: Scalar, dropped: int) -> Scalar:

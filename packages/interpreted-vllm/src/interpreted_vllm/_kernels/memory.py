@@ -23,9 +23,9 @@ def access(code: BlockCode, operation: Operation, x: list[Block]) -> list[Block]
     is_plain = operation.name in ("tt.load", "tt.store")
     with code.each(shape, independent=is_plain) as place:
         address, *rest = operands = [code.element(block, place) for block in x]
-        mask, *other = operands[MASKS[operation.name] :] or [None]
+        mask, other, *_ = *operands[MASKS[operation.name] :], None, None
         old = code.variable(llvm_type(pointee))
-        code.store((other and other[0]) or constant("0", pointee), old)
+        code.store(other or constant("0", pointee), old)
         with code.when(mask):
             if results:
                 code.store(found := code.load(llvm_type(pointee), address), old)

@@ -26,7 +26,7 @@ class Translation(NamedTuple):
     prints: list[tuple[str, str, list[int]]]  # prefix, element, shape
 
 
-# The arguments are 8 bytes each: the grid's three lengths, the printing function, then the kernel's.
+# The arguments are 8 bytes each: the grid's three lengths, the print function, then the kernel's.
 PRINTER, FIRST_PARAMETER = 3, 4
 # A program that waits keeps its scalars between these bytes of its scratch memory.
 _FRAME, _FRAME_END = 64, 64 * 1024

@@ -118,8 +118,10 @@ class _Translator:
                 code.require(x[0], operation.message)
                 return []
             case "tt.print":
-                for block in x or [None]:
+                for block in x:
                     code.print(operation.message, block)
+                if not x:
+                    code.print(operation.message, None)
                 return []
         raise unsupported(f"the Triton operation {name}")
 

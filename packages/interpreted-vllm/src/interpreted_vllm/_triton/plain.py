@@ -62,7 +62,7 @@ def install() -> None:
 
 
 def _with_a_tensor_as_its_variable(transformer: ast.NodeTransformer, loop: ast.For) -> ast.AST:
-    """Only `static_range` counts in Python's integers. The interpreter converts what is assigned."""
+    """Only `static_range` counts in plain integers. The interpreter converts what is assigned."""
     if isinstance(loop.iter, ast.Call) and re.search(r"\brange$", ast.unparse(loop.iter.func)):
         loop.body.insert(0, ast.parse("{0} = {0}".format(ast.unparse(loop.target))).body[0])
     return transformer.generic_visit(loop)
