@@ -62,9 +62,9 @@ def test_a_misaligned_pointer_is_an_error_as_on_a_device():
     ("body", "result", "named"),
     [
         (
-            '%0 = tt.elementwise_inline_asm "nop" %n : i32 -> i32',
+            '%0 = tt.elementwise_inline_asm "brev.b32 $0, $1;" {packed_element = 1 : i32} %n',
             "i32",
-            "tt.elementwise_inline_asm",
+            "the inline assembly 'brev.b32",
         ),
         ("%0 = tt.bitcast %n : i32 -> f8E4M3B11FNUZ", "f8E4M3B11FNUZ", "the type f8E4M3B11FNUZ"),
         ('%0 = tt.extern_elementwise %n {symbol = "__nv_j0f"} : (i32) -> i32', "i32", "__nv_j0f"),
@@ -134,6 +134,26 @@ def test_the_quick_functions_are_within_one_step_of_the_truth(name):
     finite = np.isfinite(wanted)
     np.testing.assert_array_equal(found[~finite], wanted[~finite])
     np.testing.assert_array_max_ulp(found[finite], wanted[finite], 1)
+
+
+SIGMOID = (
+    r"{ .reg .f32 t;\0A mul.rn.f32 t, $1, 0fBFB8AA3B; // by -log2(e)\0A ex2.approx.ftz.f32 t, t; "
+    "add.rn.f32 t, t, 0f3F800000; rcp.approx.ftz.f32 $0, t; }"
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "wanted"),
+    [
+        (SIGMOID, lambda x: 1 / (1 + np.exp(-x))),
+        ("v_exp_f32 $0, $1", np.exp2),
+        ("griddepcontrol.wait; // dummy $0", np.zeros_like),
+    ],
+)
+def test_inline_assembly_that_is_plain_arithmetic(text, wanted):
+    x = np.linspace(-5, 5, 11)
+    operation = f'tt.elementwise_inline_asm "{text}" {{packed_element = 1 : i32}} %a'
+    np.testing.assert_allclose(mapped(operation, "f32", "f32", x), wanted(x), rtol=1e-6)
 
 
 LOWEST, HIGHEST = -(2**31), 2**31 - 1

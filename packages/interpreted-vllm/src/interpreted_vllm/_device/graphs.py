@@ -106,7 +106,9 @@ def _result_without_work(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 
 
 def _like(place: str, tensor: Tensor) -> Tensor:
-    return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=place)
+    """Zeros, as in memory that a GPU's driver has just handed out."""
+    shape, strides = tensor.shape, tensor.stride()
+    return torch.empty_strided(shape, strides, dtype=tensor.dtype, device=place).zero_()
 
 
 def _replay(op: Any, args: Any, kwargs: dict[str, Any], outputs: list[Any]) -> None:

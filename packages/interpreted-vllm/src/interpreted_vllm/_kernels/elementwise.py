@@ -1,11 +1,9 @@
 """The operations that make one element from one element of each operand."""
 
-import re
-
 import numpy as np
 
 from .._errors import unsupported
-from . import floats, functions
+from . import assembly, floats, functions
 from .code import Code, Scalar, literal
 from .reader import Operation
 from .types import DTYPES, is_float, llvm_type
@@ -30,8 +28,6 @@ _CASTS = {
     "tt.int_to_ptr": "inttoptr",
     "tt.ptr_to_int": "ptrtoint",
 }
-# They order a kernel against the one before it, and kernels here never overlap.
-_DEPENDENT_LAUNCH = re.compile(r'^ "griddepcontrol\.')
 
 
 def is_elementwise(operation: Operation) -> bool:
@@ -51,8 +47,8 @@ def compute(code: Code, operation: Operation, operands: list[Scalar]) -> Scalar:
             return constant(operation.attribute(r"^ (?:\{[^}]*\} )?(?:dense<)?([\w.+-]+)"), element)
         case "ub.poison":
             return constant("0", element)
-        case "tt.elementwise_inline_asm" if _DEPENDENT_LAUNCH.match(operation.text):
-            return constant("0", element)
+        case "tt.elementwise_inline_asm":
+            return assembly.evaluate(code, operation, operands)
         case "arith.select":
             return code.select(*operands)
         case "tt.addptr" if pointee:
