@@ -12,7 +12,6 @@ import nox
 sys.path.insert(0, str(Path("packages/accelerator-matrix/src").resolve()))
 sys.path.insert(0, str(Path("ci").resolve()))
 
-from accelerator_matrix._devices import detect_accelerator
 from accelerator_matrix.nox import Environment, Matrix
 from workspace import PACKAGES, PYTHONS, group
 
@@ -198,8 +197,8 @@ def demo(session: nox.Session) -> None:
 
 @nox.session(default=False, python=False)
 def faults(session: nox.Session) -> None:
-    """Plant each fault of the catalogue in real vLLM, on the GPU at hand or an emulated one."""
-    engine = matrix.environment(session, emulate=detect_accelerator() == "cpu")
+    """Plant each fault of the catalogue in real vLLM, on an emulated GPU."""
+    engine = matrix.environment(session, emulate=True)
     engine.run("python", "-m", "testbed.catalogue", *session.posargs, env=WITH_TESTBED)
 
 

@@ -209,6 +209,12 @@ def test_a_custom_operation_runs_the_kernel_for_its_tensors_device():
     assert torch.ops.cases.where(torch.ones(1)) == "second on cpu"
 
 
+def test_torch_compile_runs_the_function_as_it_is_and_so_refuses_a_backend_of_ones_own():
+    assert torch.compile(torch.neg)(ones(1)).tolist() == [-1]
+    with pytest.raises(UnsupportedError, match="backend of one's own"):
+        torch.compile(torch.neg, backend=lambda graph, inputs: graph)
+
+
 def test_a_child_that_is_forked_after_the_device_was_used_cannot_use_it():
     ones(1)
     with (

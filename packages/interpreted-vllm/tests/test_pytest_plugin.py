@@ -21,6 +21,10 @@ def test_refused_in_a_fixture(refusing):
 def test_refused_and_wrapped():
     raise RuntimeError("could not load") from unsupported("this layer")
 
+def test_refused_in_a_child():
+    script = "from interpreted_vllm._errors import unsupported; raise unsupported('a child')"
+    raise RuntimeError(subprocess.run([sys.executable, "-c", script], stderr=-1, text=True).stderr)
+
 def test_fails_after_a_refusal_that_it_expected():
     try:
         raise unsupported("that")
@@ -41,7 +45,7 @@ def test_a_refusal_skips_and_the_summary_names_the_references(pytester, monkeypa
     monkeypatch.delenv("INTERPRETED_VLLM_REFERENCES", raising=False)
     pytester.makepyfile(TESTS)
     result = pytester.runpytest_subprocess("-rs", "-n", workers)
-    result.assert_outcomes(passed=1, failed=1, skipped=3, warnings=0)
+    result.assert_outcomes(passed=1, failed=1, skipped=4, warnings=0)
     result.stdout.fnmatch_lines(
         [
             "interpreted-vllm: an emulated NVIDIA H100*",
@@ -56,4 +60,4 @@ def test_without_the_emulator_a_refusal_is_a_failure(pytester, monkeypatch):
     monkeypatch.delenv("INTERPRETED_VLLM", raising=False)
     monkeypatch.delenv("INTERPRETED_VLLM_REFERENCES", raising=False)
     pytester.makepyfile(TESTS)
-    pytester.runpytest_subprocess().assert_outcomes(passed=1, failed=3, errors=1)
+    pytester.runpytest_subprocess().assert_outcomes(passed=1, failed=4, errors=1)

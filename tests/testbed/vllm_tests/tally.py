@@ -16,8 +16,8 @@ LIBRARIES = {
     "xpu": "vllm.xpu.kernels",
 }
 OTHER_HARDWARE = {
-    "rocm": r"gfx(?!9\b|94)\d|rdna|mi35|cdna ?4|cuda.only|sm ?_?\d\d|nvidia|hopper|blackwell",
-    "cuda": r"rocm|gfx|sm ?_?1\d\d|blackwell|capability (of )?(>= ?)?1\d",
+    "rocm": r"gfx(?!9\b|94)\d|rdna|mi35|cdna ?4|cuda.only|vllm_flash_attn|cutlass|sm ?_?\d\d|nvidia|hopper|blackwell",
+    "cuda": r"rocm|gfx|sm ?_?1\d\d|flydsl|blackwell|capability (of )?(>= ?)?1\d",
     "xpu": "rocm|cuda|gfx",
 }
 
@@ -31,12 +31,16 @@ def cause_of(test: str, record: dict, accelerator: str) -> str:
         return ONLY_A_REFERENCE
     if outcome == PASSED:
         return PASSED
+    if "torch.compile" in reason and "interpreted-vllm" in reason:
+        return "needs torch.compile"
     if "interpreted-vllm does not support" in reason:
         return "a compiled operation without a reference" if is_missing else "refused by name"
     if outcome == "skipped" and re.search(OTHER_HARDWARE[accelerator], reason, re.IGNORECASE):
         return SKIPPED_THERE
-    if re.search(LIBRARIES[accelerator] + "|No module named|could not import", reason, re.I):
+    if re.search(LIBRARIES[accelerator] + "|No module named|could not import|halted", reason, re.I):
         return "needs a library that is absent"
+    if "ConnectionError" in reason:
+        return "needs the network"
     if re.search("out of memory|GB of|GiB|Timeout", reason):
         return "too large or too slow"
     return SKIPPED_THERE if outcome == "skipped" else FAILED

@@ -56,8 +56,9 @@ def _refusal(error: BaseException, report: pytest.TestReport) -> str | None:
         return str(error)
     if error.__cause__:
         return _refusal(error.__cause__, report)
-    # vLLM's engine runs in another process, and its client only says that it has failed.
+    # vLLM's helpers quote a child's traceback. Its engine's client only says that it has failed.
+    text = str(error).rstrip().rpartition("\n")[2] if isinstance(error, RuntimeError) else ""
     if type(error).__name__ == "EngineDeadError" or "initialization failed" in str(error):
-        found = _REFUSAL.search(report.capstdout + report.capstderr)
-        return found[1] if found else None
-    return None
+        text = report.capstdout + report.capstderr
+    found = _REFUSAL.search(text)
+    return found[1] if found else None

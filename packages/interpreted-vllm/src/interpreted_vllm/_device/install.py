@@ -1,6 +1,7 @@
 """Put the device under this process's torch."""
 
 import ctypes
+import functools
 import os
 import threading
 from typing import Any
@@ -9,6 +10,7 @@ import torch
 from torch.distributed import distributed_c10d
 from torch.utils._device import DeviceContext
 
+from .._errors import unsupported
 from . import custom_operations, runtime
 from .memory import put_on_device
 from .mode import Mode, with_mode
@@ -22,6 +24,7 @@ def install() -> None:
     torch.set_default_device = _set_default_device
     torch.serialization.register_package(0, lambda storage: None, _load_onto_device)
     custom_operations.install()
+    _refuse_compiler_backends()
     _communicate_over_gloo()
     _end_openmp_threads_before_a_fork()
     thread: Any = threading.Thread
@@ -39,6 +42,19 @@ def _load_onto_device(storage: Any, location: str) -> Any:
         return None
     with torch._C.DisableTorchFunction():
         return put_on_device(torch.empty(0, dtype=torch.uint8).set_(storage)).untyped_storage()
+
+
+def _refuse_compiler_backends() -> None:
+    """Dynamo is off, so a backend of one's own would never run, and its tests would pass idly."""
+    compile = torch.compile
+
+    @functools.wraps(compile)
+    def without_a_backend(*args: Any, **options: Any) -> Any:
+        if callable(options.get("backend")):
+            raise unsupported("torch.compile with a backend of one's own")
+        return compile(*args, **options)
+
+    torch.compile = without_a_backend
 
 
 def _communicate_over_gloo() -> None:
