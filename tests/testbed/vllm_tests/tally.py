@@ -16,7 +16,8 @@ LIBRARIES = {
     "xpu": "vllm.xpu.kernels",
 }
 OTHER_HARDWARE = {
-    "rocm": r"gfx(?!9\b|94)\d|rdna|mi35|cdna ?4|cuda.only|vllm_flash_attn|cutlass|sm ?_?\d\d|nvidia|hopper|blackwell",
+    "rocm": r"gfx(?!9\b|94)\d|rdna|mi35|cdna ?4|cuda.only|vllm_flash_attn|cutlass"
+    r"|sm ?_?\d\d|nvidia|hopper|blackwell",
     "cuda": r"rocm|gfx|sm ?_?1\d\d|flydsl|blackwell|capability (of )?(>= ?)?1\d",
     "xpu": "rocm|cuda|gfx",
 }

@@ -10,8 +10,13 @@ from .types import llvm_type
 
 _FUNCTIONS = {
     **{name: name for name in ("add", "sub", "mul", "div", "fma", "rcp", "sqrt", "rsqrt", "tanh")},
-    **{"ex2": "exp2", "lg2": "log2", "cvt.rni.s32": "float2int"},
-    **{"v_exp": "exp2", "v_log": "log2", "v_rcp": "rcp", "v_rsq": "rsqrt"},
+    "ex2": "exp2",
+    "lg2": "log2",
+    "cvt.rni.s32": "float2int",
+    "v_exp": "exp2",
+    "v_log": "log2",
+    "v_rcp": "rcp",
+    "v_rsq": "rsqrt",
 }
 # These order or hasten accesses, and kernels here never overlap. Only those skip on a predicate.
 _WITHOUT_EFFECT = re.compile(
