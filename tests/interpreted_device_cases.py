@@ -84,6 +84,13 @@ def test_a_transfer_is_a_copy(move):
     assert (host.tolist(), there.tolist(), host.device) == ([0, 0], [1, 1], CPU)
 
 
+def test_of_equal_values_top_k_keeps_the_first():
+    values = ones(2, 100)
+    values[:, 50] = 2
+    assert values.topk(3).indices.tolist() == 2 * [[50, 0, 1]]
+    assert torch.topk(values.cumsum(1), k=2, largest=False).indices.tolist() == 2 * [[0, 1]]
+
+
 def test_pinned_memory():
     assert torch.zeros(4, pin_memory=True)[1:].is_pinned()
     assert not torch.zeros(4, pin_memory=True).clone().is_pinned()

@@ -46,4 +46,5 @@ def test_live_engines_show_their_resolved_differences(tiny_model, device_lease, 
     assert {name.partition(".")[0] for name in found} <= {
         *strict.kwargs,
         "max_num_scheduled_tokens",
+        "block_size",  # the attention backend chooses it
     }

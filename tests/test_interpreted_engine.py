@@ -48,12 +48,16 @@ def test_logprobs_are_those_of_transformers(tiny_model, device_lease):
 
 @pytest.mark.slow
 @pytest.mark.device_memory(gib=3)
-def test_other_architectures_agree_with_transformers(tiny_model, device_lease, tmp_path):
+def test_other_architectures_agree_with_transformers(tiny_model, device_lease, tmp_path, lane):
     capped = {"sliding_window": 9, "attn_logit_softcapping": 1.0, "query_pre_attn_scalar": 32}
     others = {"mistral": {"sliding_window": 9}, "gemma2": capped, "gpt2": {}}
     for model_type, settings in others.items():
         model = random_model(tmp_path, tiny_model.target, model_type, **settings)
-        assert largest_gap_to_transformers(model, device_lease) < 1e-4
+        gap = largest_gap_to_transformers(model, device_lease)
+        if (model_type, lane.accelerator) == ("gemma2", "rocm"):
+            assert gap > 1, "ROCM_ATTN no longer ignores the softcap: correct docs/bugs.md"
+            gap = largest_gap_to_transformers(model, device_lease, attention_backend="TRITON_ATTN")
+        assert gap < 1e-4
 
 
 @pytest.mark.accelerator("cuda", "rocm")

@@ -192,6 +192,23 @@ def product(function: Function, args: Any, kwargs: Options) -> Any:
     return ordinary(wide, args, kwargs)
 
 
+def top_k(function: Function, args: Any, kwargs: Options) -> Any:
+    """Of equal values a GPU keeps the first, and the CPU any."""
+
+    def stable(
+        input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
+    ) -> Any:
+        ordered = input.topk(min(k + 1, input.size(dim)), dim, largest)
+        # Sorting a vocabulary is slow, so it waits for a tie, unless looking would synchronise.
+        is_watched = device.capture is not None or device.sync_debug_mode
+        if is_watched or (ordered.values == ordered.values.roll(1, dim)).any():
+            ordered = input.sort(stable=True, dim=dim, descending=largest)
+        return torch.return_types.topk([x.narrow(dim, 0, k).contiguous() for x in ordered])
+
+    is_plain = args and is_on_device(args[0]) and args[0].dim() and "out" not in kwargs
+    return on_device(stable, args, kwargs) if is_plain else ordinary(function, args, kwargs)
+
+
 def tensors_among(values: Iterable[Any]) -> Iterator[Tensor]:
     for value in values:
         if isinstance(value, Tensor):

@@ -122,6 +122,7 @@ HANDLERS = _Handlers(
             calls.product,
         ),
         **dict.fromkeys((_Base.matmul, _Base.__matmul__, _Base.mm, torch.einsum), calls.product),
+        **dict.fromkeys((torch.topk, _Base.topk), calls.top_k),
         _Base.to: calls.to,
         _Base.copy_: calls.copy_,
         _Base.__getitem__: _getitem,
