@@ -1,5 +1,6 @@
 """The tests in docs/from-vllm-helpers.md, which pytest collects from here."""
 
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,8 @@ MY_PROCESSOR = FORCE_TOKEN
 @pytest.fixture(autouse=True)
 def _the_readers_setup(tiny_model, monkeypatch, tmp_path):
     monkeypatch.setitem(globals(), "MODEL", tiny_model.target)
+    # vLLM's sockets stay where they were, as their paths may have only 107 characters.
+    monkeypatch.setenv("VLLM_RPC_BASE_PATH", tempfile.gettempdir())
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     # On a device, only the end of its process frees an engine's memory for the next.
     if detect_accelerator() == "cpu":
