@@ -17,8 +17,6 @@ def batch_dependent_noise():
 
 
 def miss_stops_inside_a_block(is_missed):
-    from vllm.v1.request import RequestStatus
-
     block_ends = {}
 
     @patch(f"{SCHEDULER}:Scheduler._update_request_with_output")
@@ -28,10 +26,11 @@ def miss_stops_inside_a_block(is_missed):
 
     @patch(f"{SCHEDULER}:check_stop")
     def _(original, request, *args):
+        status = request.status  # it may have been preempted while its step ran
         stopped = original(request, *args)
         inside = request.num_output_tokens < block_ends[request.request_id]
         if stopped and inside and is_missed(request, request.output_token_ids[-1]):
-            request.status, request.stop_reason = RequestStatus.RUNNING, None
+            request.status, request.stop_reason = status, None
             return False
         return stopped
 

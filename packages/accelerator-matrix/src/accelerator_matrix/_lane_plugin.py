@@ -59,8 +59,6 @@ class LanePlugin:
             sight = f", {engine} sees no {lane.accelerator} GPU" if is_absent else ""
             return f"lane: {lane.name} (emulated on {settings.hardware}){sight}"
         hidden = gpu.masked()
-        if os.environ.get("VLLM_TARGET_DEVICE") == "cpu":
-            hidden = "VLLM_TARGET_DEVICE is cpu"
         sight = f"no GPU: {hidden}" if hidden else f"an emulated {gpu.name}"
         return f"lane: {lane.name} (emulated), {engine} sees {sight}"
 

@@ -4,6 +4,8 @@ import xml.etree.ElementTree as ET
 
 import pytest
 
+from accelerator_matrix._devices import DeviceQueryError, detect_accelerator
+
 MI300X = {"INTERPRETED_VLLM": "gpu=mi300x,accelerator=rocm,gib=0.5,later=key"}
 # This environment need not have vLLM.
 SEES = r"(vLLM \S+|the run) sees"
@@ -49,7 +51,6 @@ def test_a_device_test_leases_the_emulated_gpu_and_the_hosts_memory(project, met
     [
         ("cuda", {}, "an emulated mi300x"),
         ("rocm", {"HIP_VISIBLE_DEVICES": "3"}, "no GPU: HIP_VISIBLE_DEVICES='3' hides"),
-        ("rocm", {"VLLM_TARGET_DEVICE": "cpu"}, "no GPU: VLLM_TARGET_DEVICE is cpu"),
     ],
 )
 def test_the_header_claims_no_gpu_that_vllm_does_not_see(project, lane, env, sight):
@@ -58,13 +59,13 @@ def test_the_header_claims_no_gpu_that_vllm_does_not_see(project, lane, env, sig
     says(run, rf"lane: {lane}-fork \(emulated\), {SEES} {sight}")
 
 
-@pytest.mark.parametrize(
-    ("value", "message"),
-    [
-        (MI300X["INTERPRETED_VLLM"], "cuda: interpreted-vllm shows only an emulated mi300x"),
-        ("yes", "INTERPRETED_VLLM='yes' describes no GPU. Unset it"),
-    ],
-)
-def test_usage_errors(project, value, message):
-    run = project.run("--accelerator=cuda", INTERPRETED_VLLM=value)
-    assert (run.status, message in run.output) == (pytest.ExitCode.USAGE_ERROR, True)
+def test_another_vendors_lane_is_a_usage_error(project):
+    run = project.run("--accelerator=cuda", **MI300X)
+    assert run.status == pytest.ExitCode.USAGE_ERROR
+    assert "cuda: interpreted-vllm shows only an emulated mi300x" in run.output
+
+
+def test_a_value_that_interpreted_vllm_did_not_write(monkeypatch):
+    monkeypatch.setenv("INTERPRETED_VLLM", "yes")
+    with pytest.raises(DeviceQueryError, match="INTERPRETED_VLLM='yes' describes no GPU"):
+        detect_accelerator()

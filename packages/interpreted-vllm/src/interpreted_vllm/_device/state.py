@@ -29,7 +29,8 @@ class _Device:
             return 1
         for names in MASKS[GPU.accelerator]:
             mask = next((os.environ[name] for name in names if name in os.environ), "0")
-            first = mask.partition(",")[0].strip()
+            # Level Zero takes an empty mask for none.
+            first = mask.partition(",")[0].strip() or "0" * (GPU.accelerator == "xpu")
             is_named = first.startswith("GPU-") and f"GPU-{UUID}".startswith(first)
             if first != "0" and not is_named:
                 return 0
