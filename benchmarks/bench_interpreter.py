@@ -1,18 +1,20 @@
 """Time per token on the emulated GPU, beside Triton's plain interpreter or another commit.
 
-Each side is one engine with 3 n-gram drafts in float32, on one thread. It answers each batch six
-times, and the quickest round counts, prefill included. The plain interpreter
-(TRITON_INTERPRET=1) gets one round of two short requests, as it would need many minutes for more.
+Each side is one engine with 3 n-gram drafts in float32, on one thread. The sides take turns at each
+batch, so that a drift in the machine's speed meets both, and the quickest round of each counts,
+prefill included. The plain interpreter (TRITON_INTERPRET=1) gets two rounds of two short requests.
 
 With BENCH_AGAINST=COMMIT, the other side is that commit's interpreted-vllm, on the same vLLM.
 """
 
+import itertools
 import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from testbed.engine import ENGINE_ENV, IN_PROCESS_ENV, NGRAM, tiny_engine_kwargs
@@ -28,41 +30,52 @@ KINDS = {
 SHORT, SMALL, FULL = (2, 8), (2, 32), (28, 32)  # requests, and tokens for each
 
 
-def measure(model, batches, rounds):
+def serve(model):
+    """Answer each line of the standard input, a kind and a batch, with the time for a token."""
+    answers = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)
     from vllm import LLM, SamplingParams
 
     settings = {"kv_cache_memory_bytes": 2**29, "max_num_batched_tokens": 128, "max_num_seqs": 32}
     llm = LLM(model, **tiny_engine_kwargs(**settings), speculative_config=dict(NGRAM))
-
-    def milliseconds(requests, length, fields):
+    for kind, (requests, length) in map(json.loads, sys.stdin):
         prompts = [f"The value of the object {number} is the" for number in range(requests)]
-        params = SamplingParams(max_tokens=length, ignore_eos=True, **fields)
+        params = SamplingParams(max_tokens=length, ignore_eos=True, **KINDS[kind])
         start = time.perf_counter()
         llm.generate(prompts, params, use_tqdm=False)
-        return (time.perf_counter() - start) * 1e3 / (requests * length)
-
-    return {
-        f"{kind} | {batch[0]}": min(milliseconds(*batch, fields) for _ in range(rounds))
-        for kind, fields in KINDS.items()
-        for batch in batches
-    }
+        print((time.perf_counter() - start) * 1e3 / (requests * length), file=answers)
 
 
-def in_child(model, batches, rounds=6, **variables):
+@contextmanager
+def engine(model, variables):
     env = os.environ | ENGINE_ENV | IN_PROCESS_ENV | variables
-    command = [sys.executable, __file__, json.dumps([model, batches, rounds])]
-    done = subprocess.run(command, env=env, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(f"could not measure {model}:\n{done.stderr}")
-    return json.loads(done.stdout.splitlines()[-1])
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with (
+        tempfile.TemporaryFile("w+") as log,
+        subprocess.Popen([sys.executable, __file__, model], env=env, stderr=log, **pipes) as child,
+    ):
+
+        def milliseconds(kind, batch):
+            print(json.dumps([kind, batch]), file=child.stdin, flush=True)
+            if not (answer := child.stdout.readline()):
+                log.seek(0)
+                sys.exit(f"could not measure {model}:\n{log.read()}")
+            return float(answer)
+
+        yield milliseconds
 
 
-def print_table(title, ours, other_name="", other=None):
+def table(title, model, batches, rounds, **others):
+    """`others` has the variables of the side to compare with, if there is one."""
     print(f"\n{title}, in milliseconds a token")
-    print("| Kind | Requests | Emulated GPU |" + f" {other_name} | Ratio |" * bool(other))
-    for row, time_taken in ours.items():
-        beside = f" {other[row]:.3g} | {time_taken / other[row]:.3g} |" if other else ""
-        print(f"| {row} | {time_taken:.3g} |{beside}", flush=True)
+    print("| Kind | Requests | Emulated GPU |", *(f"{name} | Ratio |" for name in others))
+    with ExitStack() as stack:
+        sides = [stack.enter_context(engine(model, env)) for env in ({}, *others.values())]
+        for kind, batch in itertools.product(KINDS, batches):
+            times = [[side(kind, batch) for side in sides] for _ in range(rounds)]
+            ours, *rest = map(min, zip(*times, strict=True))
+            beside = (f"{other:.3g} | {ours / other:.3g} |" for other in rest)
+            print(f"| {kind} | {batch[0]} | {ours:.3g} |", *beside, flush=True)
 
 
 def against(commit, model):
@@ -73,8 +86,7 @@ def against(commit, model):
         # The tiny model needs no torchvision, and not every commit can import PyPI's.
         hide = "import sys; sys.modules['torchvision'] = None"
         Path(folder, SOURCE, "sitecustomize.py").write_text(hide)
-        other = in_child(model, [SMALL, FULL], PYTHONPATH=path)
-    print_table("The tiny model", in_child(model, [SMALL, FULL]), commit, other)
+        table("The tiny model", model, [SMALL, FULL], 8, **{commit: {"PYTHONPATH": path}})
 
 
 def main():
@@ -84,14 +96,13 @@ def main():
     if commit := os.environ.get("BENCH_AGAINST"):
         against(commit, tiny)
         return
-    plain = in_child(tiny, [SHORT], rounds=1, TRITON_INTERPRET="1")
-    print_table("The tiny model, 8 tokens", in_child(tiny, [SHORT]), "Plain", plain)
-    print_table("The tiny model", in_child(tiny, [SMALL, FULL]))
-    print_table("SmolLM2-135M", in_child(SMOLLM2, [SHORT, FULL], rounds=2))
+    table("The tiny model, 8 tokens", tiny, [SHORT], 2, Plain={"TRITON_INTERPRET": "1"})
+    table("The tiny model", tiny, [SMALL, FULL], 8)
+    table("SmolLM2-135M", SMOLLM2, [SHORT, FULL], 2)
 
 
 if __name__ == "__main__":
     if len(sys.argv) > 1:
-        print("", json.dumps(measure(*json.loads(sys.argv[1]))), sep="\n")
+        serve(sys.argv[1])
     else:
         main()

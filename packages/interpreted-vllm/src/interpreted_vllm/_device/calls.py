@@ -1,6 +1,6 @@
 """Run one call of torch where its tensors lie, and mark what it makes there."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -19,6 +19,7 @@ _MAY_MIX = {
     *("view_as", "expand_as", "reshape_as", "resize_as_", "is_set_to", "is_same_size", "set_"),
     *("result_type", "__deepcopy__", "view", "reshape", "narrow", "expand", "fill_", "new_tensor"),
 }
+_PLAIN = {int, float, bool, str, slice, type(None), torch.dtype}
 _HALVES = (torch.float16, torch.bfloat16)
 
 
@@ -51,7 +52,7 @@ def ordinary(function: Function, args: Any, kwargs: Options) -> Any:
 
 
 def _mixed(function: Function, args: Any, kwargs: Options) -> Any:
-    name, tensors = function.__name__, list(tensors_among((*args, *kwargs.values())))
+    name, tensors = function.__name__, tensors_among((*args, *kwargs.values()))
     others = [tensor for tensor in tensors if not is_on_device(tensor)]
     first_is_here = is_on_device(tensors[0])
     if name in _MAY_MIX:
@@ -174,7 +175,7 @@ def copy_(function: Function, args: Any, kwargs: Options) -> Any:
 def product(function: Function, args: Any, kwargs: Options) -> Any:
     """In float32, as a GPU adds up. Most processors take many times as long for 16 bits."""
     first = args[0] if args else None
-    if not isinstance(first, Tensor) or not is_on_device(first):
+    if not isinstance(first, Tensor) or first.dtype is torch.float32 or not is_on_device(first):
         return ordinary(function, args, kwargs)
     narrow = next((each.dtype for each in tensors_among(args[::-1]) if each.dtype in _HALVES), None)
     dtypes = {each.dtype for each in tensors_among(args)}
@@ -209,11 +210,15 @@ def top_k(function: Function, args: Any, kwargs: Options) -> Any:
     return on_device(stable, args, kwargs) if is_plain else ordinary(function, args, kwargs)
 
 
-def tensors_among(values: Iterable[Any]) -> Iterator[Tensor]:
+def tensors_among(values: Iterable[Any]) -> list[Tensor]:
+    found = []
     for value in values:
+        if type(value) in _PLAIN:
+            continue
         if isinstance(value, Tensor):
-            yield value
-        elif isinstance(value, (list, tuple)) and value and not isinstance(value[-1], float):
-            for each in value[:1] if len(value) > 16 and type(value[0]) is int else value:
-                if isinstance(each, Tensor):
-                    yield each
+            found.append(value)
+        elif isinstance(value, (list, tuple)) and (
+            len(value) <= 16 or type(value[0]) not in _PLAIN
+        ):
+            found += [each for each in value if isinstance(each, Tensor)]
+    return found

@@ -80,8 +80,10 @@ def device_view(host: Tensor) -> Tensor:
 
 def zeros(*shape: Any, **options: Any) -> Tensor:
     """A KV cache fills the device. Its pages take none of the host's memory until they are used."""
-    like = torch.zeros(*shape, **options | {"device": "meta"}) if "out" not in options else None
-    if like is None or like.requires_grad or not _LARGE <= like.nbytes <= device.capacity:
+    if "out" in options or options.get("requires_grad"):
+        return torch.zeros(*shape, **options)
+    like = torch.empty(*shape, **options | {"device": "meta"})
+    if like.nbytes < _LARGE:
         return torch.zeros(*shape, **options)
     no_reserve = 0x4000
     pages = mmap.mmap(-1, like.nbytes, mmap.MAP_PRIVATE | no_reserve)

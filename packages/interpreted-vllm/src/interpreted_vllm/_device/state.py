@@ -49,6 +49,8 @@ class _Device:
 
     def is_meant_by(self, name: torch.device | str | int) -> bool:
         """Whether a `device` argument names this one. If it does, the device is put to use."""
+        if self.is_initialized and name == DEVICE:
+            return True
         named = torch.device(GPU.device_type, name) if isinstance(name, int) else torch.device(name)
         if named.type != GPU.device_type:
             if named.type in ("cuda", "xpu"):

@@ -43,6 +43,10 @@ def _compile(llvm: str) -> bytes:
     return bytes(machine.emit_object(module))
 
 
+def has_wide_registers() -> bool:
+    return "+avx512f" in _processor()[1]
+
+
 @functools.cache
 def _processor() -> tuple[str, str]:
     return binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()

@@ -6,12 +6,11 @@ from collections.abc import Callable, Sequence
 from . import floats
 from .blocks import ONE, ZERO, Block, BlockCode, Place, by_axis, joined, uniform
 from .code import Scalar, literal
+from .machine import has_wide_registers
 from .reader import Operation
 from .types import Type, is_float, llvm_type
 
 Combine = Callable[[list[Scalar]], list[Scalar]]
-# A product is summed in tiles of this many elements, which fit the vector registers.
-_TILE, _TILE_WIDTH = 128, 64
 
 
 def reduce(code: BlockCode, operation: Operation, x: list[Block], combine: Combine) -> list[Block]:
@@ -80,8 +79,10 @@ def dot(code: BlockCode, operation: Operation, x: list[Block]) -> list[Block]:
     type = operation.results[0].type
     wide = "f32" if type.element in ("f16", "bf16") else type.element
     *batch, rows, columns = type.shape
-    depth, width = x[0].type.shape[-1], min(columns, _TILE_WIDTH)
-    height, scalar = min(rows, _TILE // width, 8), llvm_type(wide)
+    # It is summed in tiles that fill half of the vector registers.
+    elements, widest = (256, 64) if has_wide_registers() else (64, 16)
+    depth, width = x[0].type.shape[-1], min(columns, widest)
+    height, scalar = min(rows, elements // width, 8), llvm_type(wide)
     vector = f"<{width} x {scalar}>"
 
     def at(buffer: Block, row: Scalar, length: int, column: Scalar) -> Scalar:

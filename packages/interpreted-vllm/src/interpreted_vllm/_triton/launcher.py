@@ -1,5 +1,6 @@
 """Hand a launch's arguments to the translated kernel, or to the graph that is being captured."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,6 +12,11 @@ from .._kernels.launch import Kernel
 from .._settings import settings
 
 _REACHABLE = {"allocation", "pinned"}
+
+
+@functools.cache
+def _at_run_time(signature: tuple[Any, ...]) -> list[tuple[int, Any]]:
+    return [(index, kind) for index, kind in enumerate(signature) if kind != "constexpr"]
 
 
 class Launcher:
@@ -35,12 +41,13 @@ class Launcher:
             exit_hook(metadata)
 
     def _passed_at_run_time(self, signature: tuple[Any, ...], given: Any) -> Iterator[Any]:
-        for index, (kind, argument) in enumerate(zip(signature, given, strict=True)):
-            if kind == "constexpr":
-                continue
-            if isinstance(kind, tuple):
+        for index, kind in _at_run_time(signature):
+            argument = given[index]
+            if type(argument) is int:
+                yield argument
+            elif isinstance(kind, tuple):
                 yield from self._passed_at_run_time(kind, argument)
-            elif kind.startswith("*"):
+            elif kind[0] == "*":
                 yield self._address(index, argument)
             elif kind.startswith("tensordesc"):
                 shape, strides = argument.shape, argument.strides
