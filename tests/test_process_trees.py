@@ -1,16 +1,18 @@
 """Three packages end process trees, and none may import another. They must agree all the same."""
 
 import fcntl
+import os
 import subprocess
 import sys
+import time
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import pytest
 
 from accelerator_matrix import _process_tree
-from determinism_kwargs._measure import processes as determinism_kwargs
-from spec_decode_checks._engines import process as spec_decode_checks
+from spec_decode_checks._process_tree import ProcessTree
 
 # The whole tree shares one lock. As with a device, the kernel frees it after the last thread.
 LEADER = """
@@ -55,44 +57,44 @@ TREES = {
         "in_a_child(lambda: (in_a_child(lambda: (os.setsid(), stay())), time.sleep(600)));"
         "os._exit(0)"
     ),
+    "daemon": "in_a_child(lambda: (os.setsid(), stay())); os._exit(0)",
     "zombie with a live thread": "in_a_child(become_a_zombie_with_a_live_thread)",
     "leader that is such a zombie": "become_a_zombie_with_a_live_thread()",
     "still forking": "in_a_child(keep_forking)",
 }
 ENDINGS = {
-    "accelerator-matrix": lambda leader, mark: _process_tree.end([mark]),
-    "determinism-kwargs": lambda leader, mark: determinism_kwargs.end_session(leader),
-    "spec-decode-checks": lambda leader, mark: spec_decode_checks.end_session(leader, set()),
+    "accelerator-matrix": lambda tree, mark: _process_tree.end([mark]),
+    "the other two": lambda tree, mark: tree.end(),
 }
 
 
 @pytest.fixture
 def start(tmp_path):
-    family, leaders = _process_tree.new_family(), []
+    family, trees = _process_tree.new_family(), []
 
-    def start(tree):
-        mark, lock = family[len(leaders)], tmp_path / f"lock{len(leaders)}"
-        leader = subprocess.Popen(
-            [sys.executable, "-I", "-S", "-c", LEADER, lock, tree],
+    def start(code):
+        mark, lock = family[len(trees)], tmp_path / f"lock{len(trees)}"
+        tree = ProcessTree(
+            [sys.executable, "-I", "-S", "-c", LEADER, lock, code],
+            os.environ,
             stdout=subprocess.PIPE,
-            start_new_session=True,
             preexec_fn=lambda: _process_tree.mark_this_process(mark),
         )
-        leaders.append(leader)
-        assert psutil.pid_exists(int(leader.stdout.readline()))
-        if "os._exit" in tree:
-            leader.wait()
-        return leader, mark, lock
+        trees.append(tree)
+        assert psutil.pid_exists(int(tree.leader.stdout.readline()))
+        if "os._exit" in code:
+            tree.leader.wait()
+        return tree, mark, lock
 
     yield start
     # Not by the code under test.
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            if _process_tree.mark_of(process.pid) in family[: len(leaders)]:
+            if _process_tree.mark_of(process.pid) in family[: len(trees)]:
                 process.kill()
-    for leader in leaders:
-        leader.stdout.close()
-        leader.wait()
+    for tree in trees:
+        tree.leader.stdout.close()
+        tree.end()
 
 
 def is_held(lock):
@@ -108,7 +110,31 @@ def is_held(lock):
 @pytest.mark.parametrize("package", ENDINGS)
 def test_a_tree_holds_nothing_once_it_has_been_ended_and_its_neighbour_lives(start, package, tree):
     *_, neighbours_lock = start("stay()")
-    leader, mark, lock = start(TREES[tree])
+    started, mark, lock = start(TREES[tree])
     assert is_held(lock)
-    ENDINGS[package](leader, mark)
+    ENDINGS[package](started, mark)
     assert (is_held(lock), is_held(neighbours_lock)) == (False, True)
+
+
+@pytest.mark.parametrize("tree", ["daemon", "own session", "deaf"])
+def test_a_tree_ends_when_its_parent_is_killed(tmp_path, tree):
+    lock = tmp_path / "lock"
+    parent = (
+        "import os, sys; from determinism_kwargs._process_tree import ProcessTree;"
+        "tree = ProcessTree(sys.argv[1:], os.environ); input()"
+    )
+    command = [sys.executable, "-c", parent, sys.executable, "-c", LEADER, lock, TREES[tree]]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        assert is_held(lock)
+        process.kill()
+    deadline = time.monotonic() + 120
+    while is_held(lock):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+@pytest.mark.parametrize("module", ["_process_tree.py", "_secrets.py", "_signals.py"])
+def test_the_copies_of_a_shared_module_are_equal(module):
+    one, other = Path(__file__).parents[1].glob(f"packages/[ds]*/src/*/{module}")
+    assert one.read_text("utf-8") == other.read_text("utf-8")

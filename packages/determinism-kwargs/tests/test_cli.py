@@ -11,7 +11,7 @@ import pytest
 
 from determinism_kwargs import profile
 from determinism_kwargs._cli.arguments import candidate
-from determinism_kwargs._cli.signals import interruptible
+from determinism_kwargs._signals import interruptible
 
 STRICT_ROCM = ("show", "--platform", "rocm", "--level", "strict")
 

@@ -200,6 +200,8 @@ class TestConfidence:
         ["--api-key", "s3cr3t"],
         ["--hf-token=s3cr3t"],
         ["HF_TOKEN=s3cr3t"],
+        ["ANY_NAME=s3cr3t"],
+        ["cd tests && WEIGHTS='s3://bucket/a?X-Amz-Signature=s3cr3t' pytest"],
         ["cd tests && AWS_SECRET_ACCESS_KEY='s3cr3t too' pytest --password s3cr3t-2"],
         ['{"loader": {"hf_token": "s3cr3t"}}'],
         ["http://me:s3cr3t@host/v1"],
@@ -219,3 +221,8 @@ def test_secrets_reach_neither_the_file_nor_the_output(cli, python, monkeypatch,
     assert (
         json.loads(saved)["command"][: len(command) - len(words)] == command[: -len(words) or None]
     )
+
+
+def test_a_candidate_that_is_secret_is_refused_since_the_result_would_hold_it(cli):
+    status, _, err = cli("minimize", "--try", "HF_TOKEN=s3cr3t", "--", "true")
+    assert (status, "--try HF_TOKEN" in err, "s3cr3t" in err) == (2, True, False)

@@ -17,6 +17,8 @@ class Mendable(ToyEngine):
         self.faults = {self.fault, (config or {}).get("also")}
         self.wording = (config or {}).get("wording", "no slot")
         self.has_met_a_bias = False
+        if config and (fault := os.environ.get("TOY_FAULT")):
+            self.fault = fault
 
     def generate(self, requests):
         if "crash-beside-a-stop" in self.faults:
@@ -37,6 +39,10 @@ class Mendable(ToyEngine):
             logits = np.roll(logits, 1)
         if "frequency-ignored" in self.faults and offset:
             request = replace(request, frequency_penalty=0.0)
+        if "bias-ignored" in self.faults:
+            request = replace(request, logit_bias=None)
+        if "bad-words-ignored" in self.faults:
+            request = replace(request, bad_words=())
         if "frequency-reversed" in self.faults:
             request = replace(request, frequency_penalty=-request.frequency_penalty)
         return super()._constrain(request, logits, output, seen, offset)

@@ -20,6 +20,12 @@ def journal(tmp_path):
     return path
 
 
+def heed_signals():
+    """A shell starts its background jobs with SIGINT ignored, and nohup with SIGHUP."""
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
+
+
 def run(journal, fault=None, model="toy", **options):
     from toy_engine import ToyEngine
 
@@ -58,8 +64,8 @@ def test_a_clean_run_boots_twice_and_one_engine_is_gone_before_the_next(journal,
 
     monkeypatch.setattr(subprocess, "Popen", watched)
     run(journal).assert_lossless()
-    assert len(boots(journal)) == 2
-    assert alive_at_start == [[], []]
+    assert len(boots(journal)) == 2 <= len(alive_at_start)
+    assert not any(alive_at_start)
     assert survivors(journal) == []
 
 
@@ -105,7 +111,8 @@ def test_a_candidate_that_cannot_start_is_broken_only_if_the_reference_can(journ
 
 
 @pytest.mark.parametrize(
-    ("sent", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 130), (signal.SIGKILL, -9)]
+    ("sent", "status"),
+    [(signal.SIGINT, 130), (signal.SIGTERM, 130), (signal.SIGHUP, 130), (signal.SIGKILL, -9)],
 )
 def test_a_signal_ends_the_engine(journal, toy_arguments, request, tmp_path, sent, status):
     arguments = [*toy_arguments("hang", journal=str(journal)), "--only", "bad-words"]
@@ -114,8 +121,7 @@ def test_a_signal_ends_the_engine(journal, toy_arguments, request, tmp_path, sen
         cwd=request.path.parent,
         stderr=subprocess.PIPE,
         text=True,
-        # A shell starts its background jobs with SIGINT ignored.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        preexec_fn=heed_signals,
     ) as command:
         wait_until(lambda: "hanging" in journal.read_text())
         command.send_signal(sent)
@@ -125,7 +131,12 @@ def test_a_signal_ends_the_engine(journal, toy_arguments, request, tmp_path, sen
 
 
 @pytest.mark.parametrize(
-    ("command", "sent"), [(["run"], signal.SIGINT), (["explore", "--minutes=9"], signal.SIGTERM)]
+    ("command", "sent"),
+    [
+        (["run"], signal.SIGINT),
+        (["run"], signal.SIGHUP),
+        (["explore", "--minutes=9"], signal.SIGTERM),
+    ],
 )
 @pytest.mark.parametrize("boot", [2, 3])
 def test_a_signal_saves_what_was_found(
@@ -140,7 +151,7 @@ def test_a_signal_saves_what_was_found(
         cwd=request.path.parent,
         stdout=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        preexec_fn=heed_signals,
     ) as process:
         wait_until(lambda: len(boots(journal)) >= boot)
         process.send_signal(sent)

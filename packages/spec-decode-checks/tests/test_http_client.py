@@ -38,14 +38,14 @@ def answering(monkeypatch):
     def post(*statuses, timeout=60):
         pending.extend(statuses)
         client = http.Http(
-            f"http://127.0.0.1:{server.server_port}/v1/", "key", timeout, 1, Secrets()
+            f"http://127.0.0.1:{server.server_port}/v1/", "key", timeout, 1, Secrets(), post.dropped
         )
         try:
             return client.post("/path", {}, dict)
         finally:
             client.close()
 
-    post.keys, post.headers = keys, {}
+    post.keys, post.headers, post.dropped = keys, {}, []
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         thread = threading.Thread(target=server.serve_forever, args=(0.01,))
         thread.start()
@@ -58,6 +58,7 @@ def answering(monkeypatch):
 def test_a_busy_server_is_asked_again_with_the_key(answering):
     assert answering(503, 0, 429, 200) == {"error": {"message": "because"}}
     assert answering.keys == ["Bearer key"] * 4
+    assert len(answering.dropped) == 1
 
 
 def test_a_server_that_stays_busy_is_not_broken(answering, monkeypatch):
@@ -131,7 +132,7 @@ def streamed(body, kind="text/event-stream", length=None):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.handle_request).start()
         url = f"http://127.0.0.1:{server.server_port}"
-        with closing(http.Http(url, None, 60, 1, Secrets())) as client:
+        with closing(http.Http(url, None, 60, 1, Secrets(), [])) as client:
             return list(client.events("/path", {}, dict))
 
 

@@ -1,13 +1,17 @@
 """CI passes on the listed findings, and on nothing else."""
 
+import stat
+import threading
 import tomllib
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+from in_process import ids, shrunk
 from mendable_engines import Mendable
 
 from spec_decode_checks import Report, check
+from spec_decode_checks._storage.known import Entry, KnownFile
 
 STORED = (Path(__file__).parent / "stored/v1-known.toml").read_text("utf-8")
 KNOWN, NEW = "wrong-token-repetition-penalty", "wrong-token-frequency-penalty"
@@ -97,3 +101,94 @@ def test_a_bad_file_is_named_and_left_alone(run, known, content, message):
     status, _, err = run("repetition", "--update-known")
     assert (status, message in err, "starting" in err) == (2, True, False)
     assert known.read_bytes() == content
+
+
+@pytest.mark.parametrize("minutes", [0, 10])
+@pytest.mark.parametrize(
+    ("also", "check", "needed"),
+    [
+        ("frequency-ignored", "penalties", "frequency-penalty"),
+        ("bias-ignored", "logit-bias", "logit-bias"),
+        ("bad-words-ignored", "bad-words", "bad-words"),
+    ],
+)
+def test_a_bug_that_needs_no_parameter_hides_none_that_does(also, check, needed, minutes):
+    found = ids(shrunk("near-miss", ["greedy", check], also=also, minutes=minutes))
+    assert found >= {"wrong-token", f"wrong-token-{needed}"}
+
+
+def test_that_bug_alone_is_one_finding_in_all_checks():
+    only = ["greedy", "penalties", "logit-bias", "bad-words", "allowed-tokens", "min-tokens"]
+    assert ids(shrunk("near-miss", only, minutes=0)) == {"wrong-token"}
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["--engine-kwargs", '{"noise": 1.5}'],
+        ["--engine-kwargs", '{"noise": 0.04, "grid": 0.125}'],
+        ["--tolerance", "1"],
+    ],
+    ids=["too noisy to judge", "16 bits", "a wide tolerance"],
+)
+def test_a_run_that_could_not_see_a_bug_keeps_its_entry(run, known, options):
+    run(None, "--update-known", "--shrink-minutes=0", *options)
+    assert known.read_text("utf-8") == STORED
+
+
+@pytest.mark.parametrize(
+    ("written", "is_kept"), [("tolerance = 0.8", False), ("tolerance = 0.8\nquick = false", True)]
+)
+def test_an_entry_goes_with_a_run_like_the_one_that_found_it(run, known, written, is_kept):
+    known.write_text(f"{STORED}{written}\n", "utf-8")
+    run(None, "--update-known", "--engine-kwargs", '{"noise": 0.04, "grid": 0.125}')
+    assert (KNOWN in known.read_text("utf-8")) == is_kept
+
+
+ADDED = """
+[[finding]]
+id = "new"
+reason = ""
+link = ""
+check = ""
+tolerance = 0.0
+quick = true
+"""
+GONE, STAYS = '[[finding]]\nid = "gone"  # its own\n', '[[finding]]  # kept\nid = "stays"\n'
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    "before",
+    [
+        STAYS.rstrip(),
+        f"\ufeff# first\n{GONE}\n# above\n{STAYS}",
+        f"{STAYS}\n{GONE}\n# last",
+        f'{GONE}[finding.mine]\nseen = """\n[[finding]]\n"""\n  # above\n  {STAYS}',
+        "# only this\n# and this",
+    ],
+)
+def test_an_update_changes_no_other_line(known, before, line_end):
+    known.write_bytes(before.replace("\n", line_end).encode())
+    known.chmod(0o600)
+    KnownFile(known, True).update([Entry("new")], ["gone"])
+    kept = before.replace(GONE, "").replace('[finding.mine]\nseen = """\n[[finding]]\n"""\n', "")
+    assert known.read_bytes().decode() == f"{kept.rstrip()}\n{ADDED}".replace("\n", line_end)
+    assert stat.S_IMODE(known.stat().st_mode) == 0o600
+
+
+def test_a_list_of_inline_tables_stays_one(known):
+    known.write_text('finding = [\n  {id = "gone"},\n  # why\n  {id = "stays"},\n]', "utf-8")
+    KnownFile(known, True).update([Entry("new")], ["gone"])
+    assert [*KnownFile(known, False).entries] == ["stays", "new"]
+    assert '# why\n  {id = "stays"}' in known.read_text("utf-8")
+
+
+def test_updates_at_once_lose_nothing(known):
+    files = {str(number): KnownFile(known, True) for number in range(16)}
+    threads = [threading.Thread(target=f.update, args=([Entry(n)], ())) for n, f in files.items()]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert KnownFile(known, False).entries.keys() == {KNOWN, *files}

@@ -7,8 +7,14 @@ from msgspec.structs import replace
 from noisy_engines import BFLOAT16, Distorted, Spiky
 from toy_engine import ToyEngine
 
+from spec_decode_checks import Refusal
 from spec_decode_checks._model.options import Limits
+from spec_decode_checks._model.prompts import Prompts
 from spec_decode_checks._model.side import Dialect
+from spec_decode_checks._report.verdict import judge
+from spec_decode_checks._run import make_effort
+from spec_decode_checks._runner.candidate import record_candidate
+from spec_decode_checks._runner.reference import record_reference
 
 VALUES = ["greedy", "logprobs", "sampling"]
 
@@ -148,3 +154,70 @@ def test_an_error_at_half_the_positions_shows_in_the_widest_gaps():
 def test_spikes_between_chance_and_proof_are_inconclusive():
     report = run(Spiky, {"every": 350}, **BFLOAT16)
     assert (report.verdict, "too many for chance" in report.reason) == ("inconclusive", True)
+
+
+def in_one_context(logits, state, shape):
+    return logits + 3 * (state == 17) * (logits == np.sort(logits)[-2])
+
+
+def test_one_context_that_is_always_off_is_a_fault():
+    [finding] = run(Distorted, {"distort": in_one_context}, **BFLOAT16).findings
+    assert "in every batch" in finding.message
+
+
+def test_it_is_one_among_the_spikes_of_both_sides_too():
+    class Both(Spiky, Distorted):
+        pass
+
+    [finding] = run(Both, {"distort": in_one_context}, every=300, **BFLOAT16).findings
+    assert "in every batch" in finding.message
+
+
+def test_a_place_at_which_the_reference_varies_too_is_no_fault():
+    configs = (None, {"length": 3})
+    sides = (launcher(ToyEngine, config, "toy-with-spikes", **BFLOAT16) for config in configs)
+    assert not compared(*sides, VALUES, quick=True).findings
+
+
+@pytest.mark.parametrize(
+    ("cls", "config", "verdict"),
+    [
+        (Distorted, {"distort": in_one_context}, "inconclusive"),
+        (Spiky, {"every": 3000}, "lossless"),
+    ],
+)
+def test_recordings_cannot_be_sent_again_but_show_what_repeated(cls, config, verdict):
+    reference, candidate = (launcher(cls, c, **BFLOAT16) for c in (None, {"length": 3, **config}))
+    recorded = record_candidate(candidate, make_effort(VALUES, True), Prompts(), lambda *_: None)
+    report = judge(record_reference(reference, recorded, lambda *_: None), recorded, Limits())
+    assert (report.verdict, "beyond the tolerance" in report.checks[0].detail) == (verdict, True)
+
+
+@pytest.mark.parametrize("model", ["toy", "toy-1", "toy-3"])
+@pytest.mark.parametrize(("fault", "verdict"), [(None, "lossless"), ("repetition", "broken")])
+def test_a_repetition_penalty_stands_out_of_coarse_noise(model, fault, verdict):
+    configs = (None, {"length": 3, "fault": fault})
+    sides = (launcher(ToyEngine, config, model, grid=0.25, noise=0.06) for config in configs)
+    assert compared(*sides, ["penalties"], quick=True).verdict == verdict
+
+
+def test_a_penalty_that_cannot_be_made_to_stand_out_is_inconclusive():
+    class Mild(ToyEngine):
+        def _complete(self, request, batch):
+            is_strong = not 0.8 < request.repetition_penalty < 1.25
+            return Refusal("too strong") if is_strong else super()._complete(request, batch)
+
+    report = run(Mild, {}, ["penalties"], grid=0.25, noise=0.06)
+    assert (report.verdict, "could hide a repetition" in report.reason) == ("inconclusive", True)
+
+
+@pytest.mark.parametrize(("is_ignored", "verdict"), [(False, "lossless"), (True, "broken")])
+def test_a_presence_penalty_stands_out_without_logprobs(is_ignored, verdict):
+    class Mute(ToyEngine):
+        def _complete(self, request, batch):
+            if self.length and request.logprobs:
+                return Refusal("no logprobs")
+            ignoring = replace(request, presence_penalty=0.0)
+            return super()._complete(ignoring if self.length and is_ignored else request, batch)
+
+    assert run(Mute, {}, ["penalties"], **BFLOAT16).verdict == verdict

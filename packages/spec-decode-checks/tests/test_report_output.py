@@ -59,13 +59,12 @@ def test_text_stays_text(report, tmp_path):
 
 
 def test_a_failed_write_keeps_the_old_file(report, tmp_path, monkeypatch):
-    def full_disk(path, content):
-        path.touch()
+    def full_disk(*paths):
         raise OSError(28, "No space left on device")
 
     target = tmp_path / "report.json"
     target.write_text("old")
-    monkeypatch.setattr(Path, "write_bytes", full_disk)
+    monkeypatch.setattr(Path, "replace", full_disk)
     with pytest.raises(UsageError, match="No space left"):
         report.write_json(target)
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -13,10 +14,10 @@ import pytest
 TESTS = Path(__file__).parent
 
 
-def run_script(path, **variables):
+def run_script(path, cwd="/", **variables):
     env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | variables
     command = [sys.executable, Path(path).resolve()]
-    return subprocess.run(command, cwd="/", env=env, capture_output=True, text=True)
+    return subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
 
 
 @pytest.fixture
@@ -117,3 +118,43 @@ def test_a_folder_that_cannot_be_made_is_named_before_any_engine_starts(cli, men
     Path("taken").touch()
     status, _, err = cli("run", *mendable_arguments(), "--reproducers", "taken")
     assert (status, "cannot make the folder taken" in err, "starting" in err) == (2, True, False)
+
+
+@pytest.mark.parametrize("has_a_script", [True, False])
+def test_a_script_tries_the_checkout_that_it_is_given(cli, tmp_path, monkeypatch, has_a_script):
+    right = (TESTS / "toy_engine.py").read_text()
+    wrong = right.replace('self.fault == "min-tokens-at-bonus" and at_bonus', "at_bonus")
+    for name, source in {"main": right, "branch": wrong, "fixed": right}.items():
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "checked_out.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path / "main")
+    if not has_a_script:
+        monkeypatch.setattr("spec_decode_checks._reproducers.script._MOST_REQUESTS", 0)
+    engine = "toy", "--engine=checked_out:ToyEngine", '--speculative-config={"length": 3}'
+    options = "--quick", "--only=min-tokens", "--shrink-minutes=0", "--reproducers=out"
+    cli("run", *engine, *options, f"--candidate-env=PYTHONPATH={tmp_path / 'branch'}")
+    [script] = Path("out").glob("*.py")
+    assert run_script(script, PYTHONPATH=str(tmp_path / "fixed")).returncode == 0
+    assert run_script(script, cwd=tmp_path / "branch").returncode == 1
+    assert f"PYTHONPATH={tmp_path / 'branch'} python" in script.with_suffix(".md").read_text()
+
+
+def test_a_value_that_was_not_written_is_asked_for(cli, reproduce):
+    options = "--candidate-env=TOY_FAULT=min-tokens-at-bonus", "--shrink-minutes=0"
+    script = reproduce(None, "min-tokens", *options)
+    without = run_script(script)
+    assert (without.returncode, "TOY_FAULT" in without.stdout) == (125, True)
+    assert run_script(script, TOY_FAULT="min-tokens-at-bonus").returncode == 1
+    assert run_script(script, TOY_FAULT="none").returncode == 0
+    [finding] = json.loads(Path("r.json").read_text())["findings"]
+    status, _, err = cli(*shlex.split(finding["replay"])[1:])
+    assert (status, "TOY_FAULT has ***" in err) == (2, True)
+
+
+def test_commands_name_the_emulated_gpu(reproduce, monkeypatch):
+    monkeypatch.setenv("INTERPRETED_VLLM", "gpu=h100,accelerator=cuda,gib=8")
+    script = reproduce("text", "greedy", "--shrink-minutes=0")
+    launch = "interpreted-vllm run --gpu h100 --memory 8 --"
+    issue = script.with_suffix(".md").read_text()
+    assert f"\n{launch} python {script.name}\n" in issue
+    assert f"\n{launch} spec-decode-checks run" in issue

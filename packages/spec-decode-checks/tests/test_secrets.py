@@ -13,7 +13,7 @@ import pytest
 from toy_engine import ToyEngine
 
 from spec_decode_checks import Refusal, UsageError, check
-from spec_decode_checks._secrets import Secrets
+from spec_decode_checks._secrets import Secrets, public_variables
 
 SECRET = "s3cr3t/Value+1"
 
@@ -53,6 +53,7 @@ def everything(outputs):
         ["--engine-kwargs", json.dumps({"store": f"https://host/m?a=1&token={SECRET}"})],
         ["--candidate-env", f"HF_TOKEN={SECRET}"],
         ["--reference-env", f"HTTPS_PROXY=http://me:{SECRET}@host:3128"],
+        ["--candidate-env", f"ANY_NAME=a=1;b={SECRET}"],
         ["--engine-kwargs", json.dumps({"refuse": True, "password": SECRET})],
         [],
     ],
@@ -137,3 +138,54 @@ def test_what_only_sounds_secret_stays_so_that_a_replay_works():
     assert secrets.public(settings) == settings
     code = "sorted(rows, key=lambda row: row.token)  # Basic ordering"
     assert secrets.mask(code) == code
+
+
+@pytest.mark.parametrize(
+    "variable",
+    [
+        "VLLM_API_KEY_OLD=Zq7x9Lw7Kp41",
+        "VLLM_LICENCE=correct horse",
+        "DB=hunter",
+        "UNLOCK=48291734",
+        "OTEL_EXPORTER_OTLP_HEADERS=x-id=Zq7x9Lw7Kp41",
+        "WEIGHTS_PATH=s3://bucket/Zq7x9Lw7Kp41",
+        "VLLM_AUTH_MODE=Zq7x9Lw7Kp41",
+        "HOOK=https://example.invalid/T0/Zq7x9Lw7Kp41",
+    ],
+)
+def test_a_variable_of_any_name(monkeypatch, variable):
+    name, _, value = variable.partition("=")
+    assert public_variables({name: value}) in ({}, {name: "***"})
+    given, in_a_command = Secrets(), Secrets()
+    given.learn_variables({name: value})
+    in_a_command.learn_command(["sh", "-c", f"cd tests; {name}='{value}' pytest"])
+    monkeypatch.setenv(name, value)
+    for secrets in (given, in_a_command, Secrets()):
+        assert value[-6:] not in secrets.mask(str({name: value}))
+
+
+def test_variables_that_are_known_to_be_harmless_stay():
+    variables = {
+        "VLLM_ROCM_USE_AITER": "1",
+        "VLLM_KV_CACHE_LAYOUT": "LBHNC",
+        "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
+        "VLLM_FUSED_MOE_CHUNK_SIZE": "65536",
+        "TRITON_F32_DEFAULT": "ieee",
+        "CUDA_VISIBLE_DEVICES": "0,1,2",
+        "CUBLAS_WORKSPACE_CONFIG": ":4096:8",
+        "PYTHONPATH": "/tmp/a1b2c3d4e5/vllm:src",
+        "INTERPRETED_VLLM": "gpu=mi300x,accelerator=rocm,gib=16",
+    }
+    assert public_variables(variables) == variables
+
+
+@pytest.mark.parametrize("name", ["BUILDKITE_STEP_KEY", "DB_PASSWORD"])
+def test_a_variable_with_the_value_of_a_setting_changes_no_setting(monkeypatch, name):
+    monkeypatch.setenv(name, "eagle3")
+    config = {"method": "eagle3", "model": "org/Qwen3-8B-eagle3"}
+    assert Secrets().public(config) == config
+
+
+def test_a_setting_of_any_name():
+    settings = {"extra": {"conn": "host=a pwd=Zq7x9Lw7Kp41"}, "revision": "0a1b2c3d4e5f6a7b"}
+    assert Secrets().public(settings) == settings | {"extra": {"conn": "***"}}

@@ -39,7 +39,7 @@ class ToyEngine(Engine):
         self.rare = np.linspace(-14, -20, max(vocabulary - len(ALPHABET), 0))
         self.view = functools.lru_cache(20_000)(self._view)
         if journal:
-            helper = subprocess.Popen(["sleep", "600"], start_new_session=self.fault != "hang")
+            helper = subprocess.Popen(["sleep", "600"], start_new_session=True)
             self._note(f"boot {os.getpid()} {helper.pid}")
         if self.fault == "cannot-start" or model == "toy-that-cannot-start":
             raise RuntimeError("out of toys")

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from ._checks._unaimed import UNAIMED
 from ._engines.launch import Launcher
-from ._model.errors import UsageError
+from ._model.errors import Unavailable, UsageError
 from ._model.options import Effort, Exploring, Limits
 from ._model.prompts import Prompts
 from ._report.causes import Cause
@@ -18,7 +18,7 @@ from ._report.rounds import Rounds
 from ._run import comparable
 from ._runner.progress import Progress
 from ._search.explorer import Explorer
-from ._session import FollowUp, Interrupted, Session
+from ._session import FollowUp, Session, cut_short
 
 # A round's recordings are held in memory, and its two boots are time in which nothing is tried.
 _FIRST_SHARE, _GROWTH, _LARGEST_SHARE = 0.5, 2, 4
@@ -63,13 +63,14 @@ def explore(
             causes = session.investigation.causes()
             explorer.avoid(causes, judged)
             is_over = end - time.monotonic() <= 1.2 * overhead or not explorer.seconds
+            is_over |= bool(judged.candidate.unfinished) and candidate.side.url is not None
             if is_over or is_done(causes):
                 break
             share = min(share * _GROWTH, _LARGEST_SHARE)
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, Unavailable) as cause:
         if (found := session.so_far()) is None:
             raise
         report = rounds.total(found[0], explorer.coverage_so_far(), is_whole=False)
-        raise Interrupted(session.hand_over(report, found[1], is_whole=False)) from None
+        raise cut_short(cause, session.hand_over(report, found[1], is_whole=False)) from None
     report = rounds.total(session.report(judged), explorer.coverage_so_far(), is_whole=True)
     return session.hand_over(report, judged)

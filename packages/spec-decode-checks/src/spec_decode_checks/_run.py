@@ -2,14 +2,14 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
 from ._checks import REGISTRY
 from ._engines.interface import Engine
-from ._engines.launch import Launcher, in_text
-from ._model.errors import EngineCrash, UsageError
+from ._engines.launch import Launcher, are_one_server, in_text
+from ._model.errors import EngineCrash, Unavailable, UsageError
 from ._model.options import (
     LEAST_LENGTH,
     MAX_SAMPLED_TOKENS,
@@ -25,7 +25,7 @@ from ._model.side import Identity
 from ._report.report import Report
 from ._runner.identity import ensure_same_model, identify
 from ._runner.progress import Progress
-from ._session import FollowUp, Interrupted, Session
+from ._session import CutShort, FollowUp, Interrupted, Session, cut_short
 from ._sides import CONCURRENCY, Own, PathLike, Sides, Variables
 from ._storage.prompts.files import load_prompts, validate_prompts
 
@@ -115,6 +115,8 @@ def check(
         raise KeyboardInterrupt from None
     except UsageError as error:
         message = sides.secrets.mask(str(error))
+        if isinstance(error, CutShort) and error.report.findings:
+            message += f"\n\nFound until then:\n{error.report}"
     # Outside the handler, so that no traceback leads to the unmasked one.
     raise UsageError(message)
 
@@ -135,10 +137,10 @@ def run(
     try:
         judged = session.compare(effort, progress)
         session.shrink(judged, progress)
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, Unavailable) as cause:
         if (found := session.so_far()) is None:
             raise
-        raise Interrupted(session.hand_over(*found, is_whole=False)) from None
+        raise cut_short(cause, session.hand_over(*found, is_whole=False)) from None
     return session.hand_over(session.report(judged), judged)
 
 
@@ -151,6 +153,11 @@ def comparable(
     ):
         raise UsageError("--min-acceptance needs a candidate that speculates: drop it")
     servers = [_identified(launcher) for launcher in (reference, candidate) if launcher.side.url]
+    if len(servers) == 2 and _are_one(reference, candidate):
+        raise UsageError(
+            f"{reference.side.url} and {candidate.side.url} lead to one model on one server, which "
+            "would agree with itself: start a second server, or use `record`"
+        )
     if any(server.capabilities.is_text_only for server in servers):
         reference, candidate = in_text(reference), in_text(candidate)
         if not all(server.capabilities.is_text_only for server in servers):
@@ -214,6 +221,12 @@ def _check_names(given: Iterable[str]) -> set[str]:
     if unknown := ", ".join(map(repr, sorted(names - set(REGISTRY)))):
         raise UsageError(f"{unknown} is no check: choose from {', '.join(REGISTRY)}")
     return names
+
+
+def _are_one(reference: Launcher, candidate: Launcher) -> bool:
+    with suppress(EngineCrash):  # the run will meet it again
+        return are_one_server(reference, candidate)
+    return False
 
 
 def _identified(launcher: Launcher) -> Identity:

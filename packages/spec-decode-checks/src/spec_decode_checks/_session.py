@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,12 +10,12 @@ from msgspec.structs import replace
 
 from ._checks._check import Check
 from ._engines.launch import Launcher
-from ._model.errors import UsageError
+from ._model.errors import EngineCrash, Unavailable, UsageError
 from ._model.options import Effort, Limits
 from ._model.prompts import Prompts
 from ._model.recording import CandidateRecording, ReferenceRecording
 from ._report.causes import Cause
-from ._report.known import gone, with_known
+from ._report.known import entries_for, gone, with_known
 from ._report.report import Report
 from ._report.unfinished import as_unfinished, without_a_reference
 from ._report.verdict import Judged
@@ -22,6 +23,7 @@ from ._reproducers.folder import ensure_folder, write_reproducers
 from ._runner.candidate import record_candidate
 from ._runner.progress import Progress
 from ._runner.reference import record_reference
+from ._runner.suspects import send_again
 from ._search.investigation import Investigation
 from ._search.lab import Lab
 from ._storage.known import KnownFile
@@ -30,6 +32,18 @@ from ._storage.known import KnownFile
 class Interrupted(KeyboardInterrupt):
     def __init__(self, report: Report) -> None:
         self.report = report
+
+
+class CutShort(UsageError):
+    """An error, with what had been found before it."""
+
+    def __init__(self, error: UsageError, report: Report) -> None:
+        super().__init__(str(error))
+        self.report = report
+
+
+def cut_short(cause: KeyboardInterrupt | Unavailable, report: Report) -> BaseException:
+    return CutShort(cause, report) if isinstance(cause, Unavailable) else Interrupted(report)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,8 +73,16 @@ class FollowUp:
     def apply(
         self, report: Report, causes: Sequence[Cause], judged: Judged, is_whole: bool = True
     ) -> Report:
+        try:
+            return self._applied(report, causes, judged, is_whole)
+        except UsageError as error:
+            raise CutShort(error, report) from None
+
+    def _applied(
+        self, report: Report, causes: Sequence[Cause], judged: Judged, is_whole: bool
+    ) -> Report:
         if (known := self.known) is not None:
-            ended = gone(report, known.entries) if is_whole else []
+            ended = gone(report, known.entries, judged) if is_whole else []
             remedy = "It was taken from" if self.update_known else "Take it from"
             notes = [
                 f"The known finding {id_} is gone"
@@ -69,7 +91,7 @@ class FollowUp:
                 for id_ in ended
             ]
             if self.update_known and is_whole:
-                known.update(report.findings, ended)
+                known.update(entries_for(report, judged), ended)
             report = with_known(replace(report, notes=[*report.notes, *notes]), known.entries)
         if self.reproducers is not None:
             report = write_reproducers(self.reproducers, report, causes, judged)
@@ -111,7 +133,16 @@ class Session:
             lambda step, share: progress(step, (1 + share) / 2),
             keep=lambda recording: setattr(self, "_ours", recording),
         )
-        return self._judge(ours, theirs)
+        judged = Judged(ours, theirs, self._limits)
+        if judged.run.suspects and not judged.is_text and not theirs.unfinished:
+            progress("both: rare spikes again, in other batches", 1)
+            with suppress(EngineCrash, UsageError):  # they stay in doubt
+                faults, fragile = send_again(
+                    self._reference, self._candidate, judged.run, judged.identity
+                )
+                judged = Judged(ours, theirs, self._limits, repeated=faults) if faults else judged
+                judged.run.may_be_faults = bool(fragile)
+        return self._keep(judged)
 
     def shrink(self, judged: Judged, progress: Progress) -> None:
         if judged.failures:
@@ -128,7 +159,8 @@ class Session:
             return (self.report(self.judged), self.judged) if self.judged else None
         # Its texts are read last, and an invariant may be one that it does not keep itself.
         ours = self._ours or without_a_reference(theirs, theirs.identity)
-        judged = self._judge(replace(ours, verified=ours.verified and bool(ours.noise)), theirs)
+        ours = replace(ours, verified=ours.verified and bool(ours.noise))
+        judged = self._keep(Judged(ours, theirs, self._limits))
         return as_unfinished(self.report(judged)), judged
 
     def hand_over(self, report: Report, judged: Judged, is_whole: bool = True) -> Report:
@@ -140,8 +172,7 @@ class Session:
         causes = self.investigation.causes()
         return self._follow_up.apply(replace(report, notes=notes), causes, judged, is_whole)
 
-    def _judge(self, ours: ReferenceRecording, theirs: CandidateRecording) -> Judged:
-        judged = Judged(ours, theirs, self._limits)
+    def _keep(self, judged: Judged) -> Judged:
         self.investigation.add(judged.failures)
         self.judged, self._theirs, self._ours = judged, None, None
         return judged

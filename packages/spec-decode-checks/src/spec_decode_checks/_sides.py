@@ -4,7 +4,8 @@ import math
 import os
 import tempfile
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from ._engines.registry import SERVER_KINDS, importable_name, server_kind
 from ._model.errors import UsageError
 from ._model.options import TIMEOUT
 from ._model.side import Role, Side
-from ._secrets import Secrets
+from ._secrets import MASK, Secrets, has_a_mask
 
 CONCURRENCY = 32
 
@@ -61,10 +62,13 @@ class Sides:
     @cached_property
     def secrets(self) -> Secrets:
         secrets = Secrets()
-        secrets.add(self.api_key)
-        secrets.learn([self.model, self.speculative_config, self.engine_kwargs])
-        for own in (self.candidate, self.reference):
-            secrets.learn([own.url, own.kwargs, own.env, own.model])
+        secrets.add(self.api_key, is_credential=True)
+        secrets.learn([{"model": self.model}, self.speculative_config, self.engine_kwargs])
+        for role in ("candidate", "reference"):
+            own: Own = getattr(self, role)
+            secrets.learn([{"model": [own.url, own.model]}, own.kwargs])
+            with suppress(UsageError):  # it comes again when the side is made
+                secrets.learn_variables(_variables(role, own.env))
         return secrets
 
     @cached_property
@@ -100,6 +104,8 @@ class Sides:
                 f"both URLs are {ours.url}: start a second server, name two of its models with "
                 "--reference-model and --candidate-model, or use `record`"
             )
+        if not urls and _arguments(ours) == _arguments(theirs):
+            candidate = replace(candidate, has_the_references_arguments=True)
         return reference, candidate
 
     def one(self, role: Role) -> Launcher:
@@ -160,14 +166,27 @@ class Sides:
             config = self.speculative_config
         if config is not None and not (isinstance(config, Mapping) and config):
             raise UsageError(f"the speculative config is {config!r}: give one such as {_EXAMPLE}")
+        env = _variables(role, own.env)
+        given = {"MODEL": model, **kwargs, **(config or {}), **env}
+        if withheld := [name for name, value in given.items() if has_a_mask(value)]:
+            raise UsageError(
+                f"the {role}'s {withheld[0]} has {MASK}, which a report writes for a value that "
+                "may be secret: put that value in its place"
+            )
         return Side(
             model=os.fspath(model),
             engine=engine,
             speculative_config=None if config is None else dict(config),
             kwargs=kwargs,
-            env=_variables(role, own.env),
+            env=env,
             python=None if own.python is None else find_python(own.python),
         )
+
+
+def _arguments(side: Side) -> tuple[object, ...]:
+    """All that sets it apart but its code."""
+    env = {name: value for name, value in side.env.items() if name != "PYTHONPATH"}
+    return side.model, side.engine, side.speculative_config, side.kwargs, env
 
 
 def _server_keeps_its_settings(other: str) -> UsageError:

@@ -9,14 +9,18 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from .._errors import DeterminismWarning, ProfileError
+from .._secrets import Secrets
+from .._signals import interruptible
 from . import ops, search, show
 from .arguments import UsageError
-from .secrets import Secrets
-from .signals import interruptible
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    secrets = Secrets(sys.argv[1:] if argv is None else argv)
+    secrets, words = Secrets(), sys.argv[1:] if argv is None else argv
+    # A candidate is given to be saved, so `search` refuses one that is secret.
+    candidates = {n + 1 for n, word in enumerate(words) if word == "--try"}
+    candidates |= {n for n, word in enumerate(words) if word.startswith("--try=")}
+    secrets.learn_command([word for n, word in enumerate(words) if n not in candidates])
     arguments = _parser(secrets).parse_args(argv, argparse.Namespace(secrets=secrets))
     try:
         with interruptible(), warnings.catch_warnings():

@@ -2,7 +2,7 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,6 +13,8 @@ from .._measure.investigation import Investigation
 from .._measure.minimize import Minimize
 from .._measure.probe import Probe
 from .._platforms import LEVELS, resolve_platform, unemulated_platform
+from .._profile import Setting
+from .._secrets import Secrets
 from . import reports
 from .arguments import UsageError, at_least, candidate, json_object, output_file, require
 from .checkpoint import Checkpoint
@@ -20,7 +22,7 @@ from .terminal import progress
 
 _EXIT_STATUS = {"found": 0, "nothing-needed": 0, "nothing-suffices": 1, "failed": 3}
 # The keys of a report that may quote the command line, or what an engine or the command said.
-_USERS_WORDS = ("command", "model", "engine_kwargs", "settings", "trials", "error")
+_USERS_WORDS = ("command", "model", "settings", "trials", "error")
 
 
 def configure_probe(parser: ArgumentParser) -> None:
@@ -90,7 +92,8 @@ def _probe(arguments: Namespace) -> int:
     if "model" in arguments.engine_kwargs:
         raise UsageError("--engine-kwargs holds 'model'. Give the model once, as MODEL.")
     platform = unemulated_platform(arguments.platform)
-    candidates = candidates_for(platform, arguments.level, arguments.extra, arguments.skip)
+    candidates = _candidates(platform, arguments)
+    arguments.secrets.learn(arguments.engine_kwargs)
     require("vllm", "probe")
     with Engines(fork=not arguments.no_fork, timeout=arguments.timeout) as engines:
         probe = Probe(
@@ -110,7 +113,7 @@ def _minimize(arguments: Namespace) -> int:
     minimize = Minimize(
         arguments.command,
         platform=platform,
-        candidates=candidates_for(platform, arguments.level, arguments.extra, arguments.skip),
+        candidates=_candidates(platform, arguments),
         execute=partial(run_command, arguments.command, timeout=arguments.timeout),
         runs=arguments.runs,
     )
@@ -121,14 +124,34 @@ def _minimize(arguments: Namespace) -> int:
     return status
 
 
+def _candidates(platform: str, arguments: Namespace) -> Sequence[Setting]:
+    for setting in arguments.extra:
+        if arguments.secrets.public({setting.name: setting.value}) != {setting.name: setting.value}:
+            raise UsageError(
+                f"--try {setting.name} looks like a secret, and the result would hold it. Set it "
+                "in the environment, or in --engine-kwargs."
+            )
+    return candidates_for(platform, arguments.level, arguments.extra, arguments.skip)
+
+
+def _masked(document: Any, secrets: Secrets) -> Any:
+    if isinstance(document, dict):
+        return {key: _masked(value, secrets) for key, value in document.items()}
+    if isinstance(document, list):
+        return [_masked(value, secrets) for value in document]
+    return secrets.mask(document) if isinstance(document, str) else document
+
+
 def _investigate(
     investigation: Investigation, arguments: Namespace, show: Callable[[Mapping[str, Any]], None]
 ) -> int:
-    checkpoint, mask = Checkpoint(arguments.json), arguments.secrets.mask
+    checkpoint, secrets = Checkpoint(arguments.json), arguments.secrets
 
     def masked_report() -> dict[str, Any]:
         report = investigation.report()
-        return report | {key: mask(report[key]) for key in _USERS_WORDS if key in report}
+        if "engine_kwargs" in report:
+            report["engine_kwargs"] = secrets.public(report["engine_kwargs"])
+        return report | {k: _masked(report[k], secrets) for k in _USERS_WORDS if k in report}
 
     try:
         with progress() as announce:
@@ -145,5 +168,5 @@ def _investigate(
         show(report)
     if investigation.error:
         sys.stdout.flush()
-        print(mask(investigation.error), file=sys.stderr)
+        print(secrets.mask(investigation.error), file=sys.stderr)
     return _EXIT_STATUS[investigation.status if saved else "failed"]

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from .. import _override
+from .._process_tree import ProcessTree
 from .._profile import Setting
 from .investigation import ExperimentError
 from .minimize import Outcome
-from .processes import describe_exit, end_session, tail
+from .processes import describe_exit, tail
 
 _GRACE_SECONDS = 10  # For the command's own clean-up after Ctrl-C.
 
@@ -23,23 +24,16 @@ def run_command(
         env = {**os.environ, **_override.offer(folder, settings)}
         with (folder / "log").open("wb") as log:
             try:
-                process = subprocess.Popen(
-                    command,
-                    env=env,
-                    stdin=subprocess.DEVNULL,
-                    stdout=log,
-                    stderr=log,
-                    start_new_session=True,
-                )
+                tree = ProcessTree(command, env, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
             except OSError as error:
                 raise ExperimentError(
                     f"Cannot run {command[0]!r}: {error.strerror}. Check the command after `--`."
                 ) from None
         try:
-            status = process.wait(timeout)
+            status = tree.leader.wait(timeout)
             failure = describe_exit(status) if status else None
         except subprocess.TimeoutExpired:
             failure = f"was still running after {timeout:g} s"
         finally:
-            end_session(process, grace=_GRACE_SECONDS)
+            tree.end(grace=_GRACE_SECONDS)
         return Outcome(failure, _override.was_asked(folder), tail(folder / "log", lines=1000))

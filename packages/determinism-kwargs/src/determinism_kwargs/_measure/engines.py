@@ -11,9 +11,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self, cast
 
+from .._process_tree import ProcessTree
 from . import host
 from .investigation import ExperimentError
-from .processes import describe_exit, end_session, tail
+from .processes import describe_exit, tail
 from .workload import Observation
 
 
@@ -65,7 +66,7 @@ class _Host:
     def __init__(self, env: Mapping[str, str], log: Path, *, preload: bool) -> None:
         self.log = log
         with log.open("wb") as output:
-            self._process = subprocess.Popen(
+            self._tree = ProcessTree(
                 [sys.executable, "-P", "-m", host.__name__, *([host.PRELOAD] if preload else [])],
                 # With the scheduler in the same process, the workload decides each batch.
                 env={**os.environ, **env, "VLLM_ENABLE_V1_MULTIPROCESSING": "0"},
@@ -73,8 +74,8 @@ class _Host:
                 stdout=subprocess.PIPE,
                 stderr=output,
                 bufsize=0,
-                start_new_session=True,
             )
+        self._process = self._tree.leader
         assert self._process.stdin is not None
         assert self._process.stdout is not None
         self._jobs, self._answers = self._process.stdin, self._process.stdout
@@ -91,6 +92,6 @@ class _Host:
         )
 
     def close(self) -> None:
-        end_session(self._process)
+        self._tree.end()
         self._jobs.close()
         self._answers.close()

@@ -22,7 +22,6 @@ SOURCES = {
 }
 # TF32 keeps 10 bits, which moves a logprob by a few thousandths.
 _TF32_GAP = 1e-2
-_SECRETS = ("hf_token",)
 
 
 class Boot(Protocol):
@@ -172,7 +171,7 @@ class Probe(Investigation):
     def _details(self) -> dict[str, Any]:
         return {
             "model": self._model,
-            "engine_kwargs": {k: v for k, v in self._engine_kwargs.items() if k not in _SECRETS},
+            "engine_kwargs": dict(self._engine_kwargs),
             "tolerance": self._tolerance,
             "boots": self._boots,
             "trials": [

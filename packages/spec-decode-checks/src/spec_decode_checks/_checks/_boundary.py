@@ -82,11 +82,11 @@ class AimedCheck(BoundaryCheck):
         self.name = name
         self.parameters = frozenset(parameters)
         self.works_on_text = bool(self.parameters & _IN_TEXT)
-        self._aim = aim
+        self.aims = [aim]
 
     def plan(self, material: Material) -> Plan[None]:
         unaimed = self.unaimed(material)
-        groups = list(aimed(material, self._aim, material.effort.repeats))
+        groups = [g for aim in self.aims for g in aimed(material, aim, material.effort.repeats)]
         batch = unaimed + [submit for group in groups for submits in group for submit in submits]
         # Plain neighbours show a parameter that leaks from one request to another.
         if batch and self.has_neighbours:

@@ -97,7 +97,7 @@ class TwoBoundaries(AimedCheck):
     has_neighbours = False
 
     def plan(self, material: Material) -> Plan[None]:
-        groups = aimed(material, self._aim, material.effort.repeats // 2)
+        groups = aimed(material, self.aims[0], material.effort.repeats // 2)
         batch = [submit for group in groups for submits in group for submit in submits]
         yield from self.ask(batch)
         for number, fields in enumerate(() if material.effort.quick else OTHER_PATHS):

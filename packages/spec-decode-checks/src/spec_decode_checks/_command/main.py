@@ -4,10 +4,10 @@ import argparse
 import dataclasses
 import functools
 import shlex
-import signal
 import sys
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from .._conformance import conformance
@@ -26,8 +26,9 @@ from .._run import log_of, make_effort, read_prompts, run
 from .._runner.candidate import record_candidate
 from .._runner.reference import record_reference
 from .._secrets import Secrets
-from .._session import FollowUp, Interrupted
+from .._session import CutShort, FollowUp, Interrupted
 from .._sides import Own, Sides
+from .._signals import interruptible
 from .._storage import recordings
 from .._storage.files import ensure_writable
 from .arguments import build_parser
@@ -42,15 +43,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     secrets = Secrets()
     secrets.learn_command(words)
     options = build_parser(secrets.mask).parse_args(words)
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        _ensure_outputs(options)
-        if options.command == "compare":
-            return _compare(options)
-        sides = _sides(options)
-        secrets = sides.secrets
-        command = {"record": _record, "conformance": _conformance}.get(options.command, _run_both)
-        return command(options, sides)
+        with interruptible(), _saving_what_was_found(options):
+            _ensure_outputs(options)
+            if options.command == "compare":
+                return _compare(options)
+            sides = _sides(options)
+            secrets = sides.secrets
+            commands = {"record": _record, "conformance": _conformance}
+            return commands.get(options.command, _run_both)(options, sides)
     except UsageError as error:
         say(f"spec-decode-checks: {secrets.mask(str(error))}", sys.stderr)
         return _NO_VERDICT
@@ -61,8 +62,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Python's own exit code, 1, would read as "broken".
         say(secrets.mask(traceback.format_exc()), sys.stderr, end="")
         return _NO_VERDICT
-    finally:
-        signal.signal(signal.SIGTERM, previous)
+
+
+@contextmanager
+def _saving_what_was_found(options: argparse.Namespace) -> Iterator[None]:
+    try:
+        yield
+    except (Interrupted, CutShort) as ending:
+        _deliver(ending.report, options)
+        raise
 
 
 def _run_both(options: argparse.Namespace, sides: Sides) -> int:
@@ -72,12 +80,8 @@ def _run_both(options: argparse.Namespace, sides: Sides) -> int:
     command: Callable[..., Report] = functools.partial(run, *launchers, effort)
     if options.command == "explore":
         command = functools.partial(explore, *launchers, effort, options.minutes)
-    try:
-        with progress_display(log) as progress:
-            report = command(limits, prompts, follow_up=follow_up, log=log, progress=progress)
-    except Interrupted as interruption:
-        _deliver(interruption.report, options)
-        raise
+    with progress_display(log) as progress:
+        report = command(limits, prompts, follow_up=follow_up, log=log, progress=progress)
     return _deliver(report, options)
 
 

@@ -8,9 +8,10 @@ from urllib.parse import parse_qsl
 
 from msgspec.structs import replace
 
-from .._model.side import Emulation, Identity
+from .._model.side import Emulation, Identity, Setup
 
 _GPU, _REFERENCES = "INTERPRETED_VLLM", "INTERPRETED_VLLM_REFERENCES"
+_USUAL_GIB = "16"
 
 
 @contextmanager
@@ -22,6 +23,18 @@ def noting_references(env: dict[str, str], names: set[str]) -> Iterator[dict[str
             yield env | {_REFERENCES: os.pathsep.join(paths)}
         finally:
             names.update(filter(None, file.read().splitlines()))
+
+
+def launch_words(setup: Setup) -> list[str]:
+    """What must stand before a command for it to meet the same GPU."""
+    if not (text := setup.variables.get(_GPU)):
+        return []
+    given = dict(parse_qsl(text, keep_blank_values=True, separator=","))
+    words = ["interpreted-vllm", "run"]
+    # Only its default GPU lets one's own kernels take tensors of the CPU.
+    words += ["--gpu", given["gpu"]] if "gpu" in given and "cpu-tensors" not in given else []
+    words += ["--memory", given["gib"]] if given.get("gib", _USUAL_GIB) != _USUAL_GIB else []
+    return [*words, *["--any-version"] * ("any-version" in given), "--"]
 
 
 def with_emulation(identity: Identity, references: Collection[str]) -> Identity:

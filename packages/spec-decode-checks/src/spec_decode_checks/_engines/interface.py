@@ -60,6 +60,10 @@ class Driver(ABC):
     @abstractmethod
     def setup(self) -> Setup: ...
 
+    def instance(self) -> str:
+        """Of a server: it changes when that is started again. Empty if unknown."""
+        return ""
+
     @abstractmethod
     def speculates(self) -> bool:
         """False only if it surely does not."""

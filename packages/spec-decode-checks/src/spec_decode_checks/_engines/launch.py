@@ -1,6 +1,7 @@
 """A side that can be started, as often as crashes make that necessary."""
 
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -22,6 +23,14 @@ class Launcher:
     timeout: float = TIMEOUT
     # The torch references that its engines used on an emulated GPU. Each adds its own as it ends.
     references: set[str] = field(default_factory=set)
+    # How each connection to its server failed that was then tried again.
+    dropped: list[str] = field(default_factory=list)
+    has_the_references_arguments: bool = False
+
+    def take_dropped(self) -> list[str]:
+        taken = [self.secrets.mask(error) for error in self.dropped]
+        self.dropped.clear()
+        return taken
 
 
 def offline_launcher(side: Side, log: Path, timeout: float, secrets: Secrets) -> Launcher:
@@ -51,14 +60,24 @@ def server_launcher(
     from .servers._http import Http, public_url
     from .servers._server import Wanted
 
-    secrets.add(api_key)
+    secrets.add(api_key, is_credential=True)
+    dropped: list[str] = []
     url, wanted = side.url or "", Wanted(side.engine, side.model, adapter, max_length)
     return Launcher(
         msgspec.structs.replace(side, url=public_url(url)),
-        lambda: connect(Http(url, api_key, timeout, concurrency, secrets), wanted),
+        lambda: connect(Http(url, api_key, timeout, concurrency, secrets, dropped), wanted),
         secrets,
         timeout,
+        dropped=dropped,
     )
+
+
+def are_one_server(reference: Launcher, candidate: Launcher) -> bool:
+    from .servers._sameness import are_one
+    from .servers._server import Server
+
+    with closing(reference.open()) as one, closing(candidate.open()) as other:
+        return isinstance(one, Server) and isinstance(other, Server) and are_one(one, other)
 
 
 def in_text(launcher: Launcher) -> Launcher:

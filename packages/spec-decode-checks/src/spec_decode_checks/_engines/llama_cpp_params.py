@@ -6,8 +6,9 @@ from typing import Any
 
 from .._model.requests import Request
 
-# Both come with status 500, with and without speculation.
-NO_UTF_8, NO_ROOM = "Failed to parse input", "Context size has been exceeded"
+# All come with status 500, with and without speculation. The first is worded by the build.
+NO_UTF_8 = ("Failed to parse input", "does not match the expected Content-only format")
+NO_ROOM = "Context size has been exceeded"
 # vLLM's order. llama.cpp's own puts the temperature last.
 _SAMPLERS = ["penalties", "temperature", "min_p", "top_k", "top_p"]
 _RANDOM_SEED = -1

@@ -2,7 +2,6 @@
 
 import contextlib
 import multiprocessing
-import os
 import signal
 import subprocess
 import time
@@ -10,14 +9,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, cast
 
-import psutil
-
 from .._model.errors import EngineCrash, UsageError
 from .._model.options import patience
 from .._model.requests import Chat, Prompt, Refusal, Tokens
 from .._model.scenario import Scenario, Trace, submits
 from .._model.scores import Scores
 from .._model.side import Dialect, EngineInfo, Feature, Layout, Setup, Side
+from .._process_tree import ProcessTree
 from .._secrets import Secrets
 from .emulation import noting_references
 from .engine_log import EngineLog
@@ -35,29 +33,26 @@ class EngineProcess(Driver):
     ) -> None:
         self._timeout = timeout
         self._busy = False
-        self._tree: set[psutil.Process] = set()
         with contextlib.ExitStack() as kept, contextlib.ExitStack() as handed_over:
             python, env = kept.enter_context(python_for(side))
             env = kept.enter_context(noting_references(env, references))
             self._log = kept.enter_context(contextlib.closing(EngineLog(log, secrets)))
             self._calls, theirs = multiprocessing.Pipe()
-            lifeline, held = multiprocessing.Pipe(duplex=False)
-            for ours in (self._calls, held):
-                kept.enter_context(ours)
-            fds = [handed_over.enter_context(end).fileno() for end in (theirs, lifeline)]
-            self._process = subprocess.Popen(
-                [python, "-P", "-u", "-m", f"{__package__}.child", *map(str, fds)],
-                env=env,
+            kept.enter_context(self._calls)
+            descriptor = handed_over.enter_context(theirs).fileno()
+            self._tree = ProcessTree(
+                [python, "-P", "-u", "-m", f"{__package__}.child", str(descriptor)],
+                env,
                 stdin=subprocess.DEVNULL,
                 stdout=self._log.descriptor,
                 stderr=self._log.descriptor,
-                pass_fds=fds,
-                start_new_session=True,
+                pass_fds=[descriptor],
             )
+            self._process = self._tree.leader
             self._resources = kept.pop_all()
         try:
             self._call("boot", side, timeout=max(timeout, _BOOT_SECONDS))
-            self._note_descendants()
+            self._tree.note_members()
         except BaseException:
             self.close()
             raise
@@ -100,17 +95,13 @@ class EngineProcess(Driver):
         if self._calls.closed:
             return
         try:
-            self._note_descendants()
+            self._tree.note_members()
             if not self._busy:
                 with contextlib.suppress(EngineCrash):
                     self._call("close", timeout=_CLOSE_SECONDS)
         finally:
-            end_session(self._process, self._tree)
+            self._tree.end()
             self._resources.close()
-
-    def _note_descendants(self) -> None:
-        """Once the engine has died, those outside its session can no longer be found."""
-        self._tree = _members(self._process.pid, self._tree)
 
     def _call(self, method: str, *arguments: object, timeout: float | None = None) -> Any:
         timeout = timeout or self._timeout
@@ -136,37 +127,3 @@ class EngineProcess(Driver):
             raise reply
         self._busy = False
         return reply
-
-
-def end_session(leader: "subprocess.Popen[bytes]", known: set[psutil.Process]) -> None:
-    """Kill a session's leader and all that it started, and wait until their memory is free."""
-    deadline = time.monotonic() + _CLOSE_SECONDS
-    while (known := _members(leader.pid, known)) and time.monotonic() < deadline:
-        for process in known:
-            with contextlib.suppress(psutil.Error):
-                process.kill()
-        time.sleep(0.005)
-    leader.wait()
-
-
-def _members(session: int, known: set[psutil.Process]) -> set[psutil.Process]:
-    """The live processes of a session and of those known, with their descendants."""
-    found = set(known)
-    for pid in psutil.pids():
-        with contextlib.suppress(OSError, psutil.Error):
-            if os.getsid(pid) == session:
-                found.add(psutil.Process(pid))
-    for process in list(found):
-        with contextlib.suppress(psutil.Error):
-            found.update(process.children(recursive=True))
-    return set(filter(_is_alive, found))
-
-
-def _is_alive(process: psutil.Process) -> bool:
-    try:
-        # A zombie's other threads hold its memory until they have exited too.
-        return process.is_running() and (
-            process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
-        )
-    except psutil.Error:
-        return False

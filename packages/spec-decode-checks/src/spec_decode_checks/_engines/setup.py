@@ -14,7 +14,10 @@ _RELEVANT = re.compile(
     r"|OMP_NUM_THREADS"
 )
 # They describe one machine, and not how the engine computes.
-_LOCAL = re.compile(r"_(IP|HOST|PORT|ROOT|HOME|DIR|PATH|URL|SERVER|REFERENCES)(_|$)")
+_LOCAL = re.compile(
+    r"_(IPS?|HOST|PORT|ROOT|HOME|DIR|PATH|URL|SERVER|REFERENCES|BUILD|CI|IMAGE_TAG|USAGE_SOURCE"
+    r"|LOGGING)(_|$)"
+)
 # As they were before any engine was imported: vLLM sets many itself.
 _INHERITED = dict(os.environ)
 

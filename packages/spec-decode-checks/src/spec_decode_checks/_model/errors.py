@@ -9,3 +9,15 @@ class EngineCrash(Exception):
         super().__init__(summary, traceback)
         self.summary = summary
         self.traceback = traceback
+
+
+class RefusedArguments(UsageError):
+    """An engine would not start. That is its own fault if the reference takes the same."""
+
+    def __init__(self, message: str, crash: EngineCrash | None = None) -> None:
+        super().__init__(message)
+        self.crash = crash
+
+
+class Unavailable(UsageError):
+    """An engine cannot be asked anything more. What it has answered still counts."""

@@ -67,6 +67,8 @@ class CandidateRecording(msgspec.Struct, kw_only=True, tag="candidate"):
     identity: Identity | None = None  # None: it never started
     episodes: list[Episode] = []
     notes: list[str] = []
+    unfinished: tuple[str, ...] = ()  # the checks that it was lost before the end of
+    dropped: list[str] = []  # how each connection failed that was tried again
     # False: from format version 1, which had no checksum and kept too little for most invariants.
     verified: bool = True
 
@@ -92,6 +94,8 @@ class ReferenceAnswer(msgspec.Struct, kw_only=True, omit_defaults=True):
     # The largest bias for the candidate's token that left the reference with its own.
     nudge: float | None = None
     odds: Odds | None = None  # in its place, for text
+    # The same for the token that a repetition penalty ruled out, where both sides did so.
+    effect: float | None = None
     # Why it has neither scores nor a rerun.
     limit: str | None = None
 
@@ -116,4 +120,5 @@ class ReferenceRecording(msgspec.Struct, kw_only=True, tag="reference"):
     unknown_token: int | None = None  # emitted by the candidate, and beyond the vocabulary
     shared_crashes: list[str] = []  # signatures of the candidate's crashes that it has too
     own_crashes: list[str] = []  # on requests that no check planned
+    dropped: list[str] = []  # as the candidate's
     verified: bool = True  # as the candidate's

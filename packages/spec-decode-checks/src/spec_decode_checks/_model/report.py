@@ -17,6 +17,8 @@ FORMAT_VERSION = 1
 Verdict = Literal["lossless", "broken", "inconclusive"]
 Status = Literal["passed", "failed", "inconclusive", "unsupported", "uncovered"]
 
+ECHO = "some of its requests meet the fault of"
+LOST = "the candidate was lost before its end: see the notes"
 _EXIT_CODES = {"lossless": 0, "broken": 1, "inconclusive": 3}
 
 
@@ -132,7 +134,7 @@ def exit_code(result: Result) -> int:
     """Known findings are let pass, if the run could have shown a new one."""
     if result.verdict != "broken" or not all(finding.known for finding in result.findings):
         return _EXIT_CODES[result.verdict]
-    whole_run = (row for row in result.checks if row.name in ("noise-floor", "acceptance"))
-    is_blind = any(row.status == "inconclusive" for row in whole_run)
+    unsure = {row.detail for row in result.checks if row.status == "inconclusive"}
+    is_blind = any(not detail.startswith(ECHO) for detail in unsure)
     is_explained = any(finding.kind == "crash" for finding in result.findings)
-    return _EXIT_CODES["inconclusive"] if is_blind and not is_explained else 0
+    return _EXIT_CODES["inconclusive"] if LOST in unsure or (is_blind and not is_explained) else 0

@@ -121,3 +121,4 @@ class Identity(msgspec.Struct, frozen=True, kw_only=True):
     first_logprobs: tuple[Scores, ...]
     setup: Setup = msgspec.field(default_factory=Setup)
     first_texts: tuple[str, ...] = ()  # in place of the logprobs, of one that is text-only
+    instance: str = ""  # of a server's process, if it tells

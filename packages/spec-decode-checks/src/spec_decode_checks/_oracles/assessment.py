@@ -1,7 +1,7 @@
 """Every answer of a run judged: each alone, then for what only many together can show."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
@@ -18,15 +18,21 @@ from .spelled.judge import TextJudge
 from .spelled.pairs import PairedDraws
 from .spikes import Spikes, count_spikes
 from .steady import SteadyErrors
+from .suspects import Suspect, may_repeat, suspect_in
 
-_FEWEST_TO_CONVICT = 3
 _ENOUGH_POSITIONS = 5000
+_REPEATS = "; it is so in every batch, which noise is not"
 
 
 class Assessment:
     def __init__(
-        self, reference: ReferenceRecording, candidate: CandidateRecording, noise: Noise
+        self,
+        reference: ReferenceRecording,
+        candidate: CandidateRecording,
+        noise: Noise,
+        repeated: Collection[int] = (),
     ) -> None:
+        """`repeated` numbers the judgements whose spike came again in other batches."""
         identity = candidate.identity or reference.identity
         info, is_text = identity.info, identity.capabilities.is_text_only
         standard = Standard(noise, reference.pieces)
@@ -34,7 +40,13 @@ class Assessment:
         self.judgements = judge_each(reference, candidate, noise)
         self.sampled = SampledTokens([] if is_text else self.judgements, info, standard)
         self.paired = PairedDraws(self.judgements if is_text else [])
-        self.spikes = _settle_spikes(self.judgements, noise)
+        self.spikes = _usual_spikes(self.judgements, noise)
+        self.suspects = [*_excuse_spikes(self.judgements, noise, repeated)] if self.spikes else []
+        self.repeated = len(repeated)
+        # Sending them again tells more.
+        self.may_be_faults = bool(self.suspects) and may_repeat(
+            self.suspects, _comparisons(self.judgements)
+        )
         # Positions outside a verification would dilute an error of speculation.
         verified = SteadyErrors(list(_inside_blocks(self.judgements, info)), standard)
         steady = SteadyErrors(self.raw_comparisons, standard)
@@ -51,6 +63,11 @@ class Assessment:
     @property
     def raw_comparisons(self) -> list[Comparison]:
         return [c for j in self.judgements if (c := j.comparison) is not None and c.is_raw]
+
+    @property
+    def has_doubtful_spikes(self) -> bool:
+        """The reference has none, and nothing shows that the candidate's are noise."""
+        return self.may_be_faults and self.spikes is not None and not self.spikes.reference_count
 
     def _blame_the_widest(self, symptom: str) -> None:
         compared = [(j, j.comparison.gaps) for j in self.judgements if j.comparison is not None]
@@ -93,7 +110,7 @@ def needs_more_noise(judgements: Sequence[Judgement], noise: Noise) -> bool:
     whole, too_large = counts[0], _has_plain_fault(judgements, noise)
     if not noise.by_kind or not whole.count or any(count.are_faults for count in counts):
         return False
-    if noise.is_coarse and (too_large or whole.count < _FEWEST_TO_CONVICT):
+    if noise.is_coarse and too_large:
         return False
     explained = whole.are_usual and not too_large
     return not explained and whole.reference_positions < max(whole.positions, _ENOUGH_POSITIONS)
@@ -111,8 +128,8 @@ def _spikes_by_check(judgements: Sequence[Judgement], noise: Noise) -> list[Spik
     return [_count(group, noise) for group in (judgements, *groups.values())]
 
 
-def _settle_spikes(judgements: Sequence[Judgement], noise: Noise) -> Spikes | None:
-    """Drop the problems that rare spikes explain, and return the least likely count of those."""
+def _usual_spikes(judgements: Sequence[Judgement], noise: Noise) -> Spikes | None:
+    """The least likely count of spikes, if they are few enough to be noise."""
     if noise.is_given or not noise.by_kind:
         return None
     counts = _spikes_by_check(judgements, noise)
@@ -122,9 +139,19 @@ def _settle_spikes(judgements: Sequence[Judgement], noise: Noise) -> Spikes | No
     possible = seen.reference_count or (noise.is_coarse and seen.count)
     if not possible or plain_fault or any(count.are_faults for count in counts):
         return None
-    for judgement in judgements:
-        judgement.problems = [p for p in judgement.problems if not _is_spike(p, judgement, noise)]
     return next((count for count in counts if count.are_suspect), counts[0])
+
+
+def _excuse_spikes(
+    judgements: Sequence[Judgement], noise: Noise, repeated: Collection[int]
+) -> Iterator[Suspect]:
+    for number, judgement in enumerate(judgements):
+        spikes = [p for p in judgement.problems if _is_spike(p, judgement, noise)]
+        judgement.problems = [problem for problem in judgement.problems if problem not in spikes]
+        if number in repeated:
+            judgement.problems += [p._replace(message=p.message + _REPEATS) for p in spikes]
+        elif spikes:
+            yield suspect_in(number, judgement, spikes, noise.tolerance)
 
 
 def _is_spike(problem: Problem, judgement: Judgement, noise: Noise) -> bool:

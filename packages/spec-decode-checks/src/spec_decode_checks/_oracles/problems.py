@@ -20,6 +20,7 @@ class Problem(NamedTuple):
     # Tells two bugs of one kind apart. It is part of a finding's id, as the kind is.
     variant: str = ""
     margin: float = math.inf  # of a wrong token: the error in logprobs that would explain it
+    behind: float = math.inf  # and how far the reference puts it behind its own choice
 
 
 LATE, EARLY, STEADY = "late", "early", "steady"

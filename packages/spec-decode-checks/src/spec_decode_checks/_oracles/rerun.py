@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from .._model.requests import COLD, Completion, Request, Tokens, fields_set
 from .._model.scores import ROUNDING, common_prefix, value_of
 from .gaps import own_scores
-from .noise import FLOAT32_FLOOR
+from .noise import FLOAT32_FLOOR, Noise
 from .problems import EARLY, LATE, Flip, Problem, Remark, Standard, Undecided
 from .shaping import UNMODELLED, added
 
@@ -57,32 +57,43 @@ def judge_tokens(
         return
     margin = _margin(request, answer, rerun, position) if nudge is None else _Margin(nudge)
     # Each side's draw may have used up the slack, and so may each that measured the margin.
-    slack = _slack(request) * (1 if nudge is None else 3)
-    if margin.least > slack + _largest_flip(request, answer, rerun, position, standard):
+    slack = _slack(request) * (1 if nudge is None else 3 * penalty_factor(request))
+    if margin.least > slack + _largest_flip_at(request, answer, rerun, position, standard.noise):
         fits = _fits_a_spike(request, answer, rerun, position, margin.least)
+        behind = _behind(request, answer, rerun, position).least if nudge is None else nudge
+        scale = penalty_factor(request)
         yield Problem(
             "wrong token",
             position,
             f"the candidate chose {standard.name(answer.tokens[position])} and the reference "
             f"{standard.name(rerun.tokens[position])}, which noise cannot explain",
-            fits and margin.least <= standard.noise.ceiling,
-            margin=margin.least if fits else math.inf,
+            fits and margin.least / scale <= standard.noise.ceiling,
+            margin=margin.least / scale if fits else math.inf,
+            behind=behind / scale,
         )
     elif not slack:  # with it, two right answers differ now and then
         is_known = margin.is_exact and standard.noise.is_known
         yield Flip(margin.least) if is_known else Undecided(position)
 
 
-def _largest_flip(
-    request: Request, answer: Completion, rerun: Completion, position: int, standard: Standard
+def largest_flip(request: Request, noise: Noise) -> float:
+    """Each of two tokens can be off by the tolerance, and a repetition penalty scales one."""
+    return (1 + penalty_factor(request)) * noise.tolerance
+
+
+def _largest_flip_at(
+    request: Request, answer: Completion, rerun: Completion, position: int, noise: Noise
 ) -> float:
-    moved = _moved(answer, rerun, position)
-    if request.repetition_penalty == 1 or moved is None or standard.noise.is_given:
-        return standard.flip_margin
-    # The penalty scales that noise, the bias that measured the margin, and the logits' offset.
-    factor = _penalty_factor(request)
-    seen = factor * (factor * moved + (factor - 1) * standard.noise.tolerance)
-    return min(seen + FLOAT32_FLOOR, standard.flip_margin)
+    moved, factor = _moved(answer, rerun, position), penalty_factor(request)
+    is_penalised = request.presence_penalty or request.frequency_penalty
+    if is_penalised and factor == 1 and noise.is_coarse and own_scores(answer) is None:
+        # No penalty is over 2. What goes beyond this is judged as a spike, by whether it repeats.
+        return noise.tolerance * (1 + noise.is_given)
+    if factor == 1 or moved is None or noise.is_given:
+        return largest_flip(request, noise)
+    # The penalty scales that noise, and the logits' offset, which logprobs do not show.
+    seen = factor * moved + (factor - 1) * noise.tolerance
+    return min(seen + FLOAT32_FLOOR, largest_flip(request, noise))
 
 
 def _moved(answer: Completion, rerun: Completion, position: int) -> float | None:
@@ -96,7 +107,7 @@ def _moved(answer: Completion, rerun: Completion, position: int) -> float | None
     return sum(moved) if len(moved) == 2 else None
 
 
-def _penalty_factor(request: Request) -> float:
+def penalty_factor(request: Request) -> float:
     return max(request.repetition_penalty, 1 / request.repetition_penalty)
 
 
@@ -121,6 +132,16 @@ def _other_ending(request: Request, answer: Completion, rerun: Completion) -> It
 
 
 def _margin(request: Request, answer: Completion, rerun: Completion, position: int) -> _Margin:
+    theirs, ours, own = answer.tokens[position], rerun.tokens[position], own_scores(answer)
+    if own is not None and own_scores(rerun) is not None and request.repetition_penalty == 1:
+        earlier, passed_over = rerun.tokens[:position], value_of(own, position, ours)
+        lead = own.chosen[position] + _added(request, earlier, theirs) + ROUNDING + _slack(request)
+        if passed_over is not None and passed_over + _added(request, earlier, ours) > lead:
+            return _Margin(math.inf)
+    return _behind(request, answer, rerun, position)
+
+
+def _behind(request: Request, answer: Completion, rerun: Completion, position: int) -> _Margin:
     reference, own = own_scores(rerun), own_scores(answer)
     # A repetition penalty scales logits, whose offset logprobs do not show.
     if reference is None or request.repetition_penalty != 1:
@@ -129,10 +150,6 @@ def _margin(request: Request, answer: Completion, rerun: Completion, position: i
     earlier, rounding = rerun.tokens[:position], ROUNDING + _slack(request)
     shift = _added(request, earlier, ours) - _added(request, earlier, theirs)
     best = float(reference.chosen[position])
-    if own is not None:
-        passed_over = value_of(own, position, ours)
-        if passed_over is not None and passed_over + shift - own.chosen[position] > rounding:
-            return _Margin(math.inf)
     if (rival := value_of(reference, position, theirs)) is not None:
         margin = best + shift - rival
         # If the reference rates the candidate's token higher, a parameter forbids it.
@@ -152,7 +169,7 @@ def _fits_a_spike(
     if fields_set(request) & UNMODELLED:
         # A likelier token may be forbidden, so only the two that were chosen can be compared.
         moved = _moved(answer, rerun, position)
-        return moved is None or 2 * _penalty_factor(request) ** 2 * moved >= margin
+        return moved is None or 2 * penalty_factor(request) * moved >= margin
     earlier = answer.tokens[:position]
     allowed = request.allowed_token_ids
     rivals = [

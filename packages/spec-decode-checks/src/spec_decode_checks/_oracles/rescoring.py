@@ -11,16 +11,18 @@ from .gaps import own_scores
 from .problems import Flip, Problem, Remark, Standard, Undecided
 
 
+def wrong_margins(answer: Completion, reference: Scores, standard: Standard) -> dict[int, float]:
+    """By position, for all that noise cannot explain."""
+    return {
+        position: margin
+        for position, margin, passed_over in _differences(answer, reference)
+        if margin > standard.flip_margin or passed_over
+    }
+
+
 def judge_tokens(answer: Completion, reference: Scores, standard: Standard) -> Iterator[Remark]:
-    is_listed = ~np.isnan(reference.chosen)
-    margins = reference.values[:, 0] - np.where(
-        is_listed, reference.chosen, reference.values[:, -1]
-    )
-    own = own_scores(answer)
-    for position in np.flatnonzero(reference.ids[:, 0] != answer.tokens).tolist():
-        margin = float(margins[position])
-        # Noise changes which token is best. It never makes an engine pass over its own best.
-        passed_over = own is not None and own.values[position, 0] - own.chosen[position] > ROUNDING
+    is_listed, own = ~np.isnan(reference.chosen), own_scores(answer)
+    for position, margin, passed_over in _differences(answer, reference):
         if margin > standard.flip_margin or passed_over:
             may_be_spike = not passed_over and margin <= standard.noise.ceiling
             yield Problem(
@@ -37,3 +39,13 @@ def judge_tokens(answer: Completion, reference: Scores, standard: Standard) -> I
             yield Flip(margin)
         else:
             yield Undecided(position)
+
+
+def _differences(answer: Completion, reference: Scores) -> Iterator[tuple[int, float, bool]]:
+    """Position and margin of each, and whether the candidate passed over its own best."""
+    chosen = np.where(np.isnan(reference.chosen), reference.values[:, -1], reference.chosen)
+    own = own_scores(answer)
+    for position in np.flatnonzero(reference.ids[:, 0] != answer.tokens).tolist():
+        # Noise changes which token is best. It never makes an engine pass over its own best.
+        passed_over = own is not None and own.values[position, 0] - own.chosen[position] > ROUNDING
+        yield position, float(reference.values[position, 0] - chosen[position]), bool(passed_over)

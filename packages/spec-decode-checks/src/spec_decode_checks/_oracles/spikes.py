@@ -49,14 +49,17 @@ class Spikes:
         ours, theirs = self.reference_count, self.count
         if theirs * self.reference_positions <= _LEAST_RATIO * ours * self.positions:
             return 1.0
-        log_total = math.log(self.positions + self.reference_positions)
-        log_in = math.log(self.positions) - log_total
-        log_out = math.log(self.reference_positions) - log_total
-        both = ours + theirs
-        return sum(
-            math.exp(math.log(math.comb(both, n)) + n * log_out + (both - n) * log_in)
-            for n in range(ours + 1)
-        )
+        share = self.positions / (self.positions + self.reference_positions)
+        return binomial_tail(theirs, ours + theirs, share)
+
+
+def binomial_tail(hits: int, tries: int, chance: float) -> float:
+    """Of this many hits or more."""
+    log_hit, log_miss = math.log(chance), math.log1p(-chance)
+    return sum(
+        math.exp(math.log(math.comb(tries, n)) + n * log_hit + (tries - n) * log_miss)
+        for n in range(hits, tries + 1)
+    )
 
 
 def count_spikes(

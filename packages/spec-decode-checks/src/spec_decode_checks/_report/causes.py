@@ -34,7 +34,10 @@ class Cause:
     def is_like(self, failure: Failure) -> bool:
         if failure.is_of_the_whole_run:
             return failure.kind == self.smallest.kind
-        return failure.symptom == self.smallest.symptom and self.needs <= failure.traits
+        return failure.symptom == self.smallest.symptom and self._reaches(failure)
+
+    def _reaches(self, failure: Failure) -> bool:
+        return self.needs <= failure.traits and not failure.worse_with(self.needs)
 
     def explains(self, failure: Failure) -> bool:
         """Also where it shows in another way."""
@@ -45,7 +48,7 @@ class Cause:
             return True
         follows = kind == WRONG_LOGPROBS and failure.may_be_of_logprobs
         follows |= bool(self.needs) and kind in _CHOICES[:2] and failure.kind in _CHOICES
-        return follows and self.needs <= failure.traits
+        return follows and self._reaches(failure)
 
     @property
     def is_at_the_bonus(self) -> bool:
@@ -102,7 +105,8 @@ def estimates(failures: Sequence[Failure]) -> list[Cause]:
     for failure in sorted(failures, key=lambda failure: failure.size):
         own = failure.traits - AMBIENT
         alike = (cause for cause in causes if cause.smallest.symptom == failure.symptom)
-        cause = next((c for c in alike if c.needs & own or not c.needs), None)
+        sharing = (cause for cause in alike if cause.needs & own or not cause.needs)
+        cause = next((c for c in sharing if not failure.worse_with(c.needs & own)), None)
         if cause is None:
             causes.append(cause := Cause(own, failure))
         cause.needs &= own
@@ -156,4 +160,5 @@ def _are_twins(cause: Cause, other: Cause, failures: Sequence[Failure]) -> bool:
 
 
 def covers(cause: Cause, other: Cause) -> bool:
-    return cause.smallest.symptom == other.smallest.symptom and cause.needs <= other.needs
+    is_wider = cause.smallest.symptom == other.smallest.symptom and cause.needs <= other.needs
+    return is_wider and not other.smallest.worse_with(cause.needs) & other.needs

@@ -14,11 +14,15 @@ from .._model.case import Case, Tally
 from .._model.recording import START, CandidateRecording, Episode, ReferenceRecording
 from .._model.scenario import Crashed, Finished, crash_in
 from .._model.side import EngineInfo
+from .._model.traits import Traits
 from .._oracles.judgement import Judgement
 from .._oracles.lookup import Place, place_of
-from .._oracles.problems import LATE, STEADY, Problem
+from .._oracles.problems import LATE, STEADY, Problem, Standard
+from .severity import Severity
 
-CRASH = "crash"
+CRASH, CONNECTIONS = "crash", "connections"
+# A network drops some by itself, and then on both sides.
+_MORE_DROPS = 3
 FORBIDDEN, DISTRIBUTION, DEPENDENT = "forbidden token", "wrong distribution", "dependent choices"
 # Only many draws show these, and the plainest draw is at temperature 1.
 DRAWN = (FORBIDDEN, DISTRIBUTION, DEPENDENT)
@@ -51,6 +55,7 @@ class Failure:
     goes_with: traits.Traits | None = None  # of the whole run: it is gone without such requests
     # What the engine had been through, unless the case is known to do without.
     before: Sequence[Episode] | None = ()
+    severity: Severity | None = None  # of its run
 
     @property
     def kind(self) -> str:
@@ -90,6 +95,12 @@ class Failure:
             found -= {traits.LONG} if self.tally else set()
         return (found | self._history) - traits.SHOWING
 
+    def worse_with(self, needs: Traits) -> Traits:
+        """Those of its traits that show another bug than one with these needs."""
+        if self.severity is None or not self.traits:
+            return frozenset()
+        return self.traits & self.severity.aggravating(self.symptom, needs)
+
     @property
     def _history(self) -> set[str]:
         return set() if self.before is None else {traits.HISTORY}
@@ -106,10 +117,11 @@ def answer_failures(
     judgements: Sequence[Judgement],
     candidate: CandidateRecording,
     info: EngineInfo,
-    pieces: dict[int, str],
+    standard: Standard,
 ) -> Iterator[Failure]:
     owners = {kind: name for name in candidate.effort.checks for kind in EVERY_CHECK[name].claims}
     places = {id(episode): place for place, episode in enumerate(candidate.episodes)}
+    severity = Severity(judgements, info, standard)
     largest_gap = max(
         (
             float(np.nan_to_num(j.comparison.gaps, posinf=0).max(initial=0))
@@ -131,9 +143,10 @@ def answer_failures(
                     source="" if problem.needs_whole_run else episode.check,
                     judgement=judgement,
                     place=place_in(judgement, problem, info),
-                    pieces=pieces,
+                    pieces=standard.pieces,
                     may_be_of_logprobs=problem.margin <= 2 * largest_gap,
                     before=before,
+                    severity=severity,
                 )
 
 
@@ -177,6 +190,13 @@ def other_failures(
         message = "the candidate and the reference turn the same prompt into other tokens"
         problem = Problem("wrong prompt", None, message)
         yield Failure(check=START, problem=problem, case=Case(()), source=START)
+    if len(dropped := candidate.dropped) >= _MORE_DROPS * (1 + len(reference.dropped)):
+        message = (
+            f"the candidate dropped {len(dropped)} connections, and the reference "
+            f"{len(reference.dropped)}: {dropped[0]}"
+        )
+        problem = Problem("dropped connections", None, message)
+        yield Failure(check=CONNECTIONS, problem=problem, case=Case(()), source="")
     for name in candidate.effort.checks:
         episodes = [episode for episode in candidate.episodes if episode.check == name]
         for episode, problem in EVERY_CHECK[name].judge(episodes):

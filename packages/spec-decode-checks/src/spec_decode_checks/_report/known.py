@@ -1,25 +1,58 @@
 """A report, set against the findings that the user knows of."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
 from .._checks import REGISTRY
 from .._model.recording import START
-from .._model.report import Known
+from .._model.report import Finding, Known
 from .._storage.known import Entry
+from .failures import CONNECTIONS, CRASH
 from .report import Report
+from .verdict import Judged
+
+# The measured tolerance varies from run to run.
+_COARSER = 3
 
 
-def gone(report: Report, entries: Mapping[str, Entry]) -> list[str]:
-    """Only where the check that had found it was carried out. A random search proves nothing."""
-    statuses = {row.name: row.status for row in report.checks}
-    done = {name for name, status in statuses.items() if status in ("passed", "failed")}
-    done &= {*REGISTRY, "acceptance"}
-    done |= set() if START in statuses else {START}
-    done |= {""} if REGISTRY.keys() <= statuses.keys() else set()
-    found = {finding.id for finding in report.findings}
-    return [id_ for id_, entry in entries.items() if id_ not in found and entry.check in done]
+def entries_for(report: Report, judged: Judged) -> Iterator[Entry]:
+    tolerance, quick = float(f"{report.noise.tolerance:.2g}"), judged.candidate.effort.quick
+    for finding in report.findings:
+        yield Entry(str(finding.id), check=finding.check, tolerance=tolerance, quick=quick)
+
+
+def gone(report: Report, entries: Mapping[str, Entry], judged: Judged) -> list[str]:
+    """Only those that this run would have seen. A random search proves nothing."""
+    effort, noise, rows = judged.candidate.effort, judged.run.noise, report.checks
+    statuses = {row.name: row.status for row in rows}
+    if "inconclusive" in (statuses["noise-floor"], statuses["acceptance"]) or START in statuses:
+        return []
+    done = {
+        r.name for r in rows if r.status in ("passed", "failed") and "unsupported" not in r.detail
+    }
+    done &= {*REGISTRY} if judged.limits.min_acceptance is None else {*REGISTRY, "acceptance"}
+    done -= {f.check for f in judged.failures if f.crash} | set(judged.candidate.unfinished)
+    done |= {START} | ({"", CONNECTIONS} if REGISTRY.keys() <= set(effort.checks) else set())
+    done -= {""} if {"inconclusive", "uncovered"} & set(statuses.values()) else set()
+
+    def would_show(id_: str, entry: Entry) -> bool:
+        # An entry that does not say how it was found may need float32.
+        is_fine = noise.tolerance <= _COARSER * entry.tolerance or not noise.is_coarse
+        is_as_large = entry.quick or not effort.quick
+        return entry.check in done and is_as_large and (is_fine or id_.startswith(CRASH))
+
+    return [
+        id_
+        for id_, entry in entries.items()
+        if would_show(id_, entry) and not any(_may_be(f, id_) for f in report.findings)
+    ]
+
+
+def _may_be(finding: Finding, id_: str) -> bool:
+    """A finding can hide one that needs more, and one that was not shrunk can name too much."""
+    found, listed = (set(name.split("-")) for name in (str(finding.id), id_))
+    return found <= listed or listed <= found
 
 
 def with_known(report: Report, entries: Mapping[str, Entry]) -> Report:

@@ -10,11 +10,13 @@ import msgspec
 
 from .._checks import REGISTRY
 from .._checks.greedy import GREEDY
+from .._engines.emulation import launch_words
 from .._model.options import Limits
 from .._model.recording import AGAIN, CandidateRecording, ReferenceRecording
 from .._model.side import Role, Side
+from .._secrets import has_a_mask
 
-_PROGRAM = "spec-decode-checks"
+PROGRAM = "spec-decode-checks"
 
 
 def replay_command(
@@ -25,11 +27,15 @@ def replay_command(
     requests = ["--prompts", candidate.prompt_file] if candidate.prompt_file else []
     requests += candidate.prompt_arguments
     selection, verdict = list(_selection(candidate, check)), list(_limits(limits, check))
+    for_ours = launch_words(reference.identity.setup)
+    for_theirs = launch_words(candidate.identity.setup) if candidate.identity else for_ours
     if len({side.machine for side in (theirs, ours) if not side.url}) < 2:
         urls = list(_server("reference", ours))
         words = [*_sides({"candidate": theirs, "reference": ours}), *requests, *urls]
         command = "explore" if candidate.effort.exploring else "run"
-        return shlex.join([_PROGRAM, command, *words, *selection, *verdict])
+        return shlex.join(
+            [*(for_ours or for_theirs), PROGRAM, command, *words, *selection, *verdict]
+        )
     # One run starts both sides on one machine.
     files = ("reference.recording", "candidate.recording")
     steps = (
@@ -37,7 +43,8 @@ def replay_command(
         ["record", *_sides({"reference": ours}), "--candidate", files[1], "-o", files[0]],
         ["compare", *files, *verdict],
     )
-    return " && ".join(shlex.join([_PROGRAM, *step]) for step in steps)
+    lines = zip((for_theirs, for_ours, []), steps, strict=True)
+    return " && ".join(shlex.join([*before, PROGRAM, *step]) for before, step in lines)
 
 
 def _sides(sides: Mapping[Role, Side]) -> Iterator[str]:
@@ -51,7 +58,9 @@ def _sides(sides: Mapping[Role, Side]) -> Iterator[str]:
         if one.engine != "vllm":
             yield from ("--engine", one.engine)
         shared = {
-            k: v for k, v in one.kwargs.items() if all((k, v) in o.kwargs.items() for o in others)
+            k: v
+            for k, v in one.kwargs.items()
+            if all((k, v) in o.kwargs.items() for o in others) and not has_a_mask(v)
         }
         if shared:
             yield from ("--engine-kwargs", _compact(shared))

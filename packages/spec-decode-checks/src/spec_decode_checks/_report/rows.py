@@ -7,7 +7,7 @@ import msgspec
 
 from .._checks._check import Check, Observed
 from .._model.options import Effort
-from .._model.report import Acceptance, Row, Status
+from .._model.report import ECHO, Acceptance, Row, Status
 from .._model.scenario import Aborted, Refused
 from .._model.side import Feature
 from .._oracles.acceptance import LaterRate
@@ -56,6 +56,11 @@ def noise_row(run: Assessment, effort: Effort) -> Row:
             f"too many for chance and too few for proof: raise --sampled-tokens, or use {finer}"
         )
         return Row("noise-floor", "inconclusive", f"{detail}; {run.spikes}, {advice}")
+    if run.has_doubtful_spikes:
+        advice = f"and they may be a rare fault: use {finer}, or `run`, which sends them again"
+        return Row("noise-floor", "inconclusive", f"{detail}; {run.spikes}, {advice}")
+    if run.repeated:
+        return Row("noise-floor", "passed", f"{detail}; {run.spikes}, and {run.repeated} repeat")
     return Row("noise-floor", "passed", f"{detail}; {run.spikes}, which rare spikes explain")
 
 
@@ -131,7 +136,7 @@ def check_row(
         return CheckRow(Row(check.name, *(("unsupported", reason) if reason else covered)))
     status, detail = check.coverage(observed)
     if echo := next((p.echoes for j in judgements for p in j.problems if p.echoes), None):
-        detail = f"some of its requests meet the fault of {echo}"
+        detail = f"{ECHO} {echo}"
         return CheckRow(Row(check.name, "inconclusive", detail), is_partial=reason is not None)
     if status == "uncovered" and reason is not None:
         return CheckRow(Row(check.name, "unsupported", reason))

@@ -2,7 +2,7 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import msgspec
 
@@ -12,13 +12,14 @@ from .._model.case import Case
 from .._model.errors import UsageError
 from .._model.options import SAMPLED_TOKENS, Limits
 from .._model.recording import AGAIN, CandidateRecording, ReferenceRecording, exchanges
-from .._model.report import Acceptance, Bounds, Row, Verdict
+from .._model.report import LOST, Acceptance, Bounds, Row, Verdict
 from .._model.scenario import crash_in
 from .._model.side import Identity, Role, Setup
 from .._oracles.acceptance import impossible_counts, later_rates
 from .._oracles.assessment import Assessment
 from .._oracles.noise import measure
-from .._oracles.problems import Problem
+from .._oracles.problems import Problem, Standard
+from .._secrets import has_a_mask
 from . import measurements, rows
 from .bounds import bounds
 from .causes import Cause, with_estimates
@@ -48,6 +49,7 @@ class Judged:
         candidate: CandidateRecording,
         limits: Limits,
         recorded_apart: bool = False,
+        repeated: Collection[int] = (),
     ) -> None:
         everything = list(exchanges(*candidate.episodes))
         if reference.run_id != candidate.run_id or len(reference.answers) != len(everything):
@@ -63,15 +65,17 @@ class Judged:
         if identity.capabilities.dialect.name.startswith("openai"):
             speculates = any(e.completion.drafts for e in everything if e.completion)
         self._capabilities = msgspec.structs.replace(identity.capabilities, speculates=speculates)
-        self.run = Assessment(reference, candidate, measure(reference.noise, limits.tolerance))
+        noise = measure(reference.noise, limits.tolerance)
+        self.run = Assessment(reference, candidate, noise, repeated)
         mark_echoes(self.run.judgements, candidate.effort.checks)
         self._doubt = impossible_counts(everything, identity.info.draft_length)
         self._rates = (
             {} if self._doubt else measurements.acceptance_rates(candidate, identity.capabilities)
         )
         self._accepted, is_worn = self._acceptance_row()
+        standard = Standard(noise, reference.pieces)
         self.failures = [
-            *answer_failures(self.run.judgements, candidate, identity.info, reference.pieces),
+            *answer_failures(self.run.judgements, candidate, identity.info, standard),
             *crash_failures(candidate, reference),
             *other_failures(candidate, reference),
             *self._below_the_floor(is_worn),
@@ -106,11 +110,9 @@ class Judged:
             run, checks, self._capabilities, reference_drafts, cap, effort.wanted, environment
         )
         verdict, reason = _verdict(table, shared, reach)
-        if verdict == "lossless" and self._recorded_apart and _are_the_same(reference, candidate):
-            remedy = (
-                "give what differs as --candidate-kwargs, --candidate-env or --candidate-python"
-            )
-            verdict, reason = "inconclusive", f"both sides were started alike: {remedy}"
+        sameness = self._recorded_apart and _sameness(reference, candidate)
+        if verdict == "lossless" and sameness:
+            verdict, reason = "inconclusive", sameness
         is_verified = reference.verified and candidate.verified
         return Report(
             verdict=verdict,
@@ -124,7 +126,9 @@ class Judged:
             noise=measurements.noise_floor(run),
             acceptance=rates,
             sampling=measurements.sampling(run),
-            notes=list(_notes(candidate, may_be_damaged=bool(findings) and not is_verified)),
+            notes=list(
+                _notes(candidate, reference, may_be_damaged=bool(findings) and not is_verified)
+            ),
             bounds=reach,
             environment=environment,
         )
@@ -168,6 +172,9 @@ def _check_rows(
     longest = info.draft_length or len(rates["greedy"].by_position if "greedy" in rates else ())
     shows_blocks = capabilities.speculates and not capabilities.is_text_only
     for name in candidate.effort.checks:
+        if name in candidate.unfinished and EVERY_CHECK[name].runs_on(capabilities):
+            yield rows.CheckRow(Row(name, "inconclusive", LOST))
+            continue
         judgements = [j for j in run.judgements if j.exchange.episode.check == name]
         observed = Observed(
             episodes=[episode for episode in candidate.episodes if episode.check == name],
@@ -231,16 +238,28 @@ def _verdict(
     return "lossless", f"no difference beyond noise in {share}, with {bounds_phrase(reach)}"
 
 
-def _are_the_same(reference: ReferenceRecording, candidate: CandidateRecording) -> bool:
+def _sameness(reference: ReferenceRecording, candidate: CandidateRecording) -> str | None:
     """Two recordings can be of one engine, and would agree."""
-    theirs = candidate.identity
-    alike = reference.side == candidate.side and candidate.side.url is None
-    return alike and theirs is not None and theirs.info == reference.identity.info
+    side, ours, theirs = candidate.side, reference.identity, candidate.identity
+    if theirs is None or theirs.info != ours.info:
+        return None
+    if side.url:
+        is_one = ours.instance and ours.instance == theirs.instance
+        return "both are recordings of one server: start it again between them" if is_one else None
+    if reference.side != side or has_a_mask([side.env, side.kwargs, side.speculative_config]):
+        return None
+    options = "--candidate-kwargs, --candidate-env or --candidate-python"
+    return f"both sides were started alike: give what differs as {options}"
 
 
-def _notes(candidate: CandidateRecording, may_be_damaged: bool) -> Iterator[str]:
+def _notes(
+    candidate: CandidateRecording, reference: ReferenceRecording, may_be_damaged: bool
+) -> Iterator[str]:
     effort = candidate.effort
     yield from candidate.notes
+    for role, dropped in (("candidate", candidate.dropped), ("reference", reference.dropped)):
+        if dropped:
+            yield f"Connections that the {role} dropped, and that were tried again: {len(dropped)}."
     if effort.quick and not effort.exploring:
         yield (
             f"A quick run samples up to {effort.sampled_tokens:,} tokens, not {SAMPLED_TOKENS:,}, "

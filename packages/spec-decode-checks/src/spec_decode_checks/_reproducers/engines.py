@@ -17,7 +17,7 @@ from .._engines.vllm_params import grammar_fields, http_body, sampling_fields
 from .._model.case import Case
 from .._model.requests import Request
 from .._model.side import Identity, Setup, Side
-from .._secrets import MASK
+from .._secrets import MASK, has_a_mask
 
 Fields = dict[str, Any]
 
@@ -37,14 +37,19 @@ def target_of(side: Side, identity: Identity | None, case: Case) -> Target:
     setup = identity.setup if identity else Setup()
     relevant = "VLLM_|TRITON_F32" if side.engine == "vllm" else "TRITON_F32"
     inherited = {k: v for k, v in setup.variables.items() if re.match(relevant, k)}
-    variables = {k: v for k, v in (inherited | side.env).items() if MASK not in v}
-    paths = [*filter(None, variables.pop("PYTHONPATH", "").split(":"))]
+    # Which checkout to try is for whoever runs the script to say.
+    given = {name: value for name, value in (inherited | side.env).items() if name != "PYTHONPATH"}
+    variables = {name: value for name, value in given.items() if MASK not in value}
     config = side.speculative_config and {
         name: _absolute(value) if name.endswith("model") else value
         for name, value in side.speculative_config.items()
     }
     settings = {"model": _absolute(side.model), "config": config, "kwargs": side.kwargs}
-    settings |= {"variables": variables, "paths": paths, "folder": ""}
+    settings |= {"variables": variables, "folder": "", "package": re.split("[.:]", side.engine)[0]}
+    settings |= {
+        "unset": sorted(given.keys() - variables.keys()),
+        "is_masked": has_a_mask(settings),
+    }
     if side.engine == "transformers":
         return Target("transformers", generate_fields, settings)
     if side.engine != "vllm":

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from .._report.causes import Cause
 from .._report.report import Report
 from .._report.verdict import Judged
 from .._storage.files import ensure_writable, write_atomically
-from .script import environment, script_of
+from .script import command_of, environment, script_of
 
 # GitHub takes 65,536 characters.
 _LONGEST_QUOTED_SCRIPT = 40_000
@@ -49,6 +50,8 @@ def _issue(
 ) -> str:
     side = judged.candidate.side
     variables = [f"{name}={shlex.quote(value)}" for name, value in side.env.items()]
+    if side.python and side.python != sys.executable:
+        variables.append(f'PATH={shlex.quote(str(Path(side.python).parent))}:"$PATH"')
     setups = report.environment or {}
     differ = len(setups) > 1 and setups["reference"] != setups["candidate"]
     return (
@@ -61,7 +64,8 @@ def _issue(
             fenced=_fenced,
             script=script if len(script) <= _LONGEST_QUOTED_SCRIPT else "",
             stands_alone=stands_alone,
-            command=" ".join([*variables, f"python {finding.id}.py"]),
+            command=" ".join([*variables, command_of(finding, judged)]),
+            is_a_server=bool(side.url),
             config=side.speculative_config,
             setups={role: s for role, s in setups.items() if differ or role == "candidate"},
         )

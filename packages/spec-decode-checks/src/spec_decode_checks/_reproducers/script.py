@@ -18,6 +18,7 @@ from .._model.requests import Request, is_pinned
 from .._model.scenario import Abort, Preempt, ProfileRun, Squeeze, Step, Submit, Wait
 from .._report.causes import Cause
 from .._report.failures import BELOW_THE_FLOOR, CRASH, DEPENDENT, STEADY_ERROR, Failure
+from .._report.replay import PROGRAM
 from .._report.verdict import Judged
 from .._report.wording import tally_event
 from .._runner.identity import PROBES
@@ -52,12 +53,24 @@ def script_of(finding: Finding, cause: Cause, judged: Judged) -> tuple[str, bool
     view, case, details = _view(cause, judged) or ("replay", Case(()), {})
     if len(case.requests) > _MOST_REQUESTS or case.tokens > _MOST_TOKENS:
         view, case = "replay", Case(())
-    heading = {"finding": finding, "view": view}
+    heading = {"finding": finding, "view": view, "command": command_of(finding, judged)}
     if view == "replay":
         parts = itertools.groupby(shlex.split(finding.replay), lambda word: word != "&&")
-        commands = [list(words)[1:] for is_a_command, words in parts if is_a_command]
-        folder = engine_folder(judged.candidate.side.engine)
-        return _render("replay", commands=commands, folder=folder, **heading), False
+        lines = (list(words) for is_a_command, words in parts if is_a_command)
+        commands = [words[words.index(PROGRAM) + 1 :] for words in lines]
+        checkout = judged.candidate.side.env.get("PYTHONPATH")
+        if checkout is not None:
+            place = next(
+                n
+                for n, pair in enumerate(itertools.pairwise(commands[0]))
+                if pair == ("--candidate-env", f"PYTHONPATH={checkout}")
+            )
+            del commands[0][place : place + 2]
+        settings = {
+            "folder": engine_folder(judged.candidate.side.engine),
+            "checkout": bool(checkout),
+        }
+        return _render("replay", commands=commands, **settings, **heading), False
     target = target_of(judged.candidate.side, judged.candidate.identity, case)
     shared, scenarios = _spelled(case, target)
     probe = details.get("probe")
@@ -80,6 +93,13 @@ def script_of(finding: Finding, cause: Cause, judged: Judged) -> tuple[str, bool
         **heading | target.settings | details,
     )
     return script, True
+
+
+def command_of(finding: Finding, judged: Judged) -> str:
+    """How its script is started, but for the variables."""
+    words = shlex.split(finding.replay)
+    before = [] if judged.candidate.side.url else words[: words.index(PROGRAM)]
+    return shlex.join([*before, "python", f"{finding.id}.py"])
 
 
 def _view(cause: Cause, judged: Judged) -> tuple[str, Case, Fields] | None:

@@ -3,7 +3,7 @@
 import math
 import uuid
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from .._checks import REGISTRY
@@ -12,7 +12,7 @@ from .._checks._material import Material
 from .._checks.greedy import GREEDY
 from .._engines.emulation import with_emulation
 from .._engines.launch import Launcher
-from .._model.errors import UsageError
+from .._model.errors import Unavailable, UsageError
 from .._model.options import Effort
 from .._model.prompts import Prompts
 from .._model.recording import AGAIN, START, CandidateRecording, Episode, exchanges
@@ -54,11 +54,19 @@ def record_candidate(
         recording.identity = supervisor.call(START, lambda e: identify(e, launcher.secrets))
         if recording.identity is not None:
             candidate = _CandidateRun(supervisor, recording.identity, effort, progress)
-            candidate.run(prompts, checks, recording.notes)
+            recording.unfinished = tuple(check.name for check in checks)
+            for done in candidate.run(prompts, checks, recording.notes):
+                recording.unfinished = tuple(name for name in recording.unfinished if name != done)
+            recording.unfinished = ()
     except GaveUp as reason:
         recording.notes.append(str(reason))
+    except Unavailable as error:
+        if not recording.episodes:
+            raise
+        recording.notes.append(f"The run ended early: {launcher.secrets.mask(str(error))}.")
     finally:
         supervisor.close()
+        recording.dropped = launcher.take_dropped()
         if recording.identity is not None:
             recording.identity = with_emulation(recording.identity, launcher.references)
     if launcher.side.url and not recording.identity:
@@ -81,7 +89,8 @@ class _CandidateRun:
         self._done = Counter[str]()
         self._sampled_tokens = 0
 
-    def run(self, given: Prompts, checks: Sequence[Check], notes: list[str]) -> None:
+    def run(self, given: Prompts, checks: Sequence[Check], notes: list[str]) -> Iterator[str]:
+        """Yield each check's name when it is done."""
         identity, effort = self._identity, self._effort
         prompts = self._supervisor.call(
             START, lambda engine: encoded_prompts(engine, identity.info, given, effort, notes)
@@ -97,6 +106,7 @@ class _CandidateRun:
             self._follow(check.plan(material))
             material.sampled_tokens = self._sampled_tokens
             self._done[check.name] = math.ceil(self._work[check.name])
+            yield check.name
             is_last = check is checks[-1] and check is not GREEDY
             if baseline and identity.capabilities.speculates and (check.wears or is_last):
                 # A drafter that has died stays silent: only its acceptance shows it.

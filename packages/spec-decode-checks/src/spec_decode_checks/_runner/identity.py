@@ -14,10 +14,11 @@ from .._model.errors import UsageError
 from .._model.requests import TOP_LIMITS, Refusal, Request
 from .._model.scenario import Finished, Malformed, Refused, Submit, outcomes
 from .._model.scores import Scores, best, first, gaps, listed
-from .._model.side import Capabilities, Identity, Setup, Side
+from .._model.side import Capabilities, Identity, Side
 from .._oracles.gaps import own_scores
 from .._oracles.spelled.pieces import placed, scores_of
-from .._secrets import Secrets
+from .._secrets import Secrets, public_variables
+from .traces import with_masked
 
 PROBES = (
     "The quick test of a model is",
@@ -37,7 +38,9 @@ def recorded_side(launcher: Launcher) -> Side:
     if side.url is None:
         machine = f"{zlib.crc32(os.fsencode(platform.node())):08x}"
         side = msgspec.structs.replace(side, python=side.python or sys.executable, machine=machine)
-    return Side(**launcher.secrets.public(msgspec.structs.asdict(side)))
+    settings = {name: getattr(side, name) for name in ("model", "speculative_config", "kwargs")}
+    public = launcher.secrets.public(settings)
+    return msgspec.structs.replace(side, env=public_variables(side.env), **public)
 
 
 def identify(engine: Driver, secrets: Secrets) -> Identity:
@@ -53,8 +56,9 @@ def identify(engine: Driver, secrets: Secrets) -> Identity:
             break
     served = [answer for answer in answers if isinstance(answer, Finished)]
     logprobs = [first(scores, 1) for scores in map(_scores, served) if scores is not None]
+    setup = engine.setup()
     return Identity(
-        info=secrets.mask_fields(engine.info(), "name", "model"),
+        info=with_masked(secrets, engine.info(), "name", "model"),
         capabilities=Capabilities(
             features=features,
             speculates=engine.speculates(),
@@ -68,10 +72,11 @@ def identify(engine: Driver, secrets: Secrets) -> Identity:
         first_logprobs=tuple(best(scores, _COMPARED_LOGPROBS) for scores in logprobs)
         if len(logprobs) == len(probes)
         else (),
-        setup=Setup(**secrets.public(msgspec.structs.asdict(engine.setup()))),
+        setup=msgspec.structs.replace(setup, variables=public_variables(setup.variables)),
         first_texts=tuple(secrets.mask_output(a.completion.text) for a in served)
         if is_text and len(served) == len(probes)
         else (),
+        instance=engine.instance(),
     )
 
 

@@ -6,7 +6,7 @@ from contextlib import closing
 from .._checks.greedy import GREEDY
 from .._engines.emulation import with_emulation
 from .._engines.launch import Launcher
-from .._model.errors import EngineCrash, UsageError
+from .._model.errors import EngineCrash, Unavailable, UsageError
 from .._model.recording import (
     CandidateRecording,
     OwnAnswer,
@@ -15,8 +15,10 @@ from .._model.recording import (
     exchanges,
 )
 from .._model.scenario import crash_in, submits
+from .._oracles.noise import measure
 from .._oracles.refusals import Served
 from .answers import Pending
+from .effects import measure_effects
 from .identity import ensure_same_model, recorded_side
 from .noise import measure_noise, settle_spikes
 from .progress import Progress
@@ -43,11 +45,12 @@ def record_reference(
                 ensure_same_model(engine.identity, candidate.identity, has_server)
             recording = _ReferenceRun(engine, launcher, candidate, progress).run(keep)
     except EngineCrash as crash:
-        raise UsageError(
+        raise Unavailable(
             f"the reference cannot run: {crash.summary}. Mend the model or the engine's arguments"
             f"\n{crash.traceback}".rstrip()
         ) from None
     recording.identity = with_emulation(recording.identity, launcher.references)
+    recording.dropped = launcher.take_dropped()
     return recording
 
 
@@ -88,6 +91,8 @@ class _ReferenceRun:
         self._ensure_meant_to_speculate(recording.own_answers)
         served = Served([exchange for exchange, _ in self._everything])
         answers_of(engine, recording, self._theirs, served).fill(asked, self._progress)
+        if (noise := measure(recording.noise)).is_coarse and noise.is_known:
+            measure_effects(engine, asked, self._theirs, noise)
         add_texts(engine, recording, asked, "text" in self._theirs.capabilities.features)
         settle_spikes(engine, recording, self._candidate, [e for e, _ in asked], self._progress)
         recording.own_crashes = engine.crashes

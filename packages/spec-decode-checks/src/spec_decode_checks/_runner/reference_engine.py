@@ -13,7 +13,7 @@ from .._model.scenario import Crashed, Finished, Malformed, Refused, Scenario, S
 from .._model.scores import Scores, best, listed, without_padding
 from .._oracles.gaps import own_scores
 from .identity import identify
-from .traces import masked
+from .traces import masked, with_masked
 
 Pair = tuple[Tokens, Tokens]
 
@@ -135,7 +135,7 @@ class ReferenceEngine:
     def _score(self, pairs: Sequence[Pair], top: int) -> list[Scores | Refusal]:
         def checked(tokens: Tokens, scores: Scores | Refusal) -> Scores | Refusal:
             if isinstance(scores, Refusal):
-                return self._launcher.secrets.mask_fields(scores, "reason")
+                return with_masked(self._launcher.secrets, scores, "reason")
             whole = without_padding(best(scores, top)) if len(scores) == len(tokens) else None
             if whole is None or np.isnan(whole.values).any():
                 return Refusal("its prompt logprobs are incomplete")

@@ -5,10 +5,10 @@ from typing import TypeVar
 
 from .._engines.interface import Driver
 from .._engines.launch import Launcher
-from .._model.errors import EngineCrash
+from .._model.errors import EngineCrash, RefusedArguments
 from .._model.recording import START, Episode
 from .._model.scenario import Crashed, Scenario, Submit, Trace, crash_in, submits
-from .traces import masked
+from .traces import masked, with_masked
 
 _Result = TypeVar("_Result")
 
@@ -68,7 +68,13 @@ class Supervisor:
         if self._engine is None:
             try:
                 self._engine = self._launcher.open()
-            except EngineCrash as crash:
+            except (EngineCrash, RefusedArguments) as error:
+                if isinstance(error, EngineCrash):
+                    crash = error
+                elif error.crash and (self._launcher.has_the_references_arguments or self._crashes):
+                    crash = error.crash
+                else:
+                    raise
                 if not self._crashes:
                     self._note(START, (), crash)
                 summary = self._launcher.secrets.mask(crash.summary)
@@ -78,6 +84,6 @@ class Supervisor:
     def _note(self, check: str, scenario: Scenario, error: EngineCrash) -> None:
         self.close()
         crash = Crashed(error.summary, error.traceback)
-        crash = self._launcher.secrets.mask_fields(crash, "summary", "traceback")
+        crash = with_masked(self._launcher.secrets, crash, "summary", "traceback")
         self._crashes.append((check, crash))
         self._episodes.append(Episode(check, scenario, (crash,)))

@@ -1,5 +1,8 @@
 """A trace as it is kept: whatever an engine put into words has its secrets masked."""
 
+from typing import TypeVar
+
+from msgspec import Struct
 from msgspec.structs import replace
 
 from .._model.requests import Completion, Message
@@ -7,13 +10,19 @@ from .._model.scenario import Crashed, Event, Finished, Malformed, Refused
 from .._model.spelling import as_tokens
 from .._secrets import Secrets
 
+_Struct = TypeVar("_Struct", bound=Struct)
+
+
+def with_masked(secrets: Secrets, struct: _Struct, *fields: str) -> _Struct:
+    return replace(struct, **{name: secrets.mask(getattr(struct, name)) for name in fields})
+
 
 def masked(event: Event, secrets: Secrets) -> Event:
     match event:
         case Refused() | Malformed():
-            return secrets.mask_fields(event, "reason")
+            return with_masked(secrets, event, "reason")
         case Crashed():
-            return secrets.mask_fields(event, "summary", "traceback")
+            return with_masked(secrets, event, "summary", "traceback")
         case Finished(spelling=spelling) if spelling is not None:
             answer = _completion(event.completion, secrets)
             if answer.text != event.completion.text:
@@ -35,7 +44,7 @@ def masked(event: Event, secrets: Secrets) -> Event:
 def _completion(answer: Completion, secrets: Secrets) -> Completion:
     answer = replace(answer, text=secrets.mask_output(answer.text))
     is_known = answer.finish_reason in ("stop", "length")
-    return answer if is_known else secrets.mask_fields(answer, "finish_reason")
+    return answer if is_known else with_masked(secrets, answer, "finish_reason")
 
 
 def _message(message: Message, secrets: Secrets) -> Message:

@@ -20,11 +20,12 @@ from .._oracles.assessment import judge_of
 from .._oracles.judgement import Judge, Judgement
 from .._oracles.refusals import Served
 from .._report.failures import Failure, place_in
+from .._report.severity import CARRIERS
 from .._report.verdict import Judged
 from .._runner.reference_engine import ReferenceEngine
 from .._runner.spelled.answers import answers_of
 from .._runner.texts import add_texts
-from .._runner.traces import masked
+from .._runner.traces import masked, with_masked
 
 
 class Stopped(Exception):
@@ -70,11 +71,15 @@ class Lab:
             for scenario in (*(() if again else forget), *case.earlier):
                 engine.run(scenario)
             trace = engine.run(case.scenario)
+        except UsageError as error:
+            self.close()
+            self._is_lost = self._candidate.secrets.mask(str(error))
+            raise Stopped(f"the candidate is gone: {self._is_lost}") from None
         except EngineCrash as error:
             self.close()
             crash = Crashed(error.summary, error.traceback)
             return Trial(
-                case, None, self._candidate.secrets.mask_fields(crash, "summary", "traceback")
+                case, None, with_masked(self._candidate.secrets, crash, "summary", "traceback")
             )
         trace = tuple(masked(event, self._candidate.secrets) for event in trace)
         return Trial(case, Episode(UNAIMED.name, case.scenario, trace))
@@ -82,7 +87,7 @@ class Lab:
     def decode(self, span: Tokens) -> str:
         try:
             return self._running().decode([span])[0]
-        except EngineCrash:
+        except (EngineCrash, UsageError):
             self.close()
             return ""
 
@@ -113,7 +118,11 @@ class Lab:
                     pieces=pieces,
                     before=None,
                 )
-                if found.traits <= failure.traits:
+                # Without what made it worse, it would be the milder bug that lies under it.
+                worse = failure.worse_with(frozenset()) | failure.worse_with(
+                    found.traits & CARRIERS
+                )
+                if found.traits <= failure.traits and (not worse or worse & found.traits):
                     return found
         return None
 

@@ -72,3 +72,11 @@ class WorkerExtension:
         else:
             sampler.logprobs_mode = mode
         return True
+
+
+def client_error() -> type[Exception]:
+    """What a server answers with a status of 4xx."""
+    from vllm import exceptions
+
+    found: type[Exception] = getattr(exceptions, "VLLMClientError", exceptions.VLLMValidationError)
+    return found

@@ -3,11 +3,13 @@
 import itertools
 from typing import Any
 
+from jinja2 import TemplateError
+
 from ..._model.requests import Chat, Refusal, Request, Tokens
 from ..._model.scenario import Aborted, Chunk, Counted, Event, Refused
 from ..vllm_params import grammar_fields, sampling_fields
 from ._vllm_answers import Answer
-from ._vllm_internals import block_pool, rendered
+from ._vllm_internals import block_pool, client_error, rendered
 
 # After this many steps without a token, what a squeeze left is too little for one request.
 _STALLED = 500
@@ -46,7 +48,6 @@ class InFlight:
         self, prompt: Tokens | Chat, fields: dict[str, Any], adapter: Any = None
     ) -> Refusal | None:
         from vllm import SamplingParams
-        from vllm.exceptions import VLLMValidationError
 
         number = next(self._numbers)
         if isinstance(prompt, Chat) and prompt.tools:
@@ -60,7 +61,7 @@ class InFlight:
             )
             params = SamplingParams(**fields, flat_logprobs=True)
             self._engine.add_request(self._id(number), given, params, lora_request=adapter)
-        except (ValueError, VLLMValidationError) as error:
+        except (ValueError, TemplateError, client_error()) as error:
             return Refusal(str(error))
         self._running.add(number)
         return None

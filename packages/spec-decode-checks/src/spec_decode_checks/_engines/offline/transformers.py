@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..._model.errors import UsageError
+from ..._model.errors import RefusedArguments, UsageError
 from ..._model.requests import Completion, Refusal, Request, Tokens
 from ..._model.scores import Scores
 from ..._model.side import Dialect, EngineInfo
@@ -95,7 +95,7 @@ class TransformersEngine(WithTokenizer, Engine):
                     )
                 self._speculation["assistant_model"] = assistant
         except (ValueError, TypeError, OSError, AttributeError) as error:
-            raise UsageError(f"transformers cannot load the model: {error}") from error
+            raise RefusedArguments(f"transformers cannot load the model: {error}") from error
         self._name = model
         dtype = str(self._model.dtype).removeprefix("torch.")
         self._hardware = {"device": device_name(self._model.device), "dtype": dtype}

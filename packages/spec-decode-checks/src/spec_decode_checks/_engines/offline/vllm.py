@@ -10,7 +10,7 @@ from typing import Any
 
 from jinja2 import TemplateError
 
-from ..._model.errors import UsageError
+from ..._model.errors import RefusedArguments, UsageError
 from ..._model.requests import Chat, Prompt, Refusal, Tokens
 from ..._model.scenario import (
     Abort,
@@ -31,15 +31,15 @@ from ..._model.side import Dialect, EngineInfo, Feature, Layout, Setup
 from ..answers import MalformedAnswer
 from ..interface import Driver
 from ..setup import own_setup
+from ._boot_errors import is_a_refusal
 from ._huggingface import WithTokenizer
 from ._vllm_answers import flat_scores
-from ._vllm_internals import WorkerExtension, block_pool, rendered, takes_images
+from ._vllm_internals import WorkerExtension, block_pool, client_error, rendered, takes_images
 from ._vllm_requests import InFlight
 
 # Tight on purpose: verification tokens overflow it, and long prompts are prefilled in chunks.
 _TOKEN_BUDGET = 128
 _MAX_SEQUENCES = 64
-_USUAL_DRAFT = 7
 _LONGEST_THAT_FITS = -1
 _EXTENSION = f"{WorkerExtension.__module__}.{WorkerExtension.__qualname__}"
 
@@ -50,7 +50,6 @@ class VllmEngine(WithTokenizer, Driver):
         os.environ.setdefault("VLLM_ENABLE_V1_MULTIPROCESSING", "0")
         try:
             from vllm import LLM
-            from vllm.exceptions import VLLMValidationError
         except ModuleNotFoundError as error:
             raise UsageError(
                 f"cannot import vLLM ({error}): install the build for your accelerator"
@@ -58,8 +57,10 @@ class VllmEngine(WithTokenizer, Driver):
         try:
             kwargs = _with_defaults(model, speculative_config, kwargs)
             self._llm = LLM(model, **kwargs)
-        except (ValueError, TypeError, OSError, NotImplementedError, VLLMValidationError) as error:
-            raise UsageError(f"vLLM refused its arguments: {error}") from error
+        except Exception as error:
+            if not (is_a_refusal(error) or isinstance(error, client_error())):
+                raise
+            raise RefusedArguments(f"vLLM refused its arguments: {error}") from error
         self._config = self._llm.llm_engine.vllm_config
         self._tokenizer = self._llm.get_tokenizer()
         self._scenario_ids = itertools.count()
@@ -186,11 +187,9 @@ class VllmEngine(WithTokenizer, Driver):
         self._llm.llm_engine.engine_core.shutdown()
 
     def _encode_chat(self, chat: Chat) -> Tokens | Refusal:
-        from vllm.exceptions import VLLMValidationError
-
         try:
             return tuple(rendered(self._llm, chat)["prompt_token_ids"])
-        except (ValueError, TemplateError, VLLMValidationError) as error:
+        except (ValueError, TemplateError, client_error()) as error:
             return Refusal(str(error))
 
     def _token_budget(self) -> TokenBudget:
@@ -219,8 +218,9 @@ def _with_defaults(
     from vllm.config import ModelConfig
 
     # With adapters, vLLM wants room in one step to verify every sequence.
-    drafted = (speculative_config or {}).get("num_speculative_tokens", _USUAL_DRAFT)
-    each = drafted + 1 if given.get("enable_lora") and speculative_config else 1
+    each = 1
+    if given.get("enable_lora") and speculative_config:
+        each += _draft_length(model, speculative_config, given)
     fitting = (given.get("max_num_batched_tokens") or _TOKEN_BUDGET) // each
     sequences = given.get("max_num_seqs") or min(_MAX_SEQUENCES, max(fitting, 1))
     kwargs = {
@@ -244,3 +244,15 @@ def _with_defaults(
             kwargs["per_request_spec_decode_metrics"] = "detailed"
     # Each request names its own mode.
     return {**kwargs, "logprobs_mode": "raw_logprobs"}
+
+
+def _draft_length(model: str, speculative_config: dict[str, Any], given: dict[str, Any]) -> int:
+    """A drafter's checkpoint may bring its own."""
+    from vllm import EngineArgs
+
+    if length := speculative_config.get("num_speculative_tokens"):
+        return int(length)
+    names = {field.name for field in dataclasses.fields(EngineArgs)} & given.keys()
+    plain = {name: given[name] for name in names if "lora" not in name}
+    arguments = EngineArgs(model=model, speculative_config=dict(speculative_config), **plain)
+    return int(arguments.create_engine_config().speculative_config.num_speculative_tokens)

@@ -5,7 +5,7 @@ import json
 import random
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from multiprocessing.pool import ThreadPool
 from typing import Any, TypeVar
 
@@ -13,7 +13,7 @@ import httpx
 import msgspec
 from httpx_sse import EventSource, SSEError
 
-from ..._model.errors import EngineCrash, UsageError
+from ..._model.errors import EngineCrash, Unavailable, UsageError
 from ..._model.options import patience
 from ..._model.requests import Refusal
 from ..._secrets import Secrets
@@ -27,6 +27,8 @@ _PAUSES = (0.5, 2.0, 8.0)
 # For a server that is busy, serves none of our requests and does not say how long that will last.
 _SECONDS_IN_VAIN = 30.0
 _SHOWN_CHARACTERS = 500
+# Less than any usual server keeps an idle connection, so that one that drops is its own doing.
+_IDLE_SECONDS = 1.0
 
 
 def public_url(url: str) -> str:
@@ -46,7 +48,13 @@ def public_url(url: str) -> str:
 
 class Http:
     def __init__(
-        self, url: str, api_key: str | None, timeout: float, concurrency: int, secrets: Secrets
+        self,
+        url: str,
+        api_key: str | None,
+        timeout: float,
+        concurrency: int,
+        secrets: Secrets,
+        dropped: list[str],
     ) -> None:
         self.url = public_url(url)
         if api_key and not (api_key.isascii() and api_key.isprintable()):
@@ -54,13 +62,13 @@ class Http:
         self.concurrency = concurrency
         self.secrets = secrets
         self.errors = Errors()
-        self._timeout = timeout
+        self._timeout, self._dropped = timeout, dropped
         self._last_served = -float("inf")
         self._in_flight: set[object] = set()
         self._client = httpx.Client(
             base_url=self.url,
             headers={"Authorization": f"Bearer {api_key.strip()}"} if api_key else {},
-            limits=httpx.Limits(max_connections=concurrency),
+            limits=httpx.Limits(max_connections=concurrency, keepalive_expiry=_IDLE_SECONDS),
         )
 
     def each(
@@ -79,6 +87,12 @@ class Http:
         if isinstance(answer, Refusal):
             raise MalformedAnswer(answer.reason)
         return answer.text
+
+    def peek(self, path: str) -> str:
+        """One try at a page that the server may not have. Empty if it fails."""
+        with suppress(httpx.HTTPError):
+            return self._client.get(path, timeout=min(self._timeout, 10)).raise_for_status().text
+        return ""
 
     def post(self, path: str, body: dict[str, Any], shape: type[_Result]) -> _Result | Refusal:
         answer = self.patiently(lambda: self._whole("POST", path, body))
@@ -100,7 +114,6 @@ class Http:
                     if failed := Failed.in_event(_parsed(path, event.data, dict)):
                         yield self.refusal(failed)
                         return
-                    self._last_served = time.monotonic()
                     yield _parsed(path, event.data, shape)
             except SSEError as error:
                 raise MalformedAnswer(f"the answer is no stream: {error}") from None
@@ -117,7 +130,7 @@ class Http:
                 is_under_way = busy.seconds is not None or self._in_flight
                 limit = self._timeout if is_under_way else min(self._timeout, _SECONDS_IN_VAIN)
                 if (waited := time.monotonic() - max(start, self._last_served)) + pause > limit:
-                    raise UsageError(
+                    raise Unavailable(
                         f"{self.url} is still busy after {waited:.0f} s ({busy.reason}): wait "
                         "until it is ready, lower --concurrency or raise --timeout"
                     ) from None
@@ -137,7 +150,7 @@ class Http:
                 raise Busy(f"{failed.status}: {shown}", seconds or 0)
             case "forbidden":
                 remedy = "set VLLM_API_KEY or pass --api-key"
-                raise UsageError(f"{self.url} refused the API key: {remedy}")
+                raise Unavailable(f"{self.url} refused the API key: {remedy}")
             case "crashed":
                 raise EngineCrash(f"{self.url} answered {failed.status}: {shown}")
         raise MalformedAnswer(f"status {failed.status}: {shown}")
@@ -149,14 +162,13 @@ class Http:
         self, method: str, path: str, body: dict[str, Any] | None
     ) -> httpx.Response | Refusal:
         with self._exchange(method, path, body, stream=False) as response:
-            if not response.is_success:
-                return self._refusal(response)
-            self._last_served = time.monotonic()
-            return response
+            return response if response.is_success else self._refusal(response)
 
     def _refusal(self, response: httpx.Response) -> Refusal:
         response.read()
         failed = Failed.in_body(response.status_code, response.text)
+        if failed.status == httpx.codes.BAD_GATEWAY:
+            self._dropped.append("a proxy answered 502")
         return self.refusal(failed, retry_after(response.headers))
 
     @contextmanager
@@ -168,8 +180,10 @@ class Http:
         request = self._client.build_request(method, path, json=body, timeout=timeout)
         self._in_flight.add(request)
         try:
-            with closing(self._connected(request, stream)) as response:
+            with closing(self._connected(request, seconds, stream)) as response:
                 yield response
+            if response.is_success:
+                self._last_served = time.monotonic()
         except httpx.ReadTimeout:
             if time.monotonic() - self._last_served < seconds / 2:
                 raise Busy("it is in a queue") from None
@@ -181,17 +195,42 @@ class Http:
         finally:
             self._in_flight.discard(request)
 
-    def _connected(self, request: httpx.Request, stream: bool) -> httpx.Response:
+    def _connected(self, request: httpx.Request, seconds: float, stream: bool) -> httpx.Response:
         pauses = iter(_PAUSES)
         while True:
+            deadline = time.monotonic() + seconds
             try:
-                return self._client.send(request, stream=stream)
+                with ExitStack() as on_failure:
+                    response = self._client.send(request, stream=True)
+                    on_failure.callback(response.close)
+                    response.stream = _Until(deadline, response.stream)
+                    if not stream:
+                        response.read()
+                    on_failure.pop_all()
+                    return response
             except httpx.ReadTimeout:
                 raise
             except httpx.TransportError as error:
                 if (pause := next(pauses, None)) is None:
                     raise EngineCrash(f"cannot reach {self.url}: {error}") from None
+                self._dropped.append(str(error) or type(error).__name__)
             time.sleep(pause)
+
+
+class _Until(httpx.SyncByteStream):
+    """httpx's own time-out starts again with each byte, and so with each keep-alive ping."""
+
+    def __init__(self, deadline: float, body: Any) -> None:
+        self._deadline, self._body = deadline, body
+
+    def __iter__(self) -> Iterator[bytes]:
+        for chunk in self._body:
+            if time.monotonic() > self._deadline:
+                raise httpx.ReadTimeout("the answer has no end")
+            yield chunk
+
+    def close(self) -> None:
+        self._body.close()
 
 
 def _lengths(body: dict[str, Any]) -> tuple[int, int]:

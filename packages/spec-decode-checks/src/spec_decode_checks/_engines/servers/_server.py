@@ -1,5 +1,7 @@
 """What all kinds of server share."""
 
+import re
+import zlib
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, ClassVar, NamedTuple, TypeVar
@@ -54,6 +56,10 @@ class Server(Driver):
         http.errors = self.errors
         self._http, self._wanted = http, wanted
         self._model = _chosen(http.url, models, wanted)
+        self.url = http.url
+        # One model may be listed under several names, or be served under any.
+        served = models[0] if len(models) == 1 else self._model
+        self.weights = served.root or served.id
         self._adapters = [model.id for model in models if model.parent]
         self._counts: list[Counted] = []  # of the scenario's answers
         self._info = self._describe()
@@ -93,6 +99,17 @@ class Server(Driver):
         columns = zip(*map(msgspec.structs.astuple, self._counts), strict=True)
         totals = (None if None in column else sum(column) for column in columns)
         return (*events, Counted(**dict(zip(Counted.__struct_fields__, totals, strict=False))))
+
+    def instance(self) -> str:
+        births = re.findall(
+            r"(?m)^(?:process_start_time|\S+_created).*", self._http.peek("/metrics")
+        )
+        return f"{zlib.crc32(min(births).encode()):08x}" if births else ""
+
+    def activity(self) -> list[str]:
+        """What changes with each request. Empty if it shows nothing."""
+        counters = re.findall(r"(?m)^\S+tokens_total\b.*", self._http.peek("/metrics"))
+        return sorted(counters) or re.findall(r'"id_task": ?\d+', self._http.peek("/slots"))
 
     def close(self) -> None:
         self._http.close()

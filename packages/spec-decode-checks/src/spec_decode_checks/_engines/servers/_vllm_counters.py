@@ -74,11 +74,6 @@ class DraftCounters(NamedTuple):
     def draft_length(self) -> int:
         return len(self.accepted_by_position)
 
-    @property
-    def is_v2_only(self) -> bool:
-        """The release that dropped the V1 model runner added this counter."""
-        return "verified_tokens" in self.totals
-
     def steps_since(self, before: Self) -> tuple[tuple[int, int], ...]:
         """Steps that give the counters' growth. It does not say which drafts were short."""
 
@@ -86,7 +81,7 @@ class DraftCounters(NamedTuple):
             return self.totals[name] - before.totals[name]
 
         length, steps = self.draft_length, grown("drafts")
-        verified = grown("verified_tokens" if self.is_v2_only else "draft_tokens")
+        verified = grown("verified_tokens" if "verified_tokens" in self.totals else "draft_tokens")
         by_position = [
             self.accepted_by_position[n] - before.accepted_by_position[n] for n in range(length)
         ]

@@ -56,7 +56,7 @@ class _Templated(msgspec.Struct):
 
 
 class LlamaCppServer(Server):
-    errors = Errors({"Loading model": "loading", NO_UTF_8: "refused", NO_ROOM: "refused"})
+    errors = Errors({"Loading model": "loading", **dict.fromkeys((*NO_UTF_8, NO_ROOM), "refused")})
     lacks = frozenset(
         {"allowed_token_ids", "bad_words", "min_tokens", "stop_token_ids", "prompt_logprobs"}
         | {"thinking_token_budget", "lora", "chat"}
@@ -173,7 +173,7 @@ class LlamaCppServer(Server):
         if parts is None:
             return Aborted(number)
         if isinstance(parts, Refusal):
-            if NO_UTF_8 in parts.reason:
+            if any(words in parts.reason for words in NO_UTF_8):
                 return Refused(number, "it fails when the model's bytes are no UTF-8", True)
             return Refused(number, parts.reason, NO_ROOM in parts.reason)
         by_index = defaultdict(list)

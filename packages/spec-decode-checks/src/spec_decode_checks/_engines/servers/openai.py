@@ -21,7 +21,7 @@ from ._server import Model, Server
 _PATH = "/v1/completions"
 _ASSUMED_CONTEXT = 2048
 # llama.cpp's, which Ollama and LM Studio pass on.
-_BY_CHANCE = (NO_UTF_8, NO_ROOM)
+_BY_CHANCE = (*NO_UTF_8, NO_ROOM)
 
 
 class OpenAiServer(Server):

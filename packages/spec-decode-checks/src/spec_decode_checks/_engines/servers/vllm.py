@@ -1,6 +1,7 @@
 """A running `vllm serve`."""
 
 import math
+import re
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from typing import Any, TypeVar
@@ -23,11 +24,16 @@ from ._vllm_parts import Gathered, Part
 
 _Shape = TypeVar("_Shape")
 
+_ONLY_V2 = (0, 34)  # the first release without the V1 model runner
+_REPEATS_ITSELF = Request(prompt=(3,) * 24, max_tokens=8, ignore_eos=True, logit_bias={3: 100.0})
+
 
 class VllmServer(Server):
     @classmethod
     def recognises(cls, model: Model) -> bool:
-        return model.owned_by in ("vllm", None) and model.max_model_len is not None
+        return (
+            model.owned_by in ("vllm", "vllm-frontend-rs", None) and model.max_model_len is not None
+        )
 
     def features(self) -> frozenset[Feature]:
         """Those of which it cannot tell are asked for, and perhaps refused."""
@@ -123,15 +129,21 @@ class VllmServer(Server):
         if self._model.max_model_len is None:
             raise MalformedAnswer("its model has no max_model_len")
         counters = self._counters().drafts
+        if counters.totals and not counters.draft_length:
+            # The Rust frontend has totals without a drafter too, and positions only after a draft.
+            self._complete(0, _REPEATS_ITSELF)
+            counters = self._counters().drafts
+        release = tuple(map(int, re.findall(r"\d+", self._version)[:2]))
         self._ensure_adapter("--lora-modules")
-        self._may_speculate = bool(counters.totals) or not counters.are_kept
+        self._may_speculate = bool(counters.draft_length) or not counters.are_kept
         self._require_raw_logprobs()
         return EngineInfo(
             name=f"vLLM {self._version} at {self._http.url}",
             model=self._model.root or self._model.id,
             max_model_len=self._model.max_model_len,
             draft_length=counters.draft_length or None,
-            lookup_pads=counters.is_v2_only,
+            # A build from source may have any version, and from 0.35 on it has this counter.
+            lookup_pads=release >= _ONLY_V2 or "verified_tokens" in counters.totals,
         )
 
     def _require_raw_logprobs(self) -> None:

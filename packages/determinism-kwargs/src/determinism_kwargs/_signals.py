@@ -1,6 +1,10 @@
-"""Every request to stop becomes one `KeyboardInterrupt`, so that clean-up runs."""
+"""Every request to stop becomes one `KeyboardInterrupt`, so that clean-up runs.
+
+spec-decode-checks and determinism-kwargs each have this file, and a test keeps the copies equal.
+"""
 
 import math
+import os
 import signal
 import time
 from collections.abc import Iterator
@@ -12,10 +16,13 @@ _ECHO_SECONDS = 2
 
 @contextmanager
 def interruptible() -> Iterator[None]:
-    last = -math.inf
+    last, terminals = -math.inf, [stream for stream in (1, 2) if os.isatty(stream)]
 
     def interrupt(number: int, frame: object) -> None:
         nonlocal last
+        for stream in terminals if number == signal.SIGHUP else ():
+            # Writing to a terminal that has closed fails, and would end the clean-up.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
         if time.monotonic() - last > _ECHO_SECONDS:
             last = time.monotonic()
             raise KeyboardInterrupt

@@ -1,0 +1,157 @@
+"""Sending suspects again: noise does not repeat at one place in other batches, and a fault does."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from .._engines.launch import Launcher
+from .._model.requests import TOP, Request, Tokens, is_pinned, with_at_most
+from .._model.scenario import Finished, Preempt, Submit, outcomes
+from .._model.scores import Scores, gaps
+from .._model.side import Identity
+from .._model.traits import SHOWING, parameters_of
+from .._oracles.assessment import Assessment
+from .._oracles.gaps import own_scores
+from .._oracles.lookup import draft_length, offsets_of
+from .._oracles.suspects import Suspect, always_differ, likeliest_faults, row_of
+
+_MOST_SUSPECTS = 16
+_FORCED = 100.0
+# How many requests run beside each probe. None: all other probes.
+_BATCH_SHAPES = (None, 0, 3)
+
+_View = Scores | int  # a position's logprobs, or only its token
+
+
+@dataclass(frozen=True, eq=False)
+class _Probe:
+    suspect: Suspect
+    request: Request
+    before: Tokens  # what it must emit to get to the place
+    expected: Scores | None = None  # by the reference, in the run
+
+    def view(self, answer: Finished) -> _View | None:
+        suspect, tokens, position = self.suspect, answer.completion.tokens, len(self.before)
+        if suspect.comparison is None:
+            return tokens[position] if tokens[:position] == self.before < tokens else None
+        if suspect.comparison is suspect.judgement.prompt_comparison:
+            scores, position = answer.prompt_scores, suspect.position
+        else:
+            scores = own_scores(answer.completion) if tokens[:position] == self.before else None
+        return row_of(scores, position) if scores is not None and position < len(scores) else None
+
+    def is_off(self, view: _View | None, tolerance: float) -> bool:
+        if isinstance(view, Scores):
+            return self.expected is None or gaps(view, self.expected)[0] > tolerance
+        return view == self.suspect.judgement.exchange.tokens[self.suspect.position]
+
+
+class Repeats(NamedTuple):
+    """The numbers of the judgements whose suspect came again in every batch."""
+
+    faults: set[int]
+    # It went with a change far back in the prompt, as a near tie between experts does.
+    fragile: set[int]
+
+
+def send_again(
+    reference: Launcher, candidate: Launcher, run: Assessment, info: Identity
+) -> Repeats:
+    suspects, tolerance = likeliest_faults(run.suspects, _MOST_SUSPECTS), run.noise.tolerance
+    probes = [probe for suspect in suspects for probe in _probes(suspect, info)]
+    twins = {probe: _altered(probe) for probe in probes}
+    theirs = _views(candidate, [*twins, *twins.values()], info, tolerance)
+    twins = {probe: twin for probe, twin in twins.items() if probe in theirs}
+    probes = [probe for probe in (*twins, *twins.values()) if probe in theirs]
+    ours = _views(reference, probes, info) if probes else {}
+
+    def repeats(probe: _Probe) -> bool:
+        if probe not in ours:
+            return False
+        if probe.suspect.comparison is None:
+            return bool(ours[probe]) and not any(probe.is_off(view, 0) for view in ours[probe])
+        sides = theirs[probe], [*ours[probe], probe.expected]
+        own, others = ([view for view in views if isinstance(view, Scores)] for views in sides)
+        return always_differ(own, others, tolerance * probe.suspect.comparison.allowance)
+
+    faults = {p.suspect.number for p, twin in twins.items() if repeats(p) and repeats(twin)}
+    return Repeats(faults, {probe.suspect.number for probe in twins if repeats(probe)} - faults)
+
+
+def _views(
+    side: Launcher, probes: Sequence[_Probe], info: Identity, tolerance: float | None = None
+) -> dict[_Probe, list[_View]]:
+    """With a tolerance, a probe drops out as soon as it comes out right."""
+    views: dict[_Probe, list[_View]] = {probe: [] for probe in probes}
+    with closing(side.open()) as engine:
+        can_forget = "preempt" in engine.features()
+        for shape in _BATCH_SHAPES:
+            groups = defaultdict(list)
+            for probe in views:
+                groups[probe.request.logprobs_mode if shape is None else probe].append(probe)
+            for group in groups.values():
+                mode = group[0].request.logprobs_mode
+                others = [
+                    Request(prompt=prompt, max_tokens=8, ignore_eos=True, logprobs_mode=mode)
+                    for prompt in info.probes[:shape]
+                ]
+                if can_forget:
+                    engine.run((Preempt(),))
+                batch = tuple(map(Submit, [*(probe.request for probe in group), *others]))
+                for probe, answer in zip(group, outcomes(batch, engine.run(batch)), strict=False):
+                    view = probe.view(answer) if isinstance(answer, Finished) else None
+                    if view is not None:
+                        views[probe].append(view)
+                        if tolerance is not None and not probe.is_off(view, tolerance):
+                            del views[probe]
+    return {probe: seen for probe, seen in views.items() if tolerance is None or len(seen) > 1}
+
+
+def _probes(suspect: Suspect, identity: Identity) -> Iterator[_Probe]:
+    """The request as it was, and one that is led straight to the place."""
+    exchange, position, comparison = (
+        suspect.judgement.exchange,
+        suspect.position,
+        suspect.comparison,
+    )
+    request, tokens = replace(exchange.request, n=1), exchange.tokens
+    is_raw = comparison is not None and comparison.is_raw
+    expected = row_of(comparison.reference, position) if comparison and is_raw else None
+    if comparison is not None and comparison is suspect.judgement.prompt_comparison:
+        yield _Probe(suspect, replace(request, max_tokens=1, min_tokens=0), (), expected)
+        return
+    room = draft_length(identity.info) + 1
+
+    def from_(start: int, request: Request) -> _Probe:
+        left = request.max_tokens and min(request.max_tokens, position + 1 + room) - start
+        length = left and max(left, request.min_tokens)
+        cut = replace(request, prompt=request.prompt + tokens[:start], max_tokens=length)
+        return _Probe(suspect, cut, tokens[start:position], expected)
+
+    if is_pinned(request) and exchange.completion is not None:
+        offsets = offsets_of(request.prompt, exchange.completion, identity.info)
+        # The prefill emits one token, and the step that was off follows it.
+        step = max(position - sum(offsets[position : position + 1]) - 1, 0)
+        yield from_(step if parameters_of(request) <= SHOWING else 0, request)
+    if comparison is not None and request.chat is None:
+        forced = Request(
+            prompt=request.prompt,
+            max_tokens=request.max_tokens,
+            ignore_eos=True,
+            logprobs=TOP,
+            lora=request.lora,
+            logit_bias={tokens[position - 1]: _FORCED} if position else None,
+        )
+        yield from_(max(position - 1, 0), with_at_most(forced, identity.capabilities.top_logprobs))
+
+
+def _altered(probe: _Probe) -> _Probe:
+    prompt = probe.request.prompt
+    place = min(len(prompt) // 4, 1)
+    other = next((token for token in reversed(prompt) if token != prompt[place]), prompt[place])
+    request = replace(probe.request, prompt=(*prompt[:place], other, *prompt[place + 1 :]))
+    return _Probe(probe.suspect, request, probe.before)
