@@ -10,12 +10,12 @@ import httpx
 import numpy as np
 import pytest
 
-from spec_decode_checks import Report
+from spec_decode_checks import Report, UsageError, check
 from spec_decode_checks._command.main import main
 from testbed.engine import NGRAM, tiny_engine_kwargs
 from testbed.faults import planted
 from testbed.faults.entries import REASONING, REPAIRS
-from testbed.server import cli_args, serve
+from testbed.server import cli_args, forwarded, serve
 
 # The cache is small enough to fill.
 SERVER = REASONING | {
@@ -78,6 +78,10 @@ def test_two_servers(tiny_model, device_lease, tmp_path, monkeypatch, capsys):
             assert (status, "refused the API key" in error) == (2, True)
             status, error = command("run", *urls, *key, "--lora", "absent")
             assert (status, "has no adapter 'absent'" in error) == (2, True)
+            with forwarded(reference) as other_name:
+                twice = ("--reference-url", reference, "--candidate-url", other_name)
+                status, error = command("run", *twice, *key)
+            assert (status, "one model on one server" in error) == (2, True)
             swapped = ("--reference-url", candidate, "--candidate-url", reference)
             status, error = command("run", *swapped, *key, "--quick", "--only", "greedy")
             assert (status, "the reference speculates" in error) == (2, True)
@@ -100,7 +104,8 @@ def test_two_servers(tiny_model, device_lease, tmp_path, monkeypatch, capsys):
     offline = ("--engine-kwargs", json.dumps(tiny_engine_kwargs(**device_lease.vllm_kwargs)))
     assert command("record", tiny_model.target, *offline, "--candidate=cand", "-o", "llm")[0] == 0
     assert command("compare", "llm", "cand")[0] == 0
-    assert command("compare", "again", "plain", "--json", "plain.json")[0] == 0
+    assert command("compare", "again", "plain", "--json", "plain.json")[0] == 3
+    assert "recordings of one server" in Path("plain.json").read_text()
     assert "speculation (the candidate has none)" in Path("plain.json").read_text()
 
     print(Report.read_json("run.json"))
@@ -114,3 +119,22 @@ def test_two_servers(tiny_model, device_lease, tmp_path, monkeypatch, capsys):
     }
     assert "the reference has it too" not in (tmp_path / "run.json").read_text()
     assert "sesame" not in (tmp_path / "run.json").read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.engine
+@pytest.mark.device_memory(gib=6)
+def test_the_rust_frontend(tiny_model, device_lease, monkeypatch):
+    def server(**overrides):
+        kwargs = tiny_engine_kwargs(**device_lease.vllm_kwargs, **overrides)
+        return serve(tiny_model.target, *cli_args(kwargs), "--distributed-executor-backend=uni")
+
+    monkeypatch.setenv("VLLM_USE_RUST_FRONTEND", "1")
+    options = {"only": ["greedy", "stop-tokens"], "quick": True}
+    with server() as plain, server(speculative_config=NGRAM) as speculating:
+        assert "vllm-frontend-rs" in httpx.get(f"{plain}/v1/models", trust_env=False).text
+        report = check(reference_url=plain, candidate_url=speculating, **options)
+        with pytest.raises(UsageError, match="the reference speculates"):
+            check(reference_url=speculating, candidate_url=plain, **options)
+    assert {row.status for row in report.checks} == {"passed"}
+    assert "every offset, 0 to 3" in report.checks[2].detail

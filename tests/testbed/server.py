@@ -2,11 +2,14 @@
 
 import json
 import os
+import select
 import signal
 import socket
+import socketserver
 import subprocess
 import sysconfig
 import tempfile
+import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
@@ -67,6 +70,25 @@ def running(
         url = f"http://{HOST}:{port}"
         _wait_until_healthy(server, url, log_path)
         yield url
+
+
+@contextmanager
+def forwarded(url: str) -> Iterator[str]:
+    """The same server at another port, as behind a tunnel."""
+
+    class Tunnel(socketserver.BaseRequestHandler):
+        def handle(self) -> None:
+            with socket.create_connection((HOST, httpx.URL(url).port)) as server:
+                other = {self.request: server, server: self.request}
+                while data := (ready := select.select(other, [], [])[0][0]).recv(2**16):
+                    other[ready].sendall(data)
+
+    with socketserver.ThreadingTCPServer((HOST, 0), Tunnel) as tunnel:
+        threading.Thread(target=tunnel.serve_forever).start()
+        try:
+            yield f"http://{HOST}:{tunnel.server_address[1]}"
+        finally:
+            tunnel.shutdown()
 
 
 def _free_port(port: int) -> int:

@@ -33,7 +33,9 @@ def test_a_findings_command_replays_it(cli, toy_arguments):
     cli("run", *arguments, "--json", "first.json")
     [finding] = json.loads(Path("first.json").read_text())["findings"]
     assert cli(*shlex.split(finding["replay"])[1:], "--json", "again.json")[0] == 1
-    assert json.loads(Path("again.json").read_text())["findings"] == [finding]
+    [again] = json.loads(Path("again.json").read_text())["findings"]
+    # Unseeded requests fail as often as their draws fall.
+    assert again | {"count": 0} == finding | {"count": 0}
 
 
 def test_record_and_compare_give_what_run_gives(cli, toy_arguments):

@@ -168,3 +168,23 @@ def test_a_signal_saves_what_was_found(
 
 def test_a_long_prompt_or_output_gets_more_time():
     assert patience(600, 2000, 64) == 600 < patience(600, 10, 1100) < patience(600, 32768, 16)
+
+
+def test_a_branch_that_refuses_what_the_reference_takes_is_broken(tmp_path, monkeypatch):
+    refusing = """
+from spec_decode_checks._model.errors import RefusedArguments
+import toy_engine
+
+class ToyEngine(toy_engine.ToyEngine):
+    def __init__(self, model, config, **kwargs):
+        raise RefusedArguments("no")
+"""
+    for name, source in {"main": "from toy_engine import ToyEngine", "branch": refusing}.items():
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "checked_out.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path / "main")
+    options = {"engine": "checked_out:ToyEngine", "only": ["greedy"], "shrink_minutes": 0}
+    options["candidate_env"] = {"PYTHONPATH": str(tmp_path / "branch")}
+    assert [finding.check for finding in check("toy", **options).findings] == ["start"]
+    with pytest.raises(UsageError, match="no"):
+        check("toy", {"length": 3}, **options)

@@ -111,15 +111,15 @@ def _chances(
         if comparison is None or symptom[0] != f"wrong {request.logprobs_mode}":
             return Counter(), []
         end, beyond = len(comparison.gaps), comparison.beyond(standard.noise.tolerance)
-        margins = {n: float(comparison.gaps[n]) for n in np.flatnonzero(beyond) if problem}
+        positions: list[int] = np.flatnonzero(beyond).tolist() if problem else []
+        margins = {n: float(comparison.gaps[n]) for n in positions}
     else:
         kind: _Place = request.logprobs_mode, bool(request.logprobs)
         return Counter([kind]), [_Wrong(kind, 0, None)] * bool(problem)
     # An ending may have cut the last step short.
     goes_on = [*map(bool, offsets[1:]), None]
-    places: list[_Place] = [
-        (n > 0, *place) for n, place in enumerate(zip(offsets, goes_on, strict=False))
-    ][:end]
+    pairs = zip(offsets[:end], goes_on, strict=False)
+    places: list[_Place] = [(n > 0, *pair) for n, pair in enumerate(pairs)]
     wrong = [_Wrong(places[n], size, goes_on[n]) for n, size in margins.items() if n < len(places)]
     return Counter(places), wrong
 
