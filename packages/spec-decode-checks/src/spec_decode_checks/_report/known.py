@@ -24,13 +24,11 @@ def entries_for(report: Report, judged: Judged) -> Iterator[Entry]:
 
 def gone(report: Report, entries: Mapping[str, Entry], judged: Judged) -> list[str]:
     """Only those that this run would have seen. A random search proves nothing."""
-    effort, noise, rows = judged.candidate.effort, judged.run.noise, report.checks
-    statuses = {row.name: row.status for row in rows}
+    effort, noise = judged.candidate.effort, judged.run.noise
+    statuses = {row.name: row.status for row in report.checks}
     if "inconclusive" in (statuses["noise-floor"], statuses["acceptance"]) or START in statuses:
         return []
-    done = {
-        r.name for r in rows if r.status in ("passed", "failed") and "unsupported" not in r.detail
-    }
+    done = {name for name, status in statuses.items() if status in ("passed", "failed")}
     done &= {*REGISTRY} if judged.limits.min_acceptance is None else {*REGISTRY, "acceptance"}
     done -= {f.check for f in judged.failures if f.crash} | set(judged.candidate.unfinished)
     done |= {START} | ({"", CONNECTIONS} if REGISTRY.keys() <= set(effort.checks) else set())
