@@ -112,3 +112,25 @@ print(outcome(torch.zeros(1)), outcome(torch.zeros(1).pin_memory()), outcome(tor
     assert (
         subprocess.check_output([sys.executable, script], env=env, text=True) == f"{own} ran ran\n"
     )
+
+
+@pytest.mark.isolated
+def test_rows_of_a_product_that_are_alike_in_part():
+    import torch
+    import triton
+    import triton.language as tl
+
+    @triton.jit
+    def kernel(a, b, c):
+        batch, rows, columns = tl.arange(0, 2), tl.arange(0, 64), tl.arange(0, 16)
+        tall = batch[:, None, None] * 1024 + rows[None, :, None] * 16 + columns
+        square = batch[:, None, None] * 256 + columns[None, :, None] * 16 + columns
+        left, right = tl.load(a + tall), tl.load(b + square)
+        tl.store(c + tall, tl.dot(left, right, tl.load(c + tall), input_precision="ieee"))
+
+    device = torch.accelerator.current_accelerator()
+    a, b, c = (torch.ones(2, rows, 16, device=device) for rows in (64, 16, 64))
+    a[0, 3], a[1, 40, 15], b[1], c[0, 31, 15] = 2, 3, 5, 7
+    expected = a @ b + c
+    kernel[(1,)](a, b, c)
+    assert torch.equal(c, expected)

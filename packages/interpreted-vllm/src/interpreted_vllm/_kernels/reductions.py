@@ -8,7 +8,7 @@ from .blocks import ONE, ZERO, Block, BlockCode, Place, by_axis, joined, uniform
 from .code import Scalar, literal
 from .machine import has_wide_registers
 from .reader import Operation
-from .types import Type, is_float, llvm_type
+from .types import DTYPES, Type, is_float, llvm_type
 
 Combine = Callable[[list[Scalar]], list[Scalar]]
 
@@ -97,12 +97,9 @@ def dot(code: BlockCode, operation: Operation, x: list[Block]) -> list[Block]:
             return code.call(vector, f"llvm.fmuladd.v{width}{wide}", spread, row, total)
         return code.op("add", total, code.op("mul", spread, row))
 
-    c = code.settled(_widened(code, x[2], wide))
-    with code.scope():
-        a, b = (_stored(code, _widened(code, block, wide)) for block in x[:2])
-        tiles = math.prod(batch) * rows // height
-        with code.outlined(), code.loop(tiles) as tile, code.loop(columns // width) as strip:
-            top, left = code.op("mul", tile, height), code.op("mul", strip, width)
+    def add_tile(top: Scalar) -> None:
+        with code.loop(columns // width) as strip:
+            left = code.op("mul", strip, width)
             lines = [code.op("add", top, line) for line in range(height)]
             totals = {line: code.variable(vector) for line in lines}
             for line, total in totals.items():
@@ -115,6 +112,32 @@ def dot(code: BlockCode, operation: Operation, x: list[Block]) -> list[Block]:
                     code.store(add_product(code.load(vector, total), factor, row), total)
             for line, total in totals.items():
                 code.store(code.load(vector, total), at(c, line, columns, left))
+
+    def on_two_tiles(function: str, buffer: Block, top: Scalar, step: int) -> Scalar:
+        """Call `memcmp` or `memcpy` on this tile's rows and on those of a neighbour."""
+        length, start = buffer.type.shape[-1], literal("i64", 0)
+        places = (at(buffer, row, length, start) for row in (top, code.op("add", top, step)))
+        size = literal("i64", height * length * DTYPES[wide].itemsize)
+        return code.call("i32" if function == "memcmp" else "ptr", function, *places, size)
+
+    c = code.settled(_widened(code, x[2], wide))
+    with code.scope():
+        a, b = (_stored(code, _widened(code, block, wide)) for block in x[:2])
+        with code.outlined():
+            # Masked rows are all alike, and in attention they are most. Equal bits are copied.
+            repeats = code.variable("i1")
+            code.store(literal("i1", 0), repeats)
+            with code.loop(math.prod(batch) * rows // height) as tile:
+                top, is_a_repeat = code.op("mul", tile, height), code.load("i1", repeats)
+                code.store(literal("i1", 0), repeats)
+                following = code.op("urem", code.op("add", top, height), rows)
+                with code.when(code.op("icmp ne", following, 0)):
+                    differences = [on_two_tiles("memcmp", block, top, height) for block in (a, c)]
+                    code.store(code.op("icmp eq", code.op("or", *differences), 0), repeats)
+                with code.when(is_a_repeat):
+                    on_two_tiles("memcpy", c, top, -height)
+                with code.when(code.op("xor", is_a_repeat, 1)):
+                    add_tile(top)
     if wide == type.element:
         return [c]
     return [Block(type, lambda place: floats.narrow(code, code.element(c, place), type.element))]
