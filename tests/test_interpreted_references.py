@@ -351,3 +351,18 @@ REFUSED = [
 def test_what_the_real_operation_cannot_take_is_refused(message, call):
     with pytest.raises(RuntimeError, match=message):
         call()
+
+
+@only("xpu")
+def test_each_token_gets_its_own_adapter():
+    x, down, up, out = normal(3, 16), normal(2, 1, 8, 16), normal(2, 1, 4, 8), normal(3, 10)
+    indices, low, expected = torch.tensor([1, -1, 0]), torch.zeros(3, 8).half(), out.float()
+    for token, adapter in ((0, 1), (2, 0)):
+        expected[token, 2:6] += (
+            up[adapter, 0].float() @ down[adapter, 0].float() @ x[token].float() / 8
+        )
+    torch.ops._xpu_C.bgmv_shrink(low, x, down, indices, 1 / 8)
+    torch.ops._xpu_C.bgmv_expand_slice(out, low, up, indices, 2, 4, True)
+    assert_near(out, expected)
+    with pytest.raises(RuntimeError, match="inputs must be"):
+        torch.ops._xpu_C.bgmv_shrink(low, x.float(), down.float(), indices, 1.0)

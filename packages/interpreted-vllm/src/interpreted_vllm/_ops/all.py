@@ -24,6 +24,6 @@ from . import (  # noqa: F401
 from .registry import define_operations
 
 if settings().gpu.accelerator == "xpu":  # last, since its varlen_fwd is not NVIDIA's
-    from . import xpu  # noqa: F401
+    from . import xpu, xpu_lora  # noqa: F401
 
 define_operations()
