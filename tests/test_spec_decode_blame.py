@@ -14,7 +14,12 @@ from testbed.random_models import random_model
 pytestmark = [pytest.mark.engine, pytest.mark.device_memory(gib=2)]
 
 FAILS_TO_START = """
-from vllm.v1.worker.gpu_worker import Worker
+from vllm.platforms import current_platform
+
+if current_platform.is_xpu():
+    from vllm.v1.worker.xpu_worker import XPUWorker as Worker
+else:
+    from vllm.v1.worker.gpu_worker import Worker
 
 class Failing(Worker):
     def load_model(self, *args, **kwargs):
