@@ -15,6 +15,12 @@ def _temporary_files_stay_with_the_test(monkeypatch, tmp_path):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
 
 
+@pytest.fixture(autouse=True)
+def _toy_engines_are_on_no_emulated_gpu(monkeypatch):
+    """A lane's would stand before each replay command."""
+    monkeypatch.delenv("INTERPRETED_VLLM", raising=False)
+
+
 @pytest.fixture
 def toy_report():
     """A whole run on the toy engine, in this process."""
