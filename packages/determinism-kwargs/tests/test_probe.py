@@ -144,12 +144,13 @@ def test_any_fixed_budget_settles_chunking():
 
 def test_works_on_top_of_the_users_settings_and_says_what_it_replaced(monkeypatch):
     monkeypatch.setenv("VLLM_ROCM_USE_SKINNY_GEMM", "0")
-    mine = {"enforce_eager": True, "max_num_seqs": 8}
+    mine = {"enforce_eager": True, "max_num_seqs": 8, "hf_token": "a-secret"}
     report, settings = run({"batch": "max_num_seqs=1", "boots": "enforce_eager=True"}, mine)
     assert report["kwargs"] == {"max_num_seqs": 1}
     assert "in place of max_num_seqs=8" in settings["max_num_seqs"]["note"]
     assert settings["enforce_eager"]["verdict"] == "given"
     assert settings["VLLM_ROCM_USE_SKINNY_GEMM"]["verdict"] == "given"
+    assert "a-secret" not in json.dumps(report)
 
 
 def test_a_crash_keeps_what_was_measured():

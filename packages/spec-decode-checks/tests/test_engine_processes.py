@@ -64,8 +64,8 @@ def test_a_clean_run_boots_twice_and_one_engine_is_gone_before_the_next(journal,
 
     monkeypatch.setattr(subprocess, "Popen", watched)
     run(journal).assert_lossless()
-    assert len(boots(journal)) == 2 <= len(alive_at_start)
-    assert not any(alive_at_start)
+    assert len(boots(journal)) == 2
+    assert alive_at_start == [[]] * 4  # each engine has a watchdog
     assert survivors(journal) == []
 
 

@@ -22,7 +22,7 @@ from .terminal import progress
 
 _EXIT_STATUS = {"found": 0, "nothing-needed": 0, "nothing-suffices": 1, "failed": 3}
 # The keys of a report that may quote the command line, or what an engine or the command said.
-_USERS_WORDS = ("command", "model", "settings", "trials", "error")
+_USERS_WORDS = ("command", "model", "engine_kwargs", "settings", "trials", "error")
 
 
 def configure_probe(parser: ArgumentParser) -> None:
@@ -149,8 +149,6 @@ def _investigate(
 
     def masked_report() -> dict[str, Any]:
         report = investigation.report()
-        if "engine_kwargs" in report:
-            report["engine_kwargs"] = secrets.public(report["engine_kwargs"])
         return report | {k: _masked(report[k], secrets) for k in _USERS_WORDS if k in report}
 
     try:

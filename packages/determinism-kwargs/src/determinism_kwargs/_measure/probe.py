@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from .. import _table
 from .._merge import overlay
 from .._profile import Setting
+from .._secrets import Secrets
 from .gaps import Gap, gap_between
 from .investigation import ExperimentError, Investigation
 from .search import NOTHING, Names
@@ -171,7 +172,7 @@ class Probe(Investigation):
     def _details(self) -> dict[str, Any]:
         return {
             "model": self._model,
-            "engine_kwargs": dict(self._engine_kwargs),
+            "engine_kwargs": Secrets().public(self._engine_kwargs),
             "tolerance": self._tolerance,
             "boots": self._boots,
             "trials": [

@@ -27,9 +27,9 @@ def noting_references(env: dict[str, str], names: set[str]) -> Iterator[dict[str
 
 def launch_words(setup: Setup) -> list[str]:
     """What must stand before a command for it to meet the same GPU."""
-    if not (text := setup.variables.get(_GPU)):
+    if not setup.variables.get(_GPU):
         return []
-    given = dict(parse_qsl(text, keep_blank_values=True, separator=","))
+    given = _settings(setup)
     words = ["interpreted-vllm", "run"]
     # Only its default GPU lets one's own kernels take tensors of the CPU.
     words += ["--gpu", given["gpu"]] if "gpu" in given and "cpu-tensors" not in given else []
@@ -39,9 +39,13 @@ def launch_words(setup: Setup) -> list[str]:
 
 def with_emulation(identity: Identity, references: Collection[str]) -> Identity:
     setup = identity.setup
-    gpu = dict(parse_qsl(setup.variables.get(_GPU, ""), separator=",")).get("gpu")
+    gpu = _settings(setup).get("gpu")
     # The variable also reaches engines that never use the GPU.
     if not gpu or not (references or setup.device not in ("", "cpu")):
         return identity
     emulation = Emulation(gpu, tuple(sorted(references)))
     return replace(identity, setup=replace(setup, emulation=emulation))
+
+
+def _settings(setup: Setup) -> dict[str, str]:
+    return dict(parse_qsl(setup.variables.get(_GPU, ""), keep_blank_values=True, separator=","))

@@ -86,9 +86,10 @@ def _largest_flip_at(
 ) -> float:
     moved, factor = _moved(answer, rerun, position), penalty_factor(request)
     is_penalised = request.presence_penalty or request.frequency_penalty
-    if is_penalised and factor == 1 and noise.is_coarse and own_scores(answer) is None:
+    is_unseen = is_penalised and factor == 1 and own_scores(answer) is None
+    if is_unseen and noise.is_coarse and not noise.is_given:
         # No penalty is over 2. What goes beyond this is judged as a spike, by whether it repeats.
-        return noise.tolerance * (1 + noise.is_given)
+        return noise.tolerance
     if factor == 1 or moved is None or noise.is_given:
         return largest_flip(request, noise)
     # The penalty scales that noise, and the logits' offset, which logprobs do not show.

@@ -13,7 +13,6 @@ import numpy as np
 
 from .._model import traits
 from .._model.case import Case
-from .._model.requests import is_pinned
 from .._model.scores import common_prefix
 from .._model.side import EngineInfo
 from .._model.traits import Traits
@@ -102,7 +101,7 @@ def _chances(
         if reference.rerun is not None:
             end = common_prefix(answer.tokens, reference.rerun.finished.completion.tokens) + 1
             margins = {problem.position or 0: problem.behind} if problem else {}
-        elif reference.scores is not None and is_pinned(request) and not request.temperature:
+        elif reference.scores is not None and not request.temperature:
             end = len(answer.tokens)
             margins = rescoring.wrong_margins(answer, reference.scores, standard) if problem else {}
         else:
