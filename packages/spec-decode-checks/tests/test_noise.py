@@ -221,3 +221,19 @@ def test_a_presence_penalty_stands_out_without_logprobs(is_ignored, verdict):
             return super()._complete(ignoring if self.length and is_ignored else request, batch)
 
     assert run(Mute, {}, ["penalties"], **BFLOAT16).verdict == verdict
+
+
+def test_a_suspect_that_cannot_be_reached_again_is_not_taken_for_noise():
+    boots = []
+
+    class RefusingLater(Distorted):
+        def __init__(self, model, config, **kwargs):
+            super().__init__(model, config, **kwargs)
+            boots.append(config)
+            self.is_later = config is not None and None in boots
+
+        def _complete(self, request, batch):
+            return Refusal("not now") if self.is_later else super()._complete(request, batch)
+
+    report = run(RefusingLater, {"distort": in_one_context}, **BFLOAT16)
+    assert report.verdict == "inconclusive"

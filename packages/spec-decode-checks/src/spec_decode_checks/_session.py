@@ -137,11 +137,11 @@ class Session:
         if judged.run.suspects and not judged.is_text and not theirs.unfinished:
             progress("both: rare spikes again, in other batches", 1)
             with suppress(EngineCrash, UsageError):  # they stay in doubt
-                faults, fragile = send_again(
+                faults, fragile, untried = send_again(
                     self._reference, self._candidate, judged.run, judged.identity
                 )
                 judged = Judged(ours, theirs, self._limits, repeated=faults) if faults else judged
-                judged.run.may_be_faults = bool(fragile)
+                judged.run.may_be_faults = bool(fragile) or judged.run.may_repeat(untried)
         return self._keep(judged)
 
     def shrink(self, judged: Judged, progress: Progress) -> None:

@@ -44,9 +44,7 @@ class Assessment:
         self.suspects = [*_excuse_spikes(self.judgements, noise, repeated)] if self.spikes else []
         self.repeated = len(repeated)
         # Sending them again tells more.
-        self.may_be_faults = bool(self.suspects) and may_repeat(
-            self.suspects, _comparisons(self.judgements)
-        )
+        self.may_be_faults = self.may_repeat(self.suspects)
         # Positions outside a verification would dilute an error of speculation.
         verified = SteadyErrors(list(_inside_blocks(self.judgements, info)), standard)
         steady = SteadyErrors(self.raw_comparisons, standard)
@@ -68,6 +66,9 @@ class Assessment:
     def has_doubtful_spikes(self) -> bool:
         """The reference has none, and nothing shows that the candidate's are noise."""
         return self.may_be_faults and self.spikes is not None and not self.spikes.reference_count
+
+    def may_repeat(self, suspects: Sequence[Suspect]) -> bool:
+        return bool(suspects) and may_repeat(suspects, _comparisons(self.judgements))
 
     def _blame_the_widest(self, symptom: str) -> None:
         compared = [(j, j.comparison.gaps) for j in self.judgements if j.comparison is not None]

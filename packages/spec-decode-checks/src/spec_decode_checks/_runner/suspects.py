@@ -56,6 +56,8 @@ class Repeats(NamedTuple):
     faults: set[int]
     # It went with a change far back in the prompt, as a near tie between experts does.
     fragile: set[int]
+    # These were not sent, or no probe got to their place, so nothing has shown them to be noise.
+    untried: list[Suspect]
 
 
 def send_again(
@@ -65,6 +67,8 @@ def send_again(
     probes = [probe for suspect in suspects for probe in _probes(suspect, info)]
     twins = {probe: _altered(probe) for probe in probes}
     theirs = _views(candidate, [*twins, *twins.values()], info, tolerance)
+    tried = [probe.suspect for probe in probes if probe not in theirs]  # they came out right
+    theirs = {probe: views for probe, views in theirs.items() if len(views) > 1}
     twins = {probe: twin for probe, twin in twins.items() if probe in theirs}
     probes = [probe for probe in (*twins, *twins.values()) if probe in theirs]
     ours = _views(reference, probes, info) if probes else {}
@@ -79,7 +83,11 @@ def send_again(
         return always_differ(own, others, tolerance * probe.suspect.comparison.allowance)
 
     faults = {p.suspect.number for p, twin in twins.items() if repeats(p) and repeats(twin)}
-    return Repeats(faults, {probe.suspect.number for probe in twins if repeats(probe)} - faults)
+    fragile = {probe.suspect.number for probe in twins if repeats(probe)} - faults
+    tried += [probe.suspect for probe in twins if len(ours[probe]) > 1]
+    numbers, contexts = {s.number for s in tried}, {s.context for s in tried} - {None}
+    untried = [s for s in run.suspects if s.number not in numbers and s.context not in contexts]
+    return Repeats(faults, fragile, untried)
 
 
 def _views(
@@ -108,7 +116,7 @@ def _views(
                         views[probe].append(view)
                         if tolerance is not None and not probe.is_off(view, tolerance):
                             del views[probe]
-    return {probe: seen for probe, seen in views.items() if tolerance is None or len(seen) > 1}
+    return views
 
 
 def _probes(suspect: Suspect, identity: Identity) -> Iterator[_Probe]:
