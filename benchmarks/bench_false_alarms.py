@@ -79,7 +79,10 @@ def peak_evidence(kwargs):
 def whole_run_verdict(number, kwargs):
     configs = (None, {"length": 3})
     sides = (launcher(Spiky, config, f"toy-{number}", rng=number, **kwargs) for config in configs)
-    return compared(*sides, quick=True, seed=number).verdict
+    report = compared(*sides, quick=True, seed=number)
+    if report.verdict != "lossless":
+        print(f"run {number} is {report.verdict}: {report.reason}", file=sys.stderr)
+    return report.verdict
 
 
 def main():
