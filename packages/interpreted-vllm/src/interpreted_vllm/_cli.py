@@ -27,7 +27,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=metadata.version(_NAME))
     run = parser.add_subparsers(required=True, dest="action").add_parser(
         "run",
-        usage=f"{_NAME} run [--gpu NAME] [--memory GIB] [--any-version] -- COMMAND...",
+        usage=f"{_NAME} run [--gpu NAME] [--memory GIB] [--compile] [--any-version] -- COMMAND...",
         help="run a command, and all that it starts, on an emulated GPU",
     )
     run.add_argument(
@@ -37,6 +37,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         help=f"one of {', '.join(GPUS)} (default: {DEFAULT_GPU})",
     )
     run.add_argument("--memory", metavar="GIB", help=f"the GPU's memory (default: {DEFAULT_GIB:g})")
+    run.add_argument(
+        "--compile",
+        action="store_true",
+        help="also compile each kernel for the real chip, and hold it to its shared memory",
+    )
     run.add_argument(
         "--any-version", action="store_true", help="try an untested release of vLLM or Triton"
     )
@@ -48,12 +53,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         # Under another `run`, what is not given stays as it is there.
         outer = Settings.parse(os.environ.get(VARIABLE, ""))
-        gib = outer.gib if options.memory is None else gibibytes(options.memory)
+        settings = Settings(
+            options.gpu or outer.gpu_name,
+            outer.gib if options.memory is None else gibibytes(options.memory),
+            cpu_tensors=outer.cpu_tensors and not options.gpu,
+            any_version=options.any_version or outer.any_version,
+            compile=options.compile or outer.compile,
+        ).checked()
     except ValueError as error:
         run.error(str(error))
-    cpu_tensors = outer.cpu_tensors and not options.gpu
-    any_version = options.any_version or outer.any_version
-    return _run(command, Settings(options.gpu or outer.gpu_name, gib, cpu_tensors, any_version))
+    return _run(command, settings)
 
 
 def _run(command: list[str], settings: Settings) -> int:

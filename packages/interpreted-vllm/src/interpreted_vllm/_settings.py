@@ -17,6 +17,8 @@ class Settings(NamedTuple):
     # Whether kernels other than vLLM's may be given tensors of the CPU.
     cpu_tensors: bool = False
     any_version: bool = False
+    # Whether each kernel is also compiled for the real chip.
+    compile: bool = False
 
     @classmethod
     def parse(cls, text: str) -> "Settings":
@@ -26,10 +28,18 @@ class Settings(NamedTuple):
             raise ValueError(f"there is no GPU {name!r} to emulate; choose from {', '.join(GPUS)}")
         cpu_tensors = "cpu-tensors" in given or "gpu" not in given
         gib = gibibytes(given["gib"]) if "gib" in given else DEFAULT_GIB
-        return cls(name, gib, cpu_tensors, "any-version" in given)
+        return cls(name, gib, cpu_tensors, "any-version" in given, "compile" in given).checked()
+
+    def checked(self) -> "Settings":
+        if self.compile and self.gpu.accelerator == "xpu":
+            raise ValueError(
+                f"PyPI's Triton cannot compile for the {self.gpu_name}; leave out --compile"
+            )
+        return self
 
     def __str__(self) -> str:
         flags = ",cpu-tensors" * self.cpu_tensors + ",any-version" * self.any_version
+        flags += ",compile" * self.compile
         return f"gpu={self.gpu_name},accelerator={self.gpu.accelerator},gib={self.gib:g}{flags}"
 
     @property

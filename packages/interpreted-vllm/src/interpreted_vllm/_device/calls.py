@@ -1,13 +1,16 @@
 """Run one call of torch where its tensors lie, and mark what it makes there."""
 
+import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .graphs import Watch
-from .memory import is_on_device, is_pinned, marks, pin, put_on_device, zeros
+from . import products
+from .memory import is_on_device, is_pinned, marks, pin, put_on_device
+from .operations import Watch, are_watched
+from .pages import poison, zeros
 from .state import CPU, DEVICE, device
 
 Function = Callable[..., Any]
@@ -20,15 +23,16 @@ _MAY_MIX = {
     *("result_type", "__deepcopy__", "view", "reshape", "narrow", "expand", "fill_", "new_tensor"),
 }
 _PLAIN = {int, float, bool, str, slice, type(None), torch.dtype}
-_HALVES = (torch.float16, torch.bfloat16)
 
 
 def on_device(function: Function, args: Any, kwargs: Options) -> Any:
-    if device.capture is None and not device.sync_debug_mode:
-        result = function(*args, **kwargs)
-    else:
+    if device.is_in_bad_fork:
+        device.refuse_after_a_fork()
+    if are_watched():
         with Watch():
             result = function(*args, **kwargs)
+    else:
+        result = function(*args, **kwargs)
     if isinstance(result, Tensor):
         return put_on_device(result)
     if isinstance(result, (tuple, list)):
@@ -98,9 +102,16 @@ def _placed(function: Function, args: Any, kwargs: Options) -> Any:
         return pin(result) if pinned else result
     if pinned:
         raise RuntimeError("Only dense CPU tensors can be pinned")
-    return on_device(
-        zeros if function is torch.zeros else function, args, {**kwargs, "device": CPU}
-    )
+    is_lazy = function is torch.zeros and device.capture is None
+    return on_device(zeros if is_lazy else function, args, {**kwargs, "device": CPU})
+
+
+def uninitialized(function: Function, args: Any, kwargs: Options) -> Any:
+    is_like_another = bool(args) and isinstance(args[0], Tensor) and function is not torch.empty
+    result = (ordinary if is_like_another else factory)(function, args, kwargs)
+    if is_on_device(result) and result.layout is torch.strided and kwargs.get("out") is None:
+        poison(result.untyped_storage(), result.dtype, may_move=device.capture is None)
+    return result
 
 
 def from_data(function: Function, args: Any, kwargs: Options) -> Tensor:
@@ -158,11 +169,12 @@ def _copy(tensor: Tensor, goes_here: bool, non_blocking: bool, make: Function | 
 
 def copy_(function: Function, args: Any, kwargs: Options) -> Any:
     target, source = args[0], args[1] if len(args) > 1 else kwargs.get("other", kwargs.get("src"))
-    if device.capture is None and not device.sync_debug_mode:
+    if not (device.capture or device.sync_debug_mode or device.is_in_bad_fork):
         return function(*args, **kwargs)
     ends = [is_on_device(end) for end in tensors_among((target, source))]
     if not any(ends):
         return function(*args, **kwargs)
+    device.refuse_after_a_fork()
     if not all(ends):
         if not (kwargs.get("non_blocking") or args[2:] == (True,)):
             device.synchronize()
@@ -173,24 +185,23 @@ def copy_(function: Function, args: Any, kwargs: Options) -> Any:
 
 
 def product(function: Function, args: Any, kwargs: Options) -> Any:
-    """In float32, as a GPU adds up. Most processors take many times as long for 16 bits."""
-    first = args[0] if args else None
-    if not isinstance(first, Tensor) or first.dtype is torch.float32 or not is_on_device(first):
+    if are_watched() or not any(map(is_on_device, tensors_among((*args, *kwargs.values())))):
         return ordinary(function, args, kwargs)
-    narrow = next((each.dtype for each in tensors_among(args[::-1]) if each.dtype in _HALVES), None)
-    dtypes = {each.dtype for each in tensors_among(args)}
-    if narrow is None or (len(dtypes) > 1 and "out_dtype" not in kwargs):
-        return ordinary(function, args, kwargs)
+    if function is torch.nn.functional.linear and not kwargs and _suit_a_linear_layer(*args):
+        return ordinary(products.linear, args, kwargs)  # the same, but quicker
 
-    def wide(*args: Any, out: Any = None, out_dtype: Any = None, **options: Any) -> Any:
-        def widened(value: Any) -> Any:
-            return value.float() if isinstance(value, Tensor) else value
+    @functools.wraps(function)
+    def watched(*args: Any, **kwargs: Any) -> Any:
+        with Watch():
+            return function(*args, **kwargs)
 
-        result = function(*map(widened, args), **{k: widened(v) for k, v in options.items()})
-        return result.to(out_dtype or narrow) if out is None else out.copy_(result)
+    return ordinary(watched, args, kwargs)
 
-    wide.__name__ = function.__name__
-    return ordinary(wide, args, kwargs)
+
+def _suit_a_linear_layer(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> bool:
+    agree = input.dtype == weight.dtype and (bias is None or bias.dtype == input.dtype)
+    fit = input.dim() == weight.dim() == 2 and input.shape[1] == weight.shape[1]
+    return agree and fit and input.dtype in products.DTYPES
 
 
 def top_k(function: Function, args: Any, kwargs: Options) -> Any:

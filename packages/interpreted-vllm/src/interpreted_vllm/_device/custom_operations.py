@@ -8,6 +8,7 @@ import torch
 from .calls import Function, tensors_among
 from .memory import is_on_device
 from .mode import OPERATIONS_IN_PYTHON, with_mode
+from .operations import OVERRIDES
 from .state import DEVICE
 
 _DEVICE_KEY = DEVICE.type.upper()
@@ -21,8 +22,11 @@ def install() -> None:
     def impl(library: Any, op_name: Any, fn: Any, dispatch_key: str = "", **options: Any) -> None:
         key = dispatch_key or library.dispatch_key
         is_torchs = library.ns in ("aten", "prims", "_") or fn is torch.library.fallthrough_kernel
-        if not is_torchs and key in (_DEVICE_KEY, "CPU", *_FOR_ANY_DEVICE):
-            name = (op_name if isinstance(op_name, str) else op_name.name()).rpartition("::")[2]
+        name = (op_name if isinstance(op_name, str) else op_name.name()).rpartition("::")[2]
+        is_foreign = not str(getattr(fn, "__module__", "")).startswith("torch.")
+        if library.ns == "aten" and key == _DEVICE_KEY and is_foreign:
+            OVERRIDES.setdefault(library, {})[f"aten::{name}"] = with_mode(fn)
+        elif not is_torchs and key in (_DEVICE_KEY, "CPU", *_FOR_ANY_DEVICE):
             OPERATIONS_IN_PYTHON.add(f"{library.ns}::{name.partition('.')[0]}")
             fn = with_mode(fn)
             if key not in _FOR_ANY_DEVICE:

@@ -1,45 +1,50 @@
 """Graphs, by record and replay: host values freeze, and results land in the same memory."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
-from .state import device
+from . import pools
+from .memory import is_on_device, is_pinned
+from .state import Capture, Pool, device
 from .streams import Stream
 
-_WAITS_FOR_A_VALUE = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+_numbers = itertools.count(1)
+_pools: WeakValueDictionary[object, Pool] = WeakValueDictionary()
 
 
 class Graph:
     def __init__(self, keep_graph: bool = False, **options: Any) -> None:
-        self._steps: list[Callable[[], object]] | None = None
+        self._capture: Capture | None = None
         self._pool: object = None
 
     def capture_begin(self, pool: object = None, capture_error_mode: str = "global") -> None:
         device.initialize()
         device.refuse_while_capturing()
-        self._steps = device.capture = []
         self._pool = pool or pool_handle()
+        self._capture = device.capture = Capture(_pools.setdefault(self._pool, Pool()))
 
     def capture_end(self) -> None:
         device.capture = None
 
     def replay(self) -> None:
-        if self._steps is None:
+        if self._capture is None:
             raise RuntimeError("Called CUDAGraph::replay without a preceding successful capture.")
+        device.refuse_after_a_fork()
         device.refuse_while_capturing()
         with torch._C.DisableTorchFunction(), torch.inference_mode():
-            for step in self._steps:
+            pools.poison_what_was_freed(self._capture)
+            for step in self._capture.steps:
                 step()
 
     def reset(self) -> None:
-        self._steps = None
+        self._capture = None
 
     def pool(self) -> object:
         return self._pool
@@ -52,10 +57,7 @@ class Graph:
 
 
 def pool_handle() -> tuple[int, int]:
-    return 0, next(_POOLS)
-
-
-_POOLS = iter(range(1, 2**31))
+    return 0, next(_numbers)
 
 
 @contextmanager
@@ -68,27 +70,32 @@ def capture(graph: Graph, pool: object = None, stream: Any = None, **_: Any) -> 
             graph.capture_end()
 
 
-class Watch(TorchDispatchMode):  # type: ignore[misc]
-    """Sees the device's operations while a graph is captured, or synchronising is forbidden."""
+def record(op: Any, work: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """Make the operation a step of the graph. Its results have their places, and no values yet."""
+    assert device.capture
+    inputs = _tensors((args, kwargs))
+    if op.namespace == "aten" and any(map(_would_be_copied_at_once, inputs)):
+        device.refuse_while_capturing()
+    addresses = {tensor.untyped_storage().data_ptr() for tensor in inputs} - {0}
 
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if _synchronizes(op, args, kwargs):
-            device.synchronize()
-        does_no_work = op.is_view or torch.Tag.inplace_view in op.tags or "empty" in op.__name__
-        if device.capture is None or does_no_work:
-            return op(*args, **kwargs)
-        result = _result_without_work(op, args, kwargs)
-        # The caller may yet change these tensors' shapes, or point them at other memory.
-        frozen = tree_map_only(Tensor, Tensor.detach, (args, kwargs, tree_leaves(result)))
-        device.capture.append(functools.partial(_replay, op, *frozen))
-        return result
+    def placed(tensor: Tensor) -> Tensor:
+        is_a_view = not tensor.is_meta and tensor.untyped_storage().data_ptr() in addresses
+        return tensor if is_a_view else pools.allocate(tensor)
+
+    result = _each_tensor(placed, _result_without_work(op, args, kwargs))
+    outputs = _tensors(result)
+    is_new = [tensor.untyped_storage().data_ptr() not in addresses for tensor in outputs]
+    if op._schema.is_mutable or (any(is_new) and "empty" not in op.__name__):
+        kept = [(n, _frozen(tensor)) for n, tensor in enumerate(outputs) if is_new[n]]
+        call = functools.partial(
+            work, *_each_tensor(_frozen, args), **_each_tensor(_frozen, kwargs)
+        )
+        device.capture.steps.append(functools.partial(_replay, call, kept) if kept else call)
+    return result
 
 
-def _synchronizes(op: Any, args: Any, kwargs: dict[str, Any]) -> bool:
-    if op is torch.ops.aten.index.Tensor:
-        return any(index is not None and index.dtype is torch.bool for index in args[1])
-    return not _WAITS_FOR_A_VALUE.isdisjoint(op.tags) and kwargs.get("output_size") is None
+def _would_be_copied_at_once(tensor: Tensor) -> bool:
+    return bool(tensor.dim()) and not is_on_device(tensor) and not is_pinned(tensor)
 
 
 def _result_without_work(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -97,21 +104,44 @@ def _result_without_work(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         given = dict(zip((each.name for each in op._schema.arguments), args, strict=False)) | kwargs
         written = [given[each.name] for each in op._schema.arguments if each.is_write]
         return tuple(written) if len(returns) > 1 else written[0] if returns else None
-    if op.namespace != "aten":  # only running a reference tells the shape of its result
+    if op.namespace != "aten":  # only a reference knows its result's shape; it sees the capture
         return op(*args, **kwargs)
-    args, options = tree_map_only(Tensor, functools.partial(_like, "meta"), (args, kwargs))
+    args, options = _each_tensor(functools.partial(_like, "meta"), (args, kwargs))
     options |= {"device": torch.device("meta")} if "device" in options else {}
     options |= {"generator": None} if "generator" in options else {}
-    return tree_map_only(Tensor, functools.partial(_like, "cpu"), op(*args, **options))
+    return op(*args, **options)
 
 
 def _like(place: str, tensor: Tensor) -> Tensor:
-    """Zeros, as in memory that a GPU's driver has just handed out."""
-    shape, strides = tensor.shape, tensor.stride()
-    return torch.empty_strided(shape, strides, dtype=tensor.dtype, device=place).zero_()
+    return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=place)
 
 
-def _replay(op: Any, args: Any, kwargs: dict[str, Any], outputs: list[Any]) -> None:
-    for old, new in zip(outputs, tree_leaves(op(*args, **kwargs)), strict=True):
-        if isinstance(old, Tensor) and old.data_ptr() != new.data_ptr():
-            old.copy_(new)
+def _frozen(tensor: Tensor) -> Tensor:
+    """The caller may yet change its shape, or point it at other memory."""
+    if not is_on_device(tensor):
+        return tensor.detach() if tensor.dim() or is_pinned(tensor) else tensor.clone()
+    pools.hold(tensor)
+    return pools.weak_view(tensor)
+
+
+def _replay(call: Callable[[], Any], outputs: list[tuple[int, Tensor]]) -> None:
+    result = call()
+    results = (result,) if type(result) is Tensor else _tensors(result)
+    for number, output in outputs:
+        output.copy_(results[number])
+
+
+def _each_tensor(function: Callable[[Tensor], Any], value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return function(value)
+    if isinstance(value, dict):
+        return {key: _each_tensor(function, each) for key, each in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(_each_tensor(function, each) for each in value)
+    return value
+
+
+def _tensors(value: Any) -> list[Tensor]:
+    found: list[Tensor] = []
+    _each_tensor(found.append, value)
+    return found

@@ -3,17 +3,16 @@
 All this is called with the mode off, and so sees the tensors as the CPU's.
 """
 
-import math
-import mmap
 from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
-from torch import Tensor
+from torch import Tensor, UntypedStorage
 
 from .state import DEVICE, GPU, device
 
 _storage = torch._C.TensorBase.untyped_storage
-_LARGE = 2**24
+_exposed: WeakValueDictionary[int, UntypedStorage] = WeakValueDictionary()
 
 
 class _Allocation:
@@ -78,13 +77,26 @@ def device_view(host: Tensor) -> Tensor:
     return view
 
 
-def zeros(*shape: Any, **options: Any) -> Tensor:
-    """A KV cache fills the device. Its pages take none of the host's memory until they are used."""
-    if "out" in options or options.get("requires_grad"):
-        return torch.zeros(*shape, **options)
-    like = torch.empty(*shape, **options | {"device": "meta"})
-    if like.nbytes < _LARGE:
-        return torch.zeros(*shape, **options)
-    no_reserve = 0x4000
-    pages = mmap.mmap(-1, like.nbytes, mmap.MAP_PRIVATE | no_reserve)
-    return torch.frombuffer(pages, dtype=like.dtype, count=math.prod(like.shape)).view(like.shape)
+def is_reachable(storage: UntypedStorage) -> bool:
+    """By a kernel."""
+    return "allocation" in (found := storage.__dict__) or "pinned" in found
+
+
+def span_of(storage: UntypedStorage) -> tuple[int, int]:
+    return storage.data_ptr(), storage.nbytes()
+
+
+def expose(storage: UntypedStorage) -> None:
+    """The program has seen its address, and may hand that to a kernel as a number."""
+    if "exposed" not in storage.__dict__:
+        _exposed[id(storage)] = storage
+        storage.exposed = True
+
+
+def exposed_at(address: int, *, on_the_host_too: bool) -> tuple[int, int] | None:
+    for reference in _exposed.valuerefs():
+        if (storage := reference()) is not None and (on_the_host_too or is_reachable(storage)):
+            start, size = span_of(storage)
+            if 0 <= address - start < size:
+                return start, size
+    return None

@@ -11,7 +11,7 @@ from torch.utils._device import _device_constructors
 
 from . import calls, randomness
 from .calls import Function, Options
-from .memory import device_of, is_on_device, is_pinned, pin
+from .memory import device_of, expose, is_on_device, is_pinned, pin
 from .state import DEVICE, device
 
 Handler = Callable[[Function, Any, Options], Any]
@@ -52,6 +52,16 @@ def _moving_to(type: str) -> Function:
     return move
 
 
+def _exposing(function: Function) -> Function:
+    def answer(tensor: Tensor) -> Any:
+        found = function(tensor)
+        if not tensor.is_meta:
+            expose(tensor.untyped_storage())
+        return found
+
+    return answer
+
+
 def _device(*args: Any, **kwargs: Any) -> torch.device:
     is_index = len(args) == 1 and isinstance(args[0], int)
     return torch.device(DEVICE.type, *args) if is_index else torch.device(*args, **kwargs)
@@ -75,14 +85,16 @@ _ANSWERS: dict[Any, Function] = {
     _Base.type_as: lambda tensor, other: calls.to(Tensor.to, (tensor, other), {}),
     **{getattr(_Base, type): _moving_to(type) for type in ("cpu", "cuda", "xpu")},
     torch.device: _device,
+    **{each: _exposing(each) for each in (_Base.data_ptr, _Base.untyped_storage)},
+    _Base.const_data_ptr: _exposing(_Base.const_data_ptr),
     # What makes no new storage needs no look at the marks.
     **{
         function: function
         for function in (
             *(_Base.shape.__get__, _Base.dtype.__get__, _Base.ndim.__get__, _Base.data.__set__),
             *(_Base.data.__get__, _Base.T.__get__, _Base.size, _Base.stride, _Base.dim),
-            *(_Base.numel, _Base.data_ptr, _Base.is_contiguous, _Base.element_size),
-            *(_Base.untyped_storage, _Base.storage_offset, Tensor.__len__, Tensor.__hash__),
+            *(_Base.numel, _Base.is_contiguous, _Base.element_size),
+            *(_Base.storage_offset, Tensor.__len__, Tensor.__hash__),
             *(_Base.view, _Base.view_as, _Base.unsqueeze, _Base.squeeze, _Base.transpose, _Base.t),
             *(_Base.permute, _Base.expand, _Base.narrow, _Base.unbind, _Base.chunk, _Base.detach),
             *(Tensor.split, _Base.as_strided, torch._C._nn._parse_to),
@@ -111,17 +123,23 @@ class _Handlers(dict[Any, Handler]):
         return self[function]
 
 
+_EMPTY = (
+    *(torch.empty, torch.empty_like, torch.empty_strided, torch.empty_permuted),
+    *(_Base.new_empty, _Base.new_empty_strided),
+)
+_PRODUCTS = (
+    *(torch.nn.functional.linear, torch.einsum, _Base.__matmul__),
+    *(getattr(owner, name) for owner in (torch, _Base) for name in ("mm", "bmm", "matmul")),
+    *(getattr(owner, name) for owner in (torch, _Base) for name in ("addmm", "baddbmm")),
+)
 OPERATIONS_IN_PYTHON: set[str] = set()
 HANDLERS = _Handlers(
     {
         **dict.fromkeys(_device_constructors(), calls.factory),
         **dict.fromkeys((torch.tensor, torch.as_tensor, torch.asarray), calls.from_data),
         **dict.fromkeys((*randomness.FACTORIES, *randomness.OTHERS), randomness.draw),
-        **dict.fromkeys(
-            (torch.nn.functional.linear, torch.mm, torch.bmm, torch.matmul, torch.addmm),
-            calls.product,
-        ),
-        **dict.fromkeys((_Base.matmul, _Base.__matmul__, _Base.mm, torch.einsum), calls.product),
+        **dict.fromkeys(_EMPTY, calls.uninitialized),
+        **dict.fromkeys(_PRODUCTS, calls.product),
         **dict.fromkeys((torch.topk, _Base.topk), calls.top_k),
         _Base.to: calls.to,
         _Base.copy_: calls.copy_,

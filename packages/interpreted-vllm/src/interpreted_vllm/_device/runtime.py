@@ -1,5 +1,6 @@
 """The functions of torch.cuda or torch.xpu, and of torch.accelerator."""
 
+import os
 import sys
 from collections.abc import Callable
 from contextlib import ContextDecorator
@@ -107,9 +108,14 @@ def _set_sync_debug_mode(mode: int | str) -> None:
     device.sync_debug_mode = levels.index(mode) if isinstance(mode, str) else mode
 
 
+def _is_available() -> bool:
+    asks_nvml = DEVICE.type == "xpu" or os.environ.get("PYTORCH_NVML_BASED_CUDA_CHECK") == "1"
+    return bool(device.count() if asks_nvml else device.count_by_the_driver())
+
+
 def _of_every_accelerator() -> dict[str, Any]:
     return {
-        "is_available": lambda: bool(device.count()),
+        "is_available": lambda: _is_available(),
         "device_count": lambda: device.count(),
         "synchronize": _using(device.refuse_while_capturing),
         "current_stream": _using(streams.current_stream),
@@ -188,7 +194,7 @@ def install() -> None:
     vars(torch._C).update(
         {
             f"_{DEVICE.type}_getCurrentRawStream": lambda index: streams.current_stream().stream_id,
-            f"_{DEVICE.type}_getDeviceCount": lambda: device.count(),
+            f"_{DEVICE.type}_getDeviceCount": lambda: device.count_by_the_driver(),
             "_cuda_clearCublasWorkspaces": _always(None),
             "_host_emptyCache": _always(None),
         }

@@ -44,7 +44,7 @@ class Code:
         self.level = 0
         self.scratch_bytes = self._free_byte = first_free_byte
         self._numbers = itertools.count()
-        self._types = {"%scratch": "ptr", "%arguments": "ptr"}
+        self._types = {"%scratch": "ptr", "%arguments": "ptr", "%number": "i64"}
         self._functions: dict[str, str] = {}
 
     def line(self, text: str) -> None:

@@ -1,15 +1,11 @@
-"""Loads, stores and atomics, on the memory of this process.
-
-vLLM keeps tables of raw addresses in tensors, so a pointer cannot be tied to an argument. It is as
-unchecked as on a device.
-"""
+"""Loads, stores and atomics, on the memory of this process."""
 
 from . import floats
-from .blocks import Block, BlockCode, Place
+from .blocks import Block, BlockCode
 from .code import Scalar
 from .elementwise import constant
 from .reader import Operation
-from .types import DTYPES, Type, llvm_type
+from .types import DTYPES, llvm_type
 
 # The place of the mask among each operation's operands.
 MASKS = {"tt.load": 1, "tt.store": 2, "tt.atomic_rmw": 2, "tt.atomic_cas": 3}
@@ -36,20 +32,6 @@ def access(code: BlockCode, operation: Operation, x: list[Block]) -> list[Block]
         for result in results:
             code.store(code.load(llvm_type(pointee), old), code.at(result, place))
     return [result if shape else code.settled(result) for result in results]
-
-
-def is_aligned(code: BlockCode, operation: Operation, x: list[Block]) -> Block:
-    shape, _, pointee = x[0].type
-    assert pointee
-
-    def recipe(place: Place) -> Scalar:
-        address = code.cast("ptrtoint", code.element(x[0], place), "i64")
-        aligned = code.op("icmp eq", code.op("and", address, DTYPES[pointee].itemsize - 1), 0)
-        for mask in x[MASKS[operation.name] :][:1]:
-            aligned = code.op("or", aligned, code.op("xor", code.element(mask, place), 1))
-        return aligned
-
-    return Block(Type(shape, "i1"), recipe)
 
 
 def _updated(

@@ -14,7 +14,19 @@ class Status(enum.IntEnum):
     WAITING = 1
     WAITING_AFTER_PROGRESS = 2
     INTERRUPTED = 3  # a signal's handler has raised
-    FAILED = 4
+    STRAY = 4  # it would have left its memory
+    FAILED = 5
+
+
+class Access(NamedTuple):
+    """One of a kernel's loads, stores or atomics."""
+
+    kind: str
+    size: int  # of an element
+    origins: list[int]  # the parameters that its pointer may be computed from
+    window: int
+    file: str  # relative to the kernel's own file
+    line: int
 
 
 class Translation(NamedTuple):
@@ -24,13 +36,17 @@ class Translation(NamedTuple):
     waits: bool  # whether its programs may wait for each other
     failures: list[str]
     prints: list[tuple[str, str, list[int]]]  # prefix, element, shape
+    accesses: list[Access]
+    takes_addresses: bool  # whether it turns pointers into numbers
 
 
-# The arguments are 8 bytes each: the grid's three lengths, the print function, then the kernel's.
-PRINTER, FIRST_PARAMETER = 3, 4
+# The arguments are 8 bytes each: the grid's three lengths, the functions that print and that move
+# a window, the launch, the kernel's own, and each window's start and size.
+PRINTER, MOVER, LAUNCH, FIRST_PARAMETER = range(3, 7)
 # A program that waits keeps its scalars between these bytes of its scratch memory.
 _FRAME, _FRAME_END = 64, 64 * 1024
-_SCRATCH = Scalar("ptr", "%scratch")
+_ARGUMENTS, _SCRATCH = Scalar("ptr", "%arguments"), Scalar("ptr", "%scratch")
+_NUMBER = Scalar("i64", "%number")
 
 _COMMON = """
 !0 = distinct !{}
@@ -94,9 +110,11 @@ define void @ENTRY_resume(ptr %program) {
 class Program(BlockCode):
     """The function that runs one program. If it may wait for others, it is a coroutine."""
 
-    def __init__(self, *, waits: bool) -> None:
+    def __init__(self, parameters: int, *, waits: bool, may_misalign: bool) -> None:
         super().__init__(_FRAME_END if waits else _FRAME)
-        self.waits = waits
+        self._first_window = FIRST_PARAMETER + parameters
+        self.waits, self.may_misalign = waits, may_misalign
+        self.accesses: list[Access] = []
         self.failures: list[str] = []
         self.prints: list[tuple[str, str, list[int]]] = []
         self._handle = Scalar("ptr", "null")
@@ -104,15 +122,24 @@ class Program(BlockCode):
             self._begin_coroutine()
         self.note_progress()
         self.grid = [self.argument(axis, "i64") for axis in range(3)]
-        self.ids, rest = [], Scalar("i64", "%number")
+        self.ids, rest = [], _NUMBER
         for length in self.grid:
             self.ids.append(self.op("urem", rest, length))
             rest = self.op("udiv", rest, length)
         self.allow_interruption()
 
     def argument(self, index: int, type: str) -> Scalar:
-        slot = self.address(Scalar("ptr", "%arguments"), "i64", literal("i64", index))
-        return self.load(type, slot)
+        return self.load(type, self.address(_ARGUMENTS, "i64", literal("i64", index)))
+
+    def window(self, number: int) -> Scalar:
+        return self.address(_ARGUMENTS, "i64", literal("i64", self._first_window + 2 * number))
+
+    def ask_for_a_window(self, site: Scalar, address: Scalar) -> None:
+        """The question stays behind the status, for the error if there is to be one."""
+        for index, word in enumerate((site, address, _NUMBER), 1):
+            self.store(word, self.address(_SCRATCH, "i64", literal("i64", index)))
+        function, launch = self.argument(MOVER, "ptr").name, self.argument(LAUNCH, "ptr")
+        self.line(f"call void {function}({launch}, {site}, {address})")
 
     def require(self, condition: Block, message: str) -> None:
         holds = self.variable("i1")
@@ -121,7 +148,7 @@ class Program(BlockCode):
             self.store(
                 self.op("and", self.load("i1", holds), self.element(condition, place)), holds
             )
-        self._end_unless(self.load("i1", holds), Status.FAILED + len(self.failures))
+        self.end_unless(self.load("i1", holds), Status.FAILED + len(self.failures))
         self.failures.append(message)
 
     def print(self, prefix: str, block: Block | None) -> None:
@@ -132,7 +159,7 @@ class Program(BlockCode):
         self.prints.append((prefix, element, list(shape)))
 
     def allow_interruption(self) -> None:
-        self._end_unless(self.value("i1", "call i1 @may_go_on()"), Status.INTERRUPTED)
+        self.end_unless(self.value("i1", "call i1 @may_go_on()"), Status.INTERRUPTED)
 
     def note_progress(self) -> None:
         self._set_status(Status.WAITING_AFTER_PROGRESS)
@@ -171,13 +198,13 @@ class Program(BlockCode):
         frame = self.address(_SCRATCH, "i8", literal("i64", _FRAME))
         self._handle = self.call("ptr", "llvm.coro.begin", token, frame)
         fits = self.op("icmp ule", self.call("i64", "llvm.coro.size.i64"), _FRAME_END - _FRAME)
-        self._end_unless(fits, Status.FAILED)
+        self.end_unless(fits, Status.FAILED)
         self.failures.append("interpreted-vllm has no room for this many scalars across a barrier")
 
     def _set_status(self, status: int) -> None:
         self.store(literal("i32", status), _SCRATCH)
 
-    def _end_unless(self, condition: Scalar, status: int) -> None:
+    def end_unless(self, condition: Scalar, status: int) -> None:
         ending, going_on = self.label(), self.label()
         self.line(f"br {condition}, label %{going_on}, label %{ending}")
         self.start(ending)

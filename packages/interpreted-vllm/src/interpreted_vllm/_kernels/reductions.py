@@ -75,8 +75,9 @@ def histogram(code: BlockCode, operation: Operation, x: list[Block]) -> list[Blo
 
 
 def dot(code: BlockCode, operation: Operation, x: list[Block]) -> list[Block]:
-    """Always in full precision: TF32 is a device's rounding."""
     type = operation.results[0].type
+    if "inputPrecision = tf32 " in operation.text and x[0].type.element == "f32":
+        x = [_as_tf32(code, x[0]), _as_tf32(code, x[1]), x[2]]
     wide = "f32" if type.element in ("f16", "bf16") else type.element
     *batch, rows, columns = type.shape
     # It is summed in tiles that fill half of the vector registers.
@@ -141,6 +142,16 @@ def dot(code: BlockCode, operation: Operation, x: list[Block]) -> list[Block]:
     if wide == type.element:
         return [c]
     return [Block(type, lambda place: floats.narrow(code, code.element(c, place), type.element))]
+
+
+def _as_tf32(code: BlockCode, block: Block) -> Block:
+    """Matrix cores read 10 bits of the mantissa, and do not round."""
+
+    def recipe(place: Place) -> Scalar:
+        bits = code.cast("bitcast", code.element(block, place), "i32")
+        return code.cast("bitcast", code.op("and", bits, -(2**13)), "float")
+
+    return Block(block.type, recipe)
 
 
 def _widened(code: BlockCode, block: Block, element: str) -> Block:

@@ -5,42 +5,63 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 
 from .._errors import unsupported
-from . import elementwise, memory, reductions, shapes
+from . import bounds, elementwise, memory, reductions, shapes
 from .blocks import Block, Place, uniform
 from .code import Scalar
 from .fusion import Fusion
-from .program import FIRST_PARAMETER, Program, Translation
+from .origins import Origins
+from .program import FIRST_PARAMETER, Access, Program, Translation
 from .reader import BasicBlock, Operation, Value, all_within, read_functions
-from .types import llvm_type
+from .types import DTYPES, llvm_type
 
 _WITHOUT_EFFECT = ("ttg.barrier", "gpu.barrier", "llvm.intr.assume")
+_KINDS = {"tt.load": "loads", "tt.store": "stores"}
 
 
-def translate(text: str, result_types: Iterable[str]) -> Translation:
+def translate(
+    text: str, result_types: Iterable[str], lines: Iterable[tuple[str, int]] = ()
+) -> Translation:
+    """`lines` has the file and line of each load, store and atomic, in the order of the text."""
     functions = read_functions(text, result_types)
     [entry] = [function for function in functions if function.text.startswith(" public")]
-    translator = _Translator(functions)
-    code, parameters = translator.code, entry.regions[0][0].arguments
+    parameters = entry.regions[0][0].arguments
+    translator = _Translator(functions, parameters, lines)
+    code = translator.code
     arguments = [
         uniform(value.type, code.argument(index, llvm_type(value.type.element)))
         for index, value in enumerate(parameters, FIRST_PARAMETER)
     ]
     translator.call(entry, arguments, [])
-    llvm, types = code.finish(), [(value.type.element, value.type.pointee) for value in parameters]
-    return Translation(llvm, types, code.scratch_bytes, code.waits, code.failures, code.prints)
+    return Translation(
+        code.finish(),
+        [(value.type.element, value.type.pointee) for value in parameters],
+        code.scratch_bytes,
+        code.waits,
+        code.failures,
+        code.prints,
+        code.accesses,
+        takes_addresses=any(each.name == "tt.ptr_to_int" for each in all_within(functions)),
+    )
 
 
 class _Translator:
-    def __init__(self, functions: list[Operation]) -> None:
+    def __init__(
+        self, functions: list[Operation], parameters: list[Value], lines: Iterable[tuple[str, int]]
+    ) -> None:
         self._functions = {function.symbol: function for function in functions}
-        self._fusion = Fusion(functions)
+        self._fusion, self._origins = Fusion(functions), Origins(functions, parameters)
         self._blocks: dict[Value, Block] = {}
         operations = list(all_within(functions))
-        self._casts_pointers = any(
+        accesses = [operation for operation in operations if operation.name in memory.MASKS]
+        self._lines = dict(zip(accesses, lines, strict=False))
+        self._spare_windows = itertools.count(len(parameters))
+        # The launch checks the pointers that are passed.
+        casts_pointers = any(
             operation.name in ("tt.int_to_ptr", "tt.bitcast") and operation.results[0].type.pointee
             for operation in operations
         )
-        self.code = Program(waits=any(map(self._polls, operations)))
+        waits = any(map(self._polls, operations))
+        self.code = Program(len(parameters), waits=waits, may_misalign=casts_pointers)
 
     def call(self, function: Operation, x: list[Block], results: list[Value]) -> list[Block]:
         """Inline the function. Triton jumps only forward, for an early return."""
@@ -90,9 +111,7 @@ class _Translator:
 
                 return self._lazily(operation, x, [recipe])
             case _ if name in memory.MASKS:
-                if self._casts_pointers:  # the launcher checks those that are passed
-                    message = f"misaligned address of a {x[0].type.pointee}"
-                    code.require(memory.is_aligned(code, operation, x), message)
+                bounds.check(code, operation, x, self._access(operation))
                 return memory.access(code, operation, x)
             case "tt.get_program_id" | "tt.get_num_programs":
                 axis = "xyz".index(operation.attribute(r"^ ([xyz])"))
@@ -124,6 +143,14 @@ class _Translator:
                     code.print(operation.message, None)
                 return []
         raise unsupported(f"the Triton operation {name}")
+
+    def _access(self, operation: Operation) -> Access:
+        pointer = operation.operands[0]
+        assert pointer.type.pointee
+        size, origins = DTYPES[pointer.type.pointee].itemsize, self._origins.of(pointer)
+        window = origins[0] if len(origins) == 1 else next(self._spare_windows)
+        kind = _KINDS.get(operation.name, "updates")
+        return Access(kind, size, origins, window, *self._lines.get(operation, (".", 0)))
 
     def _lazily(
         self, operation: Operation, x: list[Block], recipes: list[Callable[[Place], Scalar]]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from .._device.products import may_split, multiply
 from .checks import FLOATS, require_dense, require_dtype
 from .eight_bits import FP8_TYPES, reciprocal, saturated
 from .registry import Out, reference, require
@@ -45,6 +46,8 @@ class Attention:
     softcap: float = 0.0
     slopes: Tensor | None = None  # ALiBi's, as [requests, heads]
     sinks: Tensor | None = None
+    # Of the keys, by the batch's shape. With 1, a request's result is the same in every batch.
+    splits: int = 0
 
     def run(self, query: Tensor, requests: Iterable[Request], out: Tensor) -> Tensor:
         """Writes the requests' rows of `out`, and returns the log-sum-exp as [heads, rows]."""
@@ -87,8 +90,10 @@ class Attention:
         # The padding repeats the last key, since what lies behind it may be NaN.
         keys, values = self.fetch(requests, key_positions.minimum(lasts))
         count, heads, kv_heads = len(pieces), query.shape[1], keys.shape[2]
-        grouped = query[rows].float().view(count, queries, kv_heads, heads // kv_heads, -1)
-        scores = grouped.permute(0, 2, 3, 1, 4).flatten(2, 3) @ keys.float().permute(0, 2, 3, 1)
+        is_split = self.splits != 1 and may_split()
+        wide = torch.float32 if is_split else torch.float64
+        grouped = query[rows].to(wide).view(count, queries, kv_heads, heads // kv_heads, -1)
+        scores = grouped.permute(0, 2, 3, 1, 4).flatten(2, 3) @ keys.to(wide).permute(0, 2, 3, 1)
         scores = scores.view(count, heads, queries, width).mul_(self.scale)
         if self.softcap > 0:
             scores.div_(self.softcap).tanh_().mul_(self.softcap)
@@ -101,7 +106,7 @@ class Attention:
         if self.right >= 0:
             hidden = hidden | (ahead > self.right)
         top = scores.masked_fill_(hidden, -math.inf).amax(-1, keepdim=True).clamp_(min=-1e38)
-        sinks = None if self.sinks is None else self.sinks.float().view(-1, 1, 1)
+        sinks = None if self.sinks is None else self.sinks.to(wide).view(-1, 1, 1)
         if sinks is not None:
             top = top.maximum(sinks)
         weights = scores.sub_(top).exp_()
@@ -109,14 +114,15 @@ class Attention:
         if sinks is not None:
             total += (sinks - top).exp()
         if self.weight_dtype.itemsize == 1:  # scaled up, to use the type's range
-            weights = (weights * 256).to(self.weight_dtype).float() / 256
+            weights = (weights * 256).to(self.weight_dtype).to(wide) / 256
         else:
-            weights = weights.to(self.weight_dtype).float()
-        mixed = weights.view(count, kv_heads, -1, width) @ values.float().transpose(1, 2)
+            weights = weights.to(self.weight_dtype).to(wide)
+        weights, values = weights.view(count, kv_heads, -1, width), values.to(wide).transpose(1, 2)
+        mixed = multiply(weights, values, len(query)) if is_split else weights @ values
         # The total is 0 for a query that sees no key, and otherwise at least 1.
         mixed = mixed.view(count, heads, queries, -1) / total.clamp(min=1)
         out[rows] = mixed.transpose(1, 2).flatten(0, 1).to(out.dtype)
-        lse[:, rows] = (top + total.log()).transpose(0, 1).flatten(1)
+        lse[:, rows] = (top + total.log()).transpose(0, 1).flatten(1).float()
 
 
 @reference("_C")

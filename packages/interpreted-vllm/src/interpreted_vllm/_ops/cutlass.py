@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from .._device.products import multiply
 from .checks import HALVES, require_aligned, require_contiguous, require_dtype, require_shape
 from .registry import Out, reference, require
 
@@ -43,7 +44,7 @@ def cutlass_scaled_mm(
     _check(out, a, b, bias, torch.float8_e4m3fn, torch.int8)
     require_shape((b.shape[1],), bias=bias)
     if _is_by_row_and_column(a, b, a_scales, b_scales):
-        return _finish(out, a.float() @ b.float(), a_scales, b_scales, bias)
+        return _finish(out, multiply(a, b), a_scales, b_scales, bias)
     k, n = b.shape
     require_dtype(torch.float8_e4m3fn, a=a)
     require(bias is None, "scales for blocks exclude a bias")
@@ -52,7 +53,7 @@ def cutlass_scaled_mm(
     require_contiguous(transposed_a_scales=a_scales.T, transposed_b_scales=b_scales.T)
     of_a = a_scales.repeat_interleave(_BLOCK, 1)[:, :k]
     of_b = b_scales.repeat_interleave(_BLOCK, 0).repeat_interleave(_BLOCK, 1)[:k, :n]
-    out.copy_((a.float() * of_a) @ (b.float() * of_b))
+    out.copy_(multiply(a.float() * of_a, b.float() * of_b))
     return None
 
 

@@ -6,6 +6,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
+from .._device.state import device
 from .._errors import unsupported
 from .attention import Attention, Fetch, Request, blocks_at
 from .checks import (
@@ -53,7 +54,7 @@ def sequences(
     requests = [
         Request(n, start, end - start, keys, keys - (end - start))
         for n, ((start, end), keys) in enumerate(spans)
-        if end > start
+        if end > start and device.capture is None  # a capture does no work
     ]
 
     def fetch(numbers: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
@@ -125,7 +126,9 @@ def varlen_fwd(
         window_size_right = 0
     left, right = (-1 if n >= max_seqlen_k else n for n in (window_size_left, window_size_right))
     out = output_for(q, v, out, q.dtype)
-    attention = Attention(fetch, softmax_scale, q.dtype, left, right, softcap, alibi_slopes)
+    attention = Attention(
+        fetch, softmax_scale, q.dtype, left, right, softcap, alibi_slopes, splits=num_splits
+    )
     lse = attention.run(q, requests, out)
     # Version 2 marks a query that sees no key with the other infinity.
     return [out, lse.masked_fill_(lse == -math.inf, math.inf)]
@@ -210,7 +213,7 @@ def fwd(
     left = -1 if window_size_left >= max_seqlen_k - 1 else window_size_left
     right = 0 if is_causal else -1 if window_size_right >= max_seqlen_q - 1 else window_size_right
     out = output_for(q, v, out, torch.bfloat16 if is_fp8 else q.dtype)
-    attention = Attention(prepared, softmax_scale, q.dtype, left, right, softcap, sinks=s_aux)
+    attention = Attention(prepared, softmax_scale, q.dtype, left, right, softcap, sinks=s_aux, splits=num_splits)
     lse = attention.run(q if q_v is None else torch.cat([q, q_v], -1), requests, out)
     return [out, lse, torch.empty(0), torch.empty(0)]
 

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from .._device.products import multiply
 from .._device.state import GPU
 from .checks import HALVES, front, require_among, require_contiguous, require_dense, require_dtype
 from .eight_bits import FP8
@@ -15,7 +16,7 @@ def _product(tokens: Tensor, weight: Tensor, multiple: int) -> Tensor:
     require_dtype(weight.dtype, activations=tokens)
     require_dense(1, activations=tokens, weight=weight)
     require(weight.shape[1] % multiple == 0, f"K must be a multiple of {multiple}")
-    return torch.nn.functional.linear(tokens.float(), weight.float())
+    return multiply(tokens, weight.T)
 
 
 def _with_bias(product: Tensor, bias: Tensor | None, dtype: torch.dtype) -> Tensor:

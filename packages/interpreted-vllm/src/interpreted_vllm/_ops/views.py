@@ -3,6 +3,7 @@
 from torch import Tensor
 
 from .._device.memory import device_view, is_on_device, is_pinned
+from .._device.pools import weak_view
 from .registry import Host, reference, require
 
 
@@ -14,4 +15,4 @@ def get_cuda_view_from_cpu_tensor(cpu_tensor: Host) -> Tensor:
 
 @reference("_C")
 def weak_ref_tensor(input: Tensor) -> Tensor:
-    return input.detach()
+    return weak_view(input)

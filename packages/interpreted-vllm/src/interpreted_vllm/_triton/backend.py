@@ -22,8 +22,10 @@ from .._kernels.program import Translation
 from .._kernels.translate import translate
 from .._settings import settings
 from .._versions import require_installed
+from .chip import compile_for_the_chip
+from .lines import lines_of_accesses
 
-_GPU = settings().gpu
+_GPU, _COMPILES = settings().gpu, settings().compile
 if _GPU.accelerator == "rocm":
     from triton.backends.amd.compiler import HIPBackend as _FrontEnd
 
@@ -57,30 +59,34 @@ class Backend(_FrontEnd):  # type: ignore[misc]
     def supports_target(target: GPUTarget) -> bool:
         return bool(target == _TARGET)
 
-    @staticmethod
-    def parse_attr(description: str) -> list[Any]:
-        """Alignment and size change nothing here, so one translation serves them all."""
-        return []
-
-    @staticmethod
-    def get_tensor_specialization(tensor: Any, **options: Any) -> str:
-        return ""
+    if not _COMPILES:
+        # Alignment and size change nothing here, so one translation serves them all.
+        supports_native_tensor_specialization = False
+        parse_attr = staticmethod(lambda description: [])
+        get_tensor_specialization = staticmethod(lambda tensor, **options: "")
 
     def hash(self) -> str:
-        return f"{_TARGET}-{_translator_digest()}"
+        return f"{_TARGET}-{_translator_digest()}-{super().hash() if _COMPILES else ''}"
 
     def add_stages(self, stages: dict[str, Any], options: Any, language: Any) -> None:
-        stages.update(ttir=_simplify, translation=_translate)
+        def first(module: Any, metadata: dict[str, Any]) -> Any:
+            if _COMPILES:
+                _FrontEnd.add_stages(self, of_the_chip := {}, options, language)
+                compile_for_the_chip(of_the_chip, module, metadata)
+            return _simplify(module)
+
+        stages.update(ttir=first, translation=_translate)
 
 
 @functools.cache
 def _translator_digest() -> str:
     """Triton's cache on disk must not outlive the code that filled it."""
-    sources = [Path(__file__), *sorted(Path(_kernels.__file__).parent.glob("*.py"))]
+    folders = Path(__file__).parent, Path(_kernels.__file__).parent
+    sources = sorted(path for folder in folders for path in folder.glob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
-def _simplify(module: Any, metadata: dict[str, Any]) -> Any:
+def _simplify(module: Any) -> Any:
     manager = ir.pass_manager(module.context)
     passes.common.add_inliner(manager)
     passes.ttir.add_rewrite_tensor_descriptor_to_pointer(manager)
@@ -99,9 +105,9 @@ def _translate(module: Any, metadata: dict[str, Any]) -> bytes:
         types.extend(str(result.get_type()) for result in results)
 
     module.walk(note_types)
-    metadata.update(name=module.get_entry_func_name(), shared=0)
+    metadata.update(name=module.get_entry_func_name(), shared=metadata.get("shared", 0))
     try:
-        translation = translate(module.str_nodebug(), types)
+        translation = translate(module.str_nodebug(), types, lines_of_accesses(str(module)))
     except UnsupportedError as error:
         raise UnsupportedError(f"{error} (in the kernel {metadata['name']})") from None
     threads = metadata["num_warps"] * _GPU.warp_size
@@ -173,5 +179,10 @@ class Driver(DriverBase):  # type: ignore[misc]
         return getattr(torch, _GPU.device_type)
 
     def get_benchmarker(self) -> Callable[..., list[float]]:
-        """All configurations tie, so autotuning always takes the first."""
-        return lambda call, quantiles, **_: [0.0] * len(quantiles)
+        def tie(call: Callable[[], object], quantiles: list[float], **_: Any) -> list[float]:
+            """So autotuning takes the first configuration that fits the chip."""
+            if _COMPILES:
+                call()
+            return [0.0] * len(quantiles)
+
+        return tie

@@ -33,6 +33,7 @@ def launch_words(setup: Setup) -> list[str]:
     words = ["interpreted-vllm", "run"]
     # Only its default GPU lets one's own kernels take tensors of the CPU.
     words += ["--gpu", given["gpu"]] if "gpu" in given and "cpu-tensors" not in given else []
+    words += ["--compile"] if "compile" in given else []
     words += ["--memory", given["gib"]] if given.get("gib", _USUAL_GIB) != _USUAL_GIB else []
     return [*words, *["--any-version"] * ("any-version" in given), "--"]
 
