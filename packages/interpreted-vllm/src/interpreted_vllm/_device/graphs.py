@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any
 from weakref import WeakValueDictionary
@@ -17,6 +17,7 @@ from .streams import Stream
 
 _numbers = itertools.count(1)
 _pools: WeakValueDictionary[object, Pool] = WeakValueDictionary()
+_results: dict[Hashable, Any] = {}
 
 
 class Graph:
@@ -106,14 +107,25 @@ def _result_without_work(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return tuple(written) if len(returns) > 1 else written[0] if returns else None
     if op.namespace != "aten":  # only a reference knows its result's shape; it sees the capture
         return op(*args, **kwargs)
-    args, options = _each_tensor(functools.partial(_like, "meta"), (args, kwargs))
-    options |= {"device": torch.device("meta")} if "device" in options else {}
-    options |= {"generator": None} if "generator" in options else {}
-    return op(*args, **options)
+    # torch works most shapes out in Python, and every layer and every graph asks again.
+    if (key := (op, torch.get_default_dtype(), _outline((args, kwargs)))) not in _results:
+        args, options = _each_tensor(_without_values, (args, kwargs))
+        options |= {"device": torch.device("meta")} if "device" in options else {}
+        options |= {"generator": None} if "generator" in options else {}
+        _results[key] = op(*args, **options)
+    return _results[key]
 
 
-def _like(place: str, tensor: Tensor) -> Tensor:
-    return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=place)
+def _outline(value: Any) -> Hashable:
+    if isinstance(value, Tensor):
+        return value.shape, value.stride(), value.dtype
+    if isinstance(value, dict):
+        return _outline(list(value.items()))
+    return tuple(map(_outline, value)) if isinstance(value, (list, tuple)) else (type(value), value)
+
+
+def _without_values(tensor: Tensor) -> Tensor:
+    return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
 
 
 def _frozen(tensor: Tensor) -> Tensor:

@@ -199,6 +199,10 @@ def install() -> None:
             "_host_emptyCache": _always(None),
         }
     )
+    if DEVICE.type == "cuda":  # a build without these libraries refuses to choose among them
+        chosen = [torch._C._BlasBackend.Default]
+        torch._C._set_blas_preferred_backend = chosen.append
+        torch._C._get_blas_preferred_backend = lambda: chosen[-1]
     torch.Stream, torch.Event = streams.Stream, streams.Event
     vars(torch.version).update(
         dict.fromkeys(("cuda", "hip", "rocm", "xpu")) | _VERSIONS[GPU.accelerator]
