@@ -3,6 +3,8 @@
 Each side is one engine with 3 n-gram drafts in float32, on one thread. The sides take turns at each
 batch, so that a drift in the machine's speed meets both, and the quickest round of each counts,
 prefill included. The plain interpreter (TRITON_INTERPRET=1) gets two rounds of two short requests.
+Engines are eager, but for the side with graphs. The unchecked side has kernels without their bounds
+checks, and leaves empty tensors as they are.
 
 With BENCH_AGAINST=COMMIT, the other side is that commit's interpreted-vllm, on the same vLLM.
 """
@@ -30,6 +32,16 @@ KINDS = {
 SHORT, SMALL, FULL = (2, 8), (2, 32), (28, 32)  # requests, and tokens for each
 
 
+def leave_memory_unchecked():
+    from interpreted_vllm._device import calls
+    from interpreted_vllm._kernels import bounds
+    from interpreted_vllm._triton import backend
+
+    bounds.check = calls.poison = lambda *_, **__: None
+    digest = backend._translator_digest()
+    backend._translator_digest = lambda: f"{digest}-unchecked"
+
+
 def serve(model):
     """Answer each line of the standard input, a kind and a batch, with the time for a token."""
     answers = os.fdopen(os.dup(1), "w", buffering=1)
@@ -37,6 +49,9 @@ def serve(model):
     from vllm import LLM, SamplingParams
 
     settings = {"kv_cache_memory_bytes": 2**29, "max_num_batched_tokens": 128, "max_num_seqs": 32}
+    settings["enforce_eager"] = "BENCH_GRAPHS" not in os.environ
+    if "BENCH_UNCHECKED" in os.environ:
+        leave_memory_unchecked()
     llm = LLM(model, **tiny_engine_kwargs(**settings), speculative_config=dict(NGRAM))
     for kind, (requests, length) in map(json.loads, sys.stdin):
         prompts = [f"The value of the object {number} is the" for number in range(requests)]
@@ -97,7 +112,8 @@ def main():
         against(commit, tiny)
         return
     table("The tiny model, 8 tokens", tiny, [SHORT], 2, Plain={"TRITON_INTERPRET": "1"})
-    table("The tiny model", tiny, [SMALL, FULL], 8)
+    table("The tiny model", tiny, [SMALL, FULL], 8, Unchecked={"BENCH_UNCHECKED": "1"})
+    table("The tiny model", tiny, [SMALL, FULL], 8, Graphs={"BENCH_GRAPHS": "1"})
     table("SmolLM2-135M", SMOLLM2, [SHORT, FULL], 2)
 
 

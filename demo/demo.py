@@ -16,9 +16,10 @@ from unittest import mock
 from determinism_kwargs import determinism_kwargs
 from entrypoint_fakes import FakeEntryPoints
 from spec_decode_checks import assert_logprobs_match, check
-from testbed.engine import ENGINE_ENV, IN_PROCESS_ENV, NGRAM
+from testbed.engine import ENGINE_ENV, IN_PROCESS_ENV, NGRAM, tiny_engine_kwargs
 from testbed.faults import planted
 from testbed.forcing import FORCE_TOKEN, GROUP
+from testbed.tiny_model import tiny_model
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ENGINE = {
@@ -30,6 +31,7 @@ ENGINE = {
     "kv_cache_memory_bytes": 2**28,
     "gpu_memory_utilization": 0.2,
 }
+IN_BFLOAT16 = tiny_engine_kwargs(dtype="bfloat16")
 PROMPT = "One fish, two fish, red fish, blue fish. One fish, two fish,"
 FORCED_TOKEN = 17  # "!"
 CHECKS = "greedy,stop-tokens,min-tokens"
@@ -51,10 +53,11 @@ def main():
     entry_points()
     logprobs()
     with own_processes(1) as child:
-        # Each of the last two steps keeps about one core busy.
+        # Each of these two steps keeps about one core busy.
         budget = child.submit(budget_report)
         whole_report()
         token_budget(budget)
+    batch_noise()
     print(f"\nThat took {time.monotonic() - started:.0f} s.")
 
 
@@ -86,6 +89,30 @@ def token_budget(future):
     print(f"   {report.verdict}: {finding.message}")
 
 
+def batch_noise():
+    print("\n5. A tiny model in bfloat16, with nothing planted")
+    [model] = in_own_processes((tiny_model,))
+    found, report = in_own_processes((probed, model.target), (noisy_report, model.target))
+    gap = found["trials"][0]["gaps"]["batch"]
+    print(f"   another batch moves a logprob by {gap:.2g}")
+    print(f"   determinism-kwargs probe: {found['kwargs'] | found['env']} stops that")
+    print(f"   spec-decode-checks, without those settings: {report.verdict}")
+    assert (gap > 0, found["status"], report.verdict) == (True, "found", "lossless")
+
+
+def probed(model):
+    file = REPORTS / "determinism.json"
+    options = ["--engine-kwargs", json.dumps(IN_BFLOAT16), "--json", file]
+    command = [sys.executable, "-m", "determinism_kwargs", "probe", model, *options]
+    subprocess.run(command, check=True)
+    return json.loads(file.read_text("utf-8"))
+
+
+def noisy_report(model):
+    only = ["greedy", "logprobs", "sampling"]
+    return check(model, NGRAM, engine_kwargs=IN_BFLOAT16, only=only, quick=True, log=LOG)
+
+
 def whole_report():
     print(f"\n3. spec-decode-checks --quick --only {CHECKS}, with nothing planted")
     options = {
@@ -105,7 +132,7 @@ def whole_report():
 
 
 def in_own_processes(*calls):
-    """Run each (function, argument) at once."""
+    """Run each (function, *arguments) at once."""
     with own_processes(len(calls)) as children:
         return results(*(children.submit(*call) for call in calls))
 

@@ -2,7 +2,8 @@
 
 import copy
 import io
-import multiprocessing
+import itertools
+import math
 import os
 import subprocess
 import sys
@@ -12,6 +13,8 @@ import pytest
 import torch
 import triton
 import triton.language as tl
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from interpreted_vllm import UnsupportedError
 
@@ -182,12 +185,197 @@ def test_a_graph_does_its_work_at_each_replay_with_the_host_values_of_its_captur
     assert (counter.item(), doubled.item()) == (23, 46)
 
 
+def test_a_graph_records_the_copies_that_a_view_may_need():
+    x, graph = ones(2, 3), Graph()
+    with torch.inference_mode(), runtime.graph(graph):
+        y = x.T.reshape(-1).to(torch.float16).contiguous()
+    x.mul_(3)
+    graph.replay()
+    assert y.tolist() == [3] * 6
+
+
+def test_a_scalar_tensor_of_the_host_freezes_too():
+    x, factor, graph = ones(1), torch.tensor(2.0), Graph()
+    with runtime.graph(graph):
+        y = x * factor
+    factor.fill_(5)
+    graph.replay()
+    assert y.item() == 2
+
+
+@pytest.mark.parametrize("by_a_kernel", [False, True])
+def test_a_graph_keeps_no_tensor_alive(by_a_kernel):
+    x, out, graph = ones(1), ones(1), Graph()
+    with runtime.graph(graph):
+        copy_one[(1,)](out, x) if by_a_kernel else out.copy_(x)
+    x.add_(1)
+    graph.replay()
+    assert out.item() == 2
+    del x
+    graph.replay()
+    assert out.isnan().item()
+
+
+def test_graphs_share_a_pool():
+    x, pool, graphs = ones(1024), runtime.graph_pool_handle(), [Graph() for _ in range(5)]
+    before = runtime.memory_allocated()
+    for graph in graphs:
+        with runtime.graph(graph, pool):
+            x.copy_((x + 1) * 2 - x - 1)
+    assert 0 < runtime.memory_allocated() - before <= 3 * x.nbytes
+    for graph in graphs:
+        graph.replay()
+    assert x.unique().item() == 6
+
+
+@triton.jit
+def copy_one(out, source):
+    tl.store(out, tl.load(source))
+
+
+@triton.jit
+def through_a_table(out, table):
+    copy_one(out, tl.load(table).to(tl.pointer_type(tl.float32)))
+
+
+def test_a_raw_address_is_good_while_its_tensor_lives():
+    out, source = ones(1), ones(1) * 7
+    table = torch.tensor([source.data_ptr()], device=GPU)
+    through_a_table[(1,)](out, table)
+    assert out.item() == 7
+    del source
+    line = copy_one.fn.__code__.co_firstlineno + 2
+    with pytest.raises(RuntimeError, match=rf"{__file__}:{line}, .* illegal memory access"):
+        through_a_table[(1,)](out, table)
+
+
+@pytest.mark.skipif(
+    "cpu-tensors" in os.environ["INTERPRETED_VLLM"], reason="kernels may reach the host's memory"
+)
+def test_a_raw_address_of_the_host_is_good_only_if_it_is_pinned():
+    out, plain, pinned = ones(1), torch.zeros(1), torch.zeros(1, pin_memory=True)
+    through_a_table[(1,)](out, torch.tensor([pinned.data_ptr()], device=GPU))
+    with pytest.raises(RuntimeError, match="illegal memory access"):
+        through_a_table[(1,)](out, torch.tensor([plain.data_ptr()], device=GPU))
+
+
+@pytest.mark.parametrize("size", [3, 2**28])
+def test_empty_memory_holds_nothing_that_could_pass_for_a_result(size):
+    import psutil
+
+    resident = psutil.Process().memory_info().rss
+    first, second = torch.empty(size, device=GPU), ones(1).new_empty(size, dtype=torch.int32)
+    first[1] = 0
+    assert first[[0, 1, -1]].isnan().tolist() == [True, False, True]
+    assert second[[0, -1]].min() > 2**30
+    assert torch.empty_like(first)[1].isnan()
+    assert psutil.Process().memory_info().rss - resident < 2**28
+
+
+@pytest.mark.parametrize(
+    "product", [torch.nn.functional.linear, lambda x, weight: torch.mm(x, weight.T)]
+)
+def test_a_rows_product_depends_on_the_size_of_its_batch_and_on_nothing_else(product):
+    torch.manual_seed(0)
+    x, weight, graph = torch.randn(64, 256, device=GPU), torch.randn(48, 256, device=GPU), Graph()
+    among = {rows: product(x[:rows], weight)[0].tolist() for rows in (16, 32, 64)}
+    assert among[16] != among[32] != among[64] == pytest.approx(among[16], abs=1e-4)
+    with runtime.graph(graph):
+        captured = product(x, weight)
+    x[1:] *= 3
+    graph.replay()
+    assert captured[0].tolist() == among[64]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_products_are_those_of_the_host(dtype):
+    torch.manual_seed(0)
+    operands = [torch.randint(-3, 4, (2, 5, 5)).to(dtype) for _ in range(3)]
+    for product in (
+        lambda a, b, c: torch.baddbmm(c, a, b, beta=2, alpha=3),
+        lambda a, b, c: torch.addmm(c[0] * torch.nan, a[0], b[0], beta=0),
+        lambda a, b, c: torch.mm(a[0], b[0], out=c.new_empty(0)),
+        lambda a, b, c: torch.nn.functional.linear(a, b[0], c[0, 0]),
+        lambda a, b, c: torch.nn.functional.linear(a[0], b[0], c[0, 0]),
+        lambda a, b, c: torch.einsum("bij,bkj->bik", a, b) + a @ b[0, 0, :, None],
+    ):
+        assert product(*(x.to(GPU) for x in operands)).tolist() == product(*operands).tolist()
+
+
+@pytest.mark.parametrize(("default", "is_cut"), [("", True), ("ieee", False)])
+def test_a_dot_in_float32_is_cut_to_tf32(default, is_cut, monkeypatch):
+    @triton.jit
+    def square(x):
+        at = tl.arange(0, 16)[:, None] * 16 + tl.arange(0, 16)
+        tl.store(x + at, tl.dot(tl.load(x + at), tl.load(x + at)))
+
+    monkeypatch.setenv("TRITON_F32_DEFAULT", default)
+    x = torch.eye(16, device=GPU) * (1 + 2**-11 + 2**-12)
+    exact = (x * x)[0, 0].item()
+    square[(1,)](x)
+    has_tf32 = "MI355X" not in runtime.get_device_name()
+    assert x[0, 0].item() == (1 if is_cut and has_tf32 else exact)
+
+
+def test_a_kernel_of_ones_own_takes_the_place_of_torchs_on_the_device():
+    library = torch.library.Library("aten", "IMPL")
+    library.impl("aten::_log_softmax", lambda x, *_: x + 7, GPU.type.upper())
+    assert (ones(1).log_softmax(0).item(), torch.ones(1).log_softmax(0).item()) == (8, 0)
+    del library
+    assert ones(1).log_softmax(0).item() == 0
+
+
+@triton.jit
+def winding(out, plans, tally, first, WIDTH: tl.constexpr):
+    """Its loops, branches and masks all depend on the program's own plan."""
+    place = (tl.program_id(2) * tl.num_programs(1) + tl.program_id(1)) * tl.num_programs(0)
+    number = first + place + tl.program_id(0)
+    start, stop, step = (
+        tl.load(plans + 3 * number),
+        tl.load(plans + 3 * number + 1),
+        tl.load(plans + 3 * number + 2),
+    )
+    if start == stop:
+        return
+    lanes = tl.arange(0, WIDTH)
+    state = lanes.to(tl.float32)
+    for index in range(start, stop, step):
+        state = tl.where(lanes < index, state * 1.1, state + tl.sum(state) / 97)
+    while stop > 0:
+        state = tl.cumsum(state) / 3 if stop % 2 else tl.sqrt(state)
+        stop = stop // 2
+    tl.store(out + number * WIDTH + lanes, state, mask=lanes >= start)
+    tl.atomic_add(tally, (state * 1e6).to(tl.int32).sum())
+
+
+PLANS = st.tuples(st.integers(-9, 20), st.integers(-9, 20), st.integers(1, 5))
+
+
+@settings(derandomize=True, max_examples=60, deadline=None, database=None)
+@given(st.tuples(*[st.integers(1, 3)] * 3), st.data())
+def test_a_programs_result_does_not_depend_on_how_programs_are_grouped(grid, data):
+    count = math.prod(grid)
+    plans = torch.tensor(data.draw(st.lists(PLANS, min_size=count, max_size=count)), device=GPU)
+    cuts = sorted(data.draw(st.sets(st.integers(0, count))) | {0, count})
+    in_groups = data.draw(st.permutations([(a, (b - a,)) for a, b in itertools.pairwise(cuts)]))
+
+    def result(launches):
+        out, tally = ones(count, 16), ones(1, dtype=torch.int32)
+        for first, shape in launches:
+            winding[shape](out, plans.int(), tally, first, 16)
+        return out.view(torch.int32).tolist(), tally.item()
+
+    assert result([(0, grid)]) == result(in_groups) == result([(n, (1,)) for n in range(count)])
+
+
 WAITS = [
     torch.Tensor.item,
     torch.Tensor.tolist,
     torch.Tensor.cpu,
     torch.nonzero,
     lambda x: x[x > 0],
+    bool,
+    lambda x: torch.ones(1).to(GPU),
 ]
 
 
@@ -222,13 +410,35 @@ def test_torch_compile_runs_the_function_as_it_is_and_so_refuses_a_backend_of_on
         torch.compile(torch.neg, backend=lambda graph, inputs: graph)
 
 
-def test_a_child_that_is_forked_after_the_device_was_used_cannot_use_it():
-    ones(1)
-    with (
-        multiprocessing.get_context("fork").Pool(1) as pool,
-        pytest.raises(RuntimeError, match="in forked subprocess"),
-    ):
-        pool.apply(ones, [1])
+def fails_in_a_forked_child(action):
+    if (child := os.fork()) == 0:
+        try:
+            action()
+        except RuntimeError as error:
+            os._exit("in forked subprocess" in str(error))
+        finally:
+            os._exit(0)
+    return bool(os.waitpid(child, 0)[1])
+
+
+@pytest.mark.parametrize("use", [lambda x: ones(1), torch.neg, lambda x: add[(1,)](x, 1)])
+def test_a_child_that_is_forked_after_the_device_was_used_cannot_use_it(use):
+    inherited = ones(1)
+    assert fails_in_a_forked_child(lambda: use(inherited))
+    assert not fails_in_a_forked_child(lambda: torch.ones(1).neg())
+
+
+@pytest.mark.skipif(GPU.type == "xpu", reason="the variable is CUDA's and ROCm's")
+@pytest.mark.parametrize(("by_nvml", "status"), [("1", 0), ("0", 1)])
+def test_asking_for_the_device_is_a_use_too(by_nvml, status):
+    program = """import os, torch
+assert torch.cuda.is_available() and not torch.cuda.is_initialized()
+if os.fork():
+    os._exit(os.waitstatus_to_exitcode(os.wait()[1]))
+torch.ones(1).cuda()"""
+    env = os.environ | {"PYTORCH_NVML_BASED_CUDA_CHECK": by_nvml}
+    done = subprocess.run([sys.executable, "-c", program], env=env, capture_output=True, text=True)
+    assert (done.returncode, "in forked subprocess" in done.stderr) == (status, bool(status))
 
 
 def test_a_mask_hides_the_device():

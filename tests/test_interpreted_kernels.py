@@ -134,3 +134,40 @@ def test_rows_of_a_product_that_are_alike_in_part():
     expected = a @ b + c
     kernel[(1,)](a, b, c)
     assert torch.equal(c, expected)
+
+
+@pytest.mark.accelerator("rocm")
+def test_with_compile_a_kernel_is_held_to_the_chips_shared_memory():
+    """vLLM 0.34.0 launched this kernel on gfx950 as it does on CUDA."""
+    as_on_cuda = json.dumps({"do_mlp": True, "kc": 256, "num_stages": 3})
+    run = [sys.executable, "-m", "interpreted_vllm", "run", "--gpu=mi355x", "--compile", "--"]
+    command = [*run, sys.executable, "-m", "testbed.xpress", "{}", as_on_cuda]
+    *_, today, before = subprocess.check_output(
+        command, cwd=Path(__file__).parent, text=True
+    ).splitlines()
+    assert today == "it fits"
+    assert before.startswith("out of resource: shared memory")
+    assert "Hardware limit: 163840" in before
+
+
+@pytest.mark.slow
+@pytest.mark.accelerator("cuda", "rocm")
+def test_with_compile_autotuning_passes_over_what_does_not_fit(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text("""
+import torch, triton, triton.language as tl
+
+@triton.autotune([triton.Config({"DEPTH": depth}) for depth in (4096, 64)], key=[])
+@triton.jit
+def square(x, out, DEPTH: tl.constexpr):
+    rows = tl.arange(0, 64)
+    tile = tl.load(x + rows[:, None] * DEPTH + tl.arange(0, DEPTH))
+    tl.store(out + rows[:, None] * 64 + rows, tl.dot(tile, tl.trans(tile)))
+
+out = torch.empty(64, 64, device="cuda")
+square[(1,)](torch.ones(64, 4096, device="cuda").half(), out)
+print(out.unique().item())
+""")
+    for flags, depth in {"": 4096, ",compile": 64}.items():
+        env = os.environ | {"INTERPRETED_VLLM": os.environ["INTERPRETED_VLLM"] + flags}
+        assert float(subprocess.check_output([sys.executable, script], env=env)) == depth

@@ -27,6 +27,10 @@ NGRAM = {
 }
 
 
+# vLLM's default graph mode, with few sizes to capture.
+GRAPHS = {"enforce_eager": False, "max_num_seqs": 8, "max_num_batched_tokens": 32}
+
+
 def draft_model(tiny_model: Any) -> dict[str, Any]:
     return {"method": "draft_model", "model": tiny_model.draft, "num_speculative_tokens": 3}
 

@@ -9,6 +9,7 @@ import tarfile
 import tempfile
 from importlib import metadata
 from pathlib import Path
+from types import ModuleType
 
 from filelock import FileLock
 
@@ -36,10 +37,27 @@ def its_own_tests() -> Path:
 
 def with_a_slip(folder: Path, file: str, old: str, new: str) -> dict[str, str]:
     """The environment in which `vllm/FILE` has `new` for `old`."""
-    installed = Path(importlib.util.find_spec("vllm").origin).parent
-    shutil.copytree(installed, folder / "vllm", copy_function=os.symlink)
-    text = (installed / file).read_text("utf-8")
-    assert text.count(old) == 1, f"{file} has {old!r} {text.count(old)} times"
+    shutil.copytree(_installed(), folder / "vllm", copy_function=os.symlink)
     (folder / "vllm" / file).unlink()
-    (folder / "vllm" / file).write_text(text.replace(old, new), "utf-8")
+    (folder / "vllm" / file).write_text(_changed(file, old, new), "utf-8")
     return {"PYTHONPATH": os.pathsep.join(filter(None, [str(folder), os.getenv("PYTHONPATH")]))}
+
+
+def module_with_a_slip(folder: Path, file: str, old: str, new: str) -> ModuleType:
+    """A second module made from `vllm/FILE`, beside the sound one."""
+    path = Path(tempfile.mkdtemp(dir=folder), Path(file).name)
+    path.write_text(_changed(file, old, new), "utf-8")
+    spec = importlib.util.spec_from_file_location(f"vllm.slipped_{path.parent.name}", path)
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _installed() -> Path:
+    return Path(importlib.util.find_spec("vllm").origin).parent
+
+
+def _changed(file: str, old: str, new: str) -> str:
+    text = (_installed() / file).read_text("utf-8")
+    assert text.count(old) == 1, f"{file} has {old!r} {text.count(old)} times"
+    return text.replace(old, new)

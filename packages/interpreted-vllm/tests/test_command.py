@@ -70,6 +70,8 @@ def test_a_grandchild_sees_the_gpu_whatever_mask_was_meant_for_the_real_ones(run
         ("", "", "gpu=mi300x,accelerator=rocm,gib=16,cpu-tensors"),
         ("", "--gpu mi300x", "gpu=mi300x,accelerator=rocm,gib=16"),
         ("gpu=h100,gib=2", "--any-version", "gpu=h100,accelerator=cuda,gib=2,any-version"),
+        ("gpu=h100,compile", "--gpu mi355x", "gpu=mi355x,accelerator=rocm,gib=16,compile"),
+        ("gpu=h100", "--compile", "gpu=h100,accelerator=cuda,gib=16,compile"),
         ("any-version", "--gpu b60", "gpu=b60,accelerator=xpu,gib=16,any-version"),
     ],
 )
@@ -87,6 +89,11 @@ def test_a_bad_value_is_named_with_the_good_ones(run, option, named):
     assert done.returncode == 2
     assert repr(option.partition("=")[2]) in done.stderr
     assert named in done.stderr.splitlines()[-1]
+
+
+def test_there_is_no_compiler_for_intels_gpu(run):
+    done = run("--gpu=b60", "--compile", "--", "true")
+    assert (done.returncode, "b60; leave out --compile" in done.stderr) == (2, True)
 
 
 def test_a_child_that_is_asked_for_an_unknown_gpu_does_not_run_without_one(environment):

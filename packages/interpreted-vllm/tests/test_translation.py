@@ -9,9 +9,30 @@ import numpy as np
 import pytest
 
 from interpreted_vllm import UnsupportedError
+from interpreted_vllm._kernels.allocations import Pointer
 from interpreted_vllm._kernels.launch import Kernel
 from interpreted_vllm._kernels.translate import translate
 from interpreted_vllm._kernels.types import DTYPES
+
+
+def launcher(text, types, resident=1):
+    """Arrays are passed as pointers. Those in `exposed` may be reached by their raw addresses."""
+    translated = Kernel("k", translate(text, types), resident, lambda key, make: make())
+
+    def span(array):
+        return array.ctypes.data, array.nbytes
+
+    def launch(grid, arguments, exposed=()):
+        def lookup(address):
+            return next((span(x) for x in exposed if 0 <= address - x.ctypes.data < x.nbytes), None)
+
+        passed = [
+            Pointer(x.ctypes.data, span(x), f"arg{n}") if isinstance(x, np.ndarray) else x
+            for n, x in enumerate(arguments)
+        ]
+        translated.prepare(grid, passed, lookup)()
+
+    return launch
 
 
 def kernel(body, *result_types, resident=8):
@@ -21,7 +42,7 @@ def kernel(body, *result_types, resident=8):
         tt.return
       }}
     }}"""
-    return Kernel("k", translate(text, result_types), resident, lambda key, make: make())
+    return launcher(text, result_types, resident)
 
 
 def test_programs_that_return_early_write_nothing():
@@ -36,26 +57,26 @@ def test_programs_that_return_early_write_nothing():
         tt.store %2, %0 : !tt.ptr<i32>
     """
     data = np.full(5, -1, np.int32)
-    kernel(body, "i32", "i1", "!tt.ptr<i32>")((5, 1, 1), [data.ctypes.data, 3])
+    kernel(body, "i32", "i1", "!tt.ptr<i32>")((5, 1, 1), [data, 3])
     assert data.tolist() == [0, 1, 2, -1, -1]
 
 
 def test_an_update_that_all_programs_share_happens_once_for_each():
     body = "%0 = tt.atomic_rmw add, acq_rel, gpu, %data, %n : (!tt.ptr<i32>, i32) -> i32"
     data = np.zeros(1, np.int32)
-    kernel(body, "i32")((2, 3, 4), [data.ctypes.data, 10])
+    kernel(body, "i32")((2, 3, 4), [data, 10])
     assert data.tolist() == [240]
 
 
 def test_a_kernels_text_stays_text(capsys):
     body = r'tt.print " v1 \22); %n = { \\ \C3\A9: " {hex = false} : %n : i32'
-    kernel(body)((1, 1, 1), [0, 7])
+    kernel(body)((1, 1, 1), [Pointer(0), 7])
     assert capsys.readouterr().out == 'pid (0, 0, 0) v1 "); %n = { \\ é:  7\n'
 
 
 def test_a_misaligned_pointer_is_an_error_as_on_a_device():
     with pytest.raises(ValueError, match="misaligned address: a pointer to i32 is off by 2"):
-        kernel("ttg.barrier all")((1, 1, 1), [4098, 0])
+        kernel("ttg.barrier all")((1, 1, 1), [Pointer(4098), 0])
 
 
 @pytest.mark.parametrize(
@@ -91,12 +112,11 @@ def mapped(operation, source, target, *inputs):
       }}
     }}"""
     types = ["i32", *[f"!tt.ptr<{source}>", source] * len(inputs), target, f"!tt.ptr<{target}>"]
-    run = Kernel("k", translate(text, types), 1, lambda key, make: make())
     arrays = [
         *(np.array(x, DTYPES[source]) for x in inputs),
         np.empty(len(inputs[0]), DTYPES[target]),
     ]
-    run((len(inputs[0]), 1, 1), [array.ctypes.data for array in arrays])
+    launcher(text, types)((len(inputs[0]), 1, 1), arrays)
     return arrays[-1]
 
 
@@ -193,7 +213,7 @@ def barrier(resident):
 
 def test_no_program_passes_a_barrier_before_all_have_reached_it():
     data = np.zeros(301, np.int32)
-    barrier(resident=300)((300, 1, 1), [data.ctypes.data, 300])
+    barrier(resident=300)((300, 1, 1), [data, 300])
     assert set(data) == {300}
 
 
@@ -202,7 +222,7 @@ def test_a_barrier_among_more_programs_than_fit_the_gpu_is_an_error():
     with pytest.raises(
         RuntimeError, match=r"k would hang: 8 of its 9 programs .* runs 8 at a time"
     ):
-        barrier(resident=8)((9, 1, 1), [data.ctypes.data, 9])
+        barrier(resident=8)((9, 1, 1), [data, 9])
 
 
 def test_ctrl_c_ends_a_kernel_that_hangs():
@@ -222,7 +242,7 @@ def test_ctrl_c_ends_a_kernel_that_hangs():
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Thread(target=interrupt_once_it_runs, daemon=True).start()
     with pytest.raises(KeyboardInterrupt):
-        hanging((1, 1, 1), [data.ctypes.data, 1])
+        hanging((1, 1, 1), [data, 1])
     signal.signal(signal.SIGINT, previous)
 
 
@@ -233,9 +253,9 @@ def test_a_failed_assertion_names_the_kernel():
         tt.assert %fits, "too many" : i1
     """
     checked = kernel(body, "i32", "i1")
-    checked((3, 1, 1), [0, 3])
+    checked((3, 1, 1), [Pointer(0), 3])
     with pytest.raises(RuntimeError, match="assert triggered in the kernel k: too many"):
-        checked((4, 1, 1), [0, 3])
+        checked((4, 1, 1), [Pointer(0), 3])
 
 
 def test_an_address_made_from_a_number_is_checked_too():
@@ -247,7 +267,50 @@ def test_an_address_made_from_a_number_is_checked_too():
         tt.store %pointer, %n
     """
     store, data = kernel(body, *["i64"] * 3, "!tt.ptr<i32>"), np.zeros(3, np.int32)
-    store((1, 1, 1), [data.ctypes.data, 4])
+    store((1, 1, 1), [data, 4])
     with pytest.raises(RuntimeError, match="misaligned address"):
-        store((1, 1, 1), [data.ctypes.data, 6])
+        store((1, 1, 1), [data, 6])
     assert data.tolist() == [0, 4, 0]
+
+
+def test_a_pointer_may_not_leave_its_argument_even_for_another():
+    text = """module {
+      tt.func public @k(%first: !tt.ptr<i32>, %second: !tt.ptr<i32>, %n: i32) {
+        %at = tt.addptr %first, %n
+        tt.store %at, %n
+        tt.return
+      }
+    }"""
+    store, both = launcher(text, ["!tt.ptr<i32>"]), np.zeros(8, np.int32)
+    store((1, 1, 1), [both[2:4], both[4:], 1])
+    for index in (-1, 2, 5):
+        with pytest.raises(RuntimeError, match=f"stores .* element {index} of the argument arg0"):
+            store((1, 1, 1), [both[2:4], both[4:], index])
+    assert both.tolist() == [0, 0, 0, 1, 0, 0, 0, 0]
+    # vLLM passes one cache, and the distances to the others.
+    store((1, 1, 1), [both[2:4], both[4:], 5], exposed=[both[6:]])
+    assert both[7] == 5
+
+
+def test_a_table_of_raw_addresses_reaches_all_that_are_alive():
+    text = """module {
+      tt.func public @k(%table: !tt.ptr<i64>, %n: i32) {
+        %lanes = tt.make_range {end = 4 : i32, start = 0 : i32}
+        %tables = tt.splat %table
+        %entries = tt.addptr %tables, %lanes
+        %addresses = tt.load %entries
+        %pointers = tt.int_to_ptr %addresses
+        %ns = tt.splat %n
+        tt.store %pointers, %ns
+        tt.return
+      }
+    }"""
+    elements = ["i32", "!tt.ptr<i64>", "!tt.ptr<i64>", "i64", "!tt.ptr<i32>", "i32"]
+    store = launcher(text, [f"tensor<4x{element}>" for element in elements])
+    targets = [np.zeros(1, np.int32) for _ in range(4)]
+    table = np.array([target.ctypes.data for target in targets])
+    store((1, 1, 1), [table, 7], exposed=targets)
+    for freed in range(4):
+        with pytest.raises(RuntimeError, match=f"illegal memory access.* at {table[freed]:#x}"):
+            store((1, 1, 1), [table, 9], exposed=targets[:freed] + targets[freed + 1 :])
+    assert np.concatenate(targets).tolist() == [7] * 4

@@ -116,7 +116,7 @@ def _result_without_work(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     return _results[key]
 
 
-def _outline(value: Any) -> Hashable:
+def _outline(value: Any) -> tuple[Any, ...]:
     if isinstance(value, Tensor):
         return value.shape, value.stride(), value.dtype
     if isinstance(value, dict):

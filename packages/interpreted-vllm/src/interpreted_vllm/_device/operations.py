@@ -37,7 +37,9 @@ class Watch(TorchDispatchMode):  # type: ignore[misc]
         for kernels in OVERRIDES.values():
             if kernel := kernels.get(op.name()):
                 # Those that a composite has made on the way are not marked yet.
-                return kernel(*(put_on_device(x) if torch.is_tensor(x) else x for x in args), **kwargs)
+                return kernel(
+                    *(put_on_device(x) if torch.is_tensor(x) else x for x in args), **kwargs
+                )
         if _is_composite(op):  # `reshape` and `to` call themselves views, and yet may copy
             with self:
                 return op._op_dk(_COMPOSITE, *args, **kwargs)
@@ -45,7 +47,9 @@ class Watch(TorchDispatchMode):  # type: ignore[misc]
             return op(*args)
         if _synchronizes(op, args, kwargs):
             device.synchronize()
-        work = functools.partial(products.run, op) if op.overloadpacket in products.OPERATIONS else op
+        work = (
+            functools.partial(products.run, op) if op.overloadpacket in products.OPERATIONS else op
+        )
         if device.capture is None or op.is_view or torch.Tag.inplace_view in op.tags:
             return work(*args, **kwargs)
         return graphs.record(op, work, args, kwargs)

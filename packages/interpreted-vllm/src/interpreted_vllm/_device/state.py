@@ -86,9 +86,7 @@ class _Device:
 
     def refuse_while_capturing(self) -> None:
         if self.capture is not None:
-            raise RuntimeError(
-                f"{RUNTIME} error: operation not permitted when stream is capturing"
-            )
+            raise RuntimeError(f"{RUNTIME} error: operation not permitted when stream is capturing")
 
     def synchronize(self) -> None:
         """The host waits for the device."""

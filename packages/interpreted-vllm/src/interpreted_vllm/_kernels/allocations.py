@@ -40,7 +40,7 @@ def describe(address: int, access: Access, arguments: Sequence[object]) -> str:
     index = (address - nearest.address) // access.size
     start, size = nearest.allocation
     first, end = ((edge - nearest.address) // access.size for edge in (start, start + size))
-    extent = f"holds elements {first} to {end - 1}" if size else "is empty"
+    extent = f"holds elements {first} to {end - 1}" if size else "is empty or unknown"
     origin = "" if access.origins else "; the address is a raw one, and that is only the nearest"
     return (
         f"illegal memory access: it {said}, which is element {index} of the argument "

@@ -50,7 +50,9 @@ def _lowest_outside(
         address = code.cast("ptrtoint", code.element(x[0], place), "i64")
         is_wrong = code.op("icmp uge", code.op("sub", address, start), room)
         if code.may_misalign:
-            is_wrong = code.op("or", is_wrong, code.op("icmp ne", code.op("and", address, spare_bits), 0))
+            is_wrong = code.op(
+                "or", is_wrong, code.op("icmp ne", code.op("and", address, spare_bits), 0)
+            )
         is_wrong = code.op("and", is_wrong, code.op("icmp sge", address, floor))
         for mask in x[MASKS[operation.name] :][:1]:
             is_wrong = code.op("and", is_wrong, code.element(mask, place))

@@ -213,7 +213,9 @@ def fwd(
     left = -1 if window_size_left >= max_seqlen_k - 1 else window_size_left
     right = 0 if is_causal else -1 if window_size_right >= max_seqlen_q - 1 else window_size_right
     out = output_for(q, v, out, torch.bfloat16 if is_fp8 else q.dtype)
-    attention = Attention(prepared, softmax_scale, q.dtype, left, right, softcap, sinks=s_aux, splits=num_splits)
+    attention = Attention(
+        prepared, softmax_scale, q.dtype, left, right, softcap, sinks=s_aux, splits=num_splits
+    )
     lse = attention.run(q if q_v is None else torch.cat([q, q_v], -1), requests, out)
     return [out, lse, torch.empty(0), torch.empty(0)]
 

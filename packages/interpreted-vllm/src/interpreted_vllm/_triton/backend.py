@@ -62,8 +62,14 @@ class Backend(_FrontEnd):  # type: ignore[misc]
     if not _COMPILES:
         # Alignment and size change nothing here, so one translation serves them all.
         supports_native_tensor_specialization = False
-        parse_attr = staticmethod(lambda description: [])
-        get_tensor_specialization = staticmethod(lambda tensor, **options: "")
+
+        @staticmethod
+        def parse_attr(description: str) -> list[Any]:
+            return []
+
+        @staticmethod
+        def get_tensor_specialization(tensor: Any, **options: Any) -> str:
+            return ""
 
     def hash(self) -> str:
         return f"{_TARGET}-{_translator_digest()}-{super().hash() if _COMPILES else ''}"
@@ -71,7 +77,8 @@ class Backend(_FrontEnd):  # type: ignore[misc]
     def add_stages(self, stages: dict[str, Any], options: Any, language: Any) -> None:
         def first(module: Any, metadata: dict[str, Any]) -> Any:
             if _COMPILES:
-                _FrontEnd.add_stages(self, of_the_chip := {}, options, language)
+                of_the_chip: dict[str, Any] = {}
+                _FrontEnd.add_stages(self, of_the_chip, options, language)
                 compile_for_the_chip(of_the_chip, module, metadata)
             return _simplify(module)
 
