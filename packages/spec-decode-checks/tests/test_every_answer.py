@@ -209,6 +209,16 @@ def test_what_engines_may_make_of_the_edges_of_a_text(prompt, tokens, fields, ri
     assert [text for text in (*right, *wrong) if fits(text)] == right
 
 
+@pytest.mark.parametrize(
+    ("prompt", "may_repeat"),
+    [((6, 3), True), ((6, 3, 2), True), ((6, 3, 99), True), ((6, 3, 0, 99), False)],
+)
+def test_only_a_prompt_that_ends_inside_a_character_may_open_the_text(prompt, may_repeat):
+    pieces = {token: decode([token]) for token in range(len(BYTES))} | {99: ""}
+    answer = Completion(tokens=(1,), text="cd\ufffd b", finish_reason="length")
+    assert is_decoded(Request(prompt=prompt, max_tokens=1), answer, [" b"], pieces) == may_repeat
+
+
 def test_both_sides_may_end_their_context_a_token_early():
     class Early(ToyEngine):
         def _ending(self, request, text, start, inside_block):

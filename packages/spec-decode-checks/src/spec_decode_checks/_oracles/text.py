@@ -37,7 +37,8 @@ def is_decoded(
     tags = {piece for token in answer.tokens if _TAG.fullmatch(piece := pieces.get(token, ""))}
     # The prompt may end inside a character. vLLM then holds all its text back, and gives it here.
     prompt = [pieces.get(token, "") for token in request.prompt]
-    last = next((piece for piece in reversed(prompt) if not _TAG.fullmatch(piece)), "")
+    # A special token, or one that only pads the model's vocabulary, adds no text.
+    last = next((piece for piece in reversed(prompt) if piece and not _TAG.fullmatch(piece)), "")
     opening = f".{{0,{sum(map(len, prompt)) + len(prompt)}}}" if _BROKEN in last else " ?"
     return any(
         re.fullmatch(opening + _pattern(text, tags), answer.text, re.DOTALL) for text in expected
