@@ -94,6 +94,19 @@ def test_of_equal_values_top_k_keeps_the_first():
     assert torch.topk(values.cumsum(1), k=2, largest=False).indices.tolist() == 2 * [[0, 1]]
 
 
+def test_a_method_that_the_program_has_wrapped(monkeypatch):
+    """vLLM does so to find where it waits for the device."""
+    for name in ("to", "cpu"):
+        method = getattr(torch.Tensor, name)
+        monkeypatch.setattr(torch.Tensor, name, lambda *args, method=method: method(*args))
+    assert (torch.ones(1).to(GPU).device, ones(1).cpu().device) == (GPU, CPU)
+
+
+def test_a_tracers_tensors_have_no_memory_to_poison():
+    with torch._subclasses.FakeTensorMode():
+        assert torch.empty(1000, device=GPU).shape == (1000,)
+
+
 def test_pinned_memory():
     assert torch.zeros(4, pin_memory=True)[1:].is_pinned()
     assert not torch.zeros(4, pin_memory=True).clone().is_pinned()

@@ -21,6 +21,7 @@ _AFTER_IMPORT = {
     "pynvml": "_vendors.nvml:install",
     "vllm.third_party.pynvml": "_vendors.nvml:install",
     "torchvision.extension": "_device.torchvision:tolerate_a_cuda_build",
+    "vllm.config.vllm": "_vllm:keep_engines_uncompiled",
 }
 # Compiled modules, and the module of ours that stands in for each.
 _EXTENSIONS = dict.fromkeys(("vllm._C_stable_libtorch", "vllm._moe_C_stable_libtorch"), "_ops.all")
@@ -50,7 +51,6 @@ _HIDDEN = (
 _VARIABLES = {
     # torch.compile would generate code for the CPU, from tensors that claim to be elsewhere.
     "TORCHDYNAMO_DISABLE": "1",
-    "TORCH_COMPILE_DISABLE": "1",
     # Or importing xgrammar builds an extension for the GPU.
     "TVM_FFI_DISABLE_TORCH_C_DLPACK": "1",
     # FlashInfer is hidden, and vLLM would import its sampler without looking.
@@ -68,8 +68,6 @@ def watch_imports() -> None:
         # Python would print an exception of a .pth file, and go on without the GPU.
         print(f"interpreted-vllm: bad {VARIABLE}: {error}", file=sys.stderr, flush=True)
         os._exit(2)
-    # vLLM's own way to piecewise graphs without torch.compile.
-    os.environ.setdefault("VLLM_USE_BREAKABLE_CUDAGRAPH", "1")
     # It would keep vLLM from looking for a GPU.
     if os.environ.get("VLLM_TARGET_DEVICE") == "cpu":
         del os.environ["VLLM_TARGET_DEVICE"]

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from . import products
-from .memory import is_on_device, is_pinned, marks, pin, put_on_device
+from .memory import has_memory, is_on_device, is_pinned, marks, pin, put_on_device
 from .operations import Watch, are_watched
 from .pages import poison, zeros
 from .state import CPU, DEVICE, device
@@ -22,6 +22,7 @@ _MAY_MIX = {
     *("view_as", "expand_as", "reshape_as", "resize_as_", "is_set_to", "is_same_size", "set_"),
     *("result_type", "__deepcopy__", "view", "reshape", "narrow", "expand", "fill_", "new_tensor"),
 }
+_to = torch._C.TensorBase.to  # a program may have wrapped that of Tensor
 _PLAIN = {int, float, bool, str, slice, type(None), torch.dtype}
 
 
@@ -109,7 +110,7 @@ def _placed(function: Function, args: Any, kwargs: Options) -> Any:
 def uninitialized(function: Function, args: Any, kwargs: Options) -> Any:
     is_like_another = bool(args) and isinstance(args[0], Tensor) and function is not torch.empty
     result = (ordinary if is_like_another else factory)(function, args, kwargs)
-    if is_on_device(result) and result.layout is torch.strided and kwargs.get("out") is None:
+    if is_on_device(result) and has_memory(result) and kwargs.get("out") is None:
         poison(result.untyped_storage(), result.dtype, may_move=device.capture is None)
     return result
 
@@ -150,10 +151,10 @@ def to(function: Function, args: Any, kwargs: Options) -> Tensor:
         kwargs = {**kwargs, "device": CPU}
     if goes_here == is_here:
         args = (tensor, *rest)
-        return on_device(Tensor.to, args, kwargs) if is_here else tensor.to(*rest, **kwargs)
+        return on_device(_to, args, kwargs) if is_here else _to(*args, **kwargs)
     non_blocking = kwargs.get("non_blocking") or any(each is True for each in rest[:3])
     return _copy(
-        tensor, goes_here, non_blocking, lambda: tensor.to(*rest, **kwargs | {"copy": True})
+        tensor, goes_here, non_blocking, lambda: _to(tensor, *rest, **kwargs | {"copy": True})
     )
 
 

@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 import torch
 from torch import Tensor, UntypedStorage
 
-from .state import DEVICE, GPU, device
+from .state import CPU, DEVICE, GPU, device
 
 _storage = torch._C.TensorBase.untyped_storage
 _exposed: WeakValueDictionary[int, UntypedStorage] = WeakValueDictionary()
@@ -75,6 +75,12 @@ def device_view(host: Tensor) -> Tensor:
     view = torch.empty(0, dtype=host.dtype)
     marks(view.set_(second, host.storage_offset(), host.shape, host.stride()))["allocation"] = None
     return view
+
+
+def has_memory(tensor: Tensor) -> bool:
+    """Those that a tracer makes have only a shape."""
+    is_dense = tensor.layout is torch.strided and not torch._is_functional_tensor(tensor)
+    return is_dense and _storage(tensor).device == CPU
 
 
 def is_reachable(storage: UntypedStorage) -> bool:

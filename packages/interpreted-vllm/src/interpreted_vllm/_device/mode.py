@@ -11,7 +11,7 @@ from torch.utils._device import _device_constructors
 
 from . import calls, randomness
 from .calls import Function, Options
-from .memory import device_of, expose, is_on_device, is_pinned, pin
+from .memory import device_of, expose, has_memory, is_on_device, is_pinned, pin
 from .state import DEVICE, device
 
 Handler = Callable[[Function, Any, Options], Any]
@@ -55,7 +55,7 @@ def _moving_to(type: str) -> Function:
 def _exposing(function: Function) -> Function:
     def answer(tensor: Tensor) -> Any:
         found = function(tensor)
-        if not tensor.is_meta:
+        if has_memory(tensor):
             expose(tensor.untyped_storage())
         return found
 
@@ -114,10 +114,21 @@ def _in_python(function: Function, args: Any, kwargs: Options) -> Any:
     return function(*args, **kwargs)
 
 
+def _for_the_method_behind(function: Function) -> Handler | None:
+    """Where a program has wrapped a method of Tensor, torch reports the wrapper, which has run."""
+    if str(getattr(function, "__module__", "torch.")).startswith("torch."):
+        return None
+    for name, value in vars(Tensor).items():
+        if value is function and (method := getattr(_Base, name, None)):
+            return lambda _, args, kwargs: Mode().__torch_function__(method, (), args, kwargs)
+    return None
+
+
 class _Handlers(dict[Any, Handler]):
     def __missing__(self, function: Any) -> Handler:
         if not isinstance(function, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
-            return calls.ordinary
+            self[function] = _for_the_method_behind(function) or calls.ordinary
+            return self[function]
         name = getattr(function, "overloadpacket", function)._qualified_op_name
         self[function] = _in_python if name in OPERATIONS_IN_PYTHON else calls.ordinary
         return self[function]
