@@ -122,6 +122,8 @@ def test_pinned_memory():
         (lambda: ones(2, 2).half() @ ones(2, 2).bfloat16(), "same dtype"),
         (lambda: torch.ones(2)[ones(1, dtype=torch.int64)], "indices should be"),
         (lambda: ones(2).numpy(), "to numpy"),
+        (lambda: ones(2**21, 2**21), "out of memory"),
+        (lambda: torch.randint(0, 9, (2**42,), device=GPU), "out of memory"),
         (lambda: ones(2).pin_memory(), "only dense CPU"),
         (lambda: torch.ones(1, device=f"{GPU.type}:1"), "invalid device ordinal"),
         (lambda: torch.rand(1, device=GPU, generator=torch.Generator()), "type for generator"),
@@ -198,13 +200,25 @@ def test_a_graph_does_its_work_at_each_replay_with_the_host_values_of_its_captur
     assert (counter.item(), doubled.item()) == (23, 46)
 
 
-def test_a_graph_records_the_copies_that_a_view_may_need():
-    x, graph = ones(2, 3), Graph()
-    with torch.inference_mode(), runtime.graph(graph):
-        y = x.T.reshape(-1).to(torch.float16).contiguous()
-    x.mul_(3)
+@pytest.mark.parametrize("mode", [torch.inference_mode, torch.enable_grad])
+@pytest.mark.parametrize(
+    "compute",
+    [
+        lambda x: x.T.reshape(-1).to(torch.float16).contiguous(),
+        lambda x: torch.add(x, 1, out=x.new_empty(0)),
+        lambda x: torch.nn.functional.one_hot(x.argmax(1), 4),
+        lambda x: torch.nn.functional.layer_norm(x, [4]).sort().values,
+        lambda x: torch.view_as_complex(x.view(4, 2, 2)).conj() * 2,
+        lambda x: torch.mm(x.half(), x.half(), out_dtype=torch.float32),
+    ],
+)
+def test_a_replay_gives_what_a_call_does(compute, mode):
+    x, graph = ones(4, 4), Graph()
+    with mode(), runtime.graph(graph):
+        y = compute(x)
+    x.copy_(torch.arange(16.0).cos().view(4, 4))
     graph.replay()
-    assert y.tolist() == [3] * 6
+    assert y.tolist() == compute(x).tolist()
 
 
 def test_a_scalar_tensor_of_the_host_freezes_too():

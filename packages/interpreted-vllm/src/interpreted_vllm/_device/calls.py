@@ -1,6 +1,7 @@
 """Run one call of torch where its tensors lie, and mark what it makes there."""
 
 import functools
+import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor
 
 from . import products
-from .memory import has_memory, is_on_device, is_pinned, marks, pin, put_on_device
+from .memory import has_memory, is_on_device, is_pinned, marks, pin, put_on_device, require_room
 from .operations import Watch, are_watched
 from .pages import poison, zeros
 from .state import CPU, DEVICE, device
@@ -23,6 +24,7 @@ _MAY_MIX = {
     *("result_type", "__deepcopy__", "view", "reshape", "narrow", "expand", "fill_", "new_tensor"),
 }
 _to = torch._C.TensorBase.to  # a program may have wrapped that of Tensor
+_MANY_ELEMENTS = 2**26
 _PLAIN = {int, float, bool, str, slice, type(None), torch.dtype}
 
 
@@ -103,6 +105,10 @@ def _placed(function: Function, args: Any, kwargs: Options) -> Any:
         return pin(result) if pinned else result
     if pinned:
         raise RuntimeError("Only dense CPU tensors can be pinned")
+    # Before the host has to find the memory.
+    shape = next((each for each in args if isinstance(each, (tuple, list))), args)
+    if all(type(length) is int for length in shape) and math.prod(shape) > _MANY_ELEMENTS:
+        require_room(function(*args, **{**kwargs, "device": "meta"}).untyped_storage().nbytes())
     is_lazy = function is torch.zeros and device.capture is None
     return on_device(zeros if is_lazy else function, args, {**kwargs, "device": CPU})
 
@@ -220,6 +226,17 @@ def top_k(function: Function, args: Any, kwargs: Options) -> Any:
 
     is_plain = args and is_on_device(args[0]) and args[0].dim() and "out" not in kwargs
     return on_device(stable, args, kwargs) if is_plain else ordinary(function, args, kwargs)
+
+
+def one_hot(function: Function, args: Any, kwargs: Options) -> Any:
+    """The CPU's reads its values to check them, which would be a wait for the device."""
+
+    def unchecked(input: Tensor, num_classes: int = -1) -> Any:
+        if num_classes < 0 or not is_on_device(input):
+            return function(input, num_classes)
+        return input.new_zeros(*input.shape, num_classes).scatter_(-1, input.unsqueeze(-1), 1)
+
+    return ordinary(unchecked, args, kwargs)
 
 
 def tensors_among(values: Iterable[Any]) -> list[Tensor]:

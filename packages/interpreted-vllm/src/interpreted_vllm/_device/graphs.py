@@ -77,13 +77,14 @@ def record(op: Any, work: Callable[..., Any], args: Any, kwargs: dict[str, Any])
     inputs = _tensors((args, kwargs))
     if op.namespace == "aten" and any(map(_would_be_copied_at_once, inputs)):
         device.refuse_while_capturing()
+    result = _result_without_work(op, args, kwargs)
     addresses = {tensor.untyped_storage().data_ptr() for tensor in inputs} - {0}
 
     def placed(tensor: Tensor) -> Tensor:
         is_a_view = not tensor.is_meta and tensor.untyped_storage().data_ptr() in addresses
         return tensor if is_a_view else pools.allocate(tensor)
 
-    result = _each_tensor(placed, _result_without_work(op, args, kwargs))
+    result = _each_tensor(placed, result)
     outputs = _tensors(result)
     is_new = [tensor.untyped_storage().data_ptr() not in addresses for tensor in outputs]
     if op._schema.is_mutable or (any(is_new) and "empty" not in op.__name__):
@@ -104,9 +105,19 @@ def _result_without_work(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if all(result.alias_info for result in returns):
         given = dict(zip((each.name for each in op._schema.arguments), args, strict=False)) | kwargs
         written = [given[each.name] for each in op._schema.arguments if each.is_write]
+        if torch.Tag.out in op.tags and not all(out.numel() for out in _tensors(written)):
+            # The operation would give an empty `out` its shape.
+            for out, like in zip(
+                _tensors(written), _tensors(_on_shapes(op, args, kwargs)), strict=True
+            ):
+                out.set_(out if out.numel() else pools.allocate(like))
         return tuple(written) if len(returns) > 1 else written[0] if returns else None
     if op.namespace != "aten":  # only a reference knows its result's shape; it sees the capture
         return op(*args, **kwargs)
+    return _on_shapes(op, args, kwargs)
+
+
+def _on_shapes(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     # torch works most shapes out in Python, and every layer and every graph asks again.
     if (key := (op, torch.get_default_dtype(), _outline((args, kwargs)))) not in _results:
         args, options = _each_tensor(_without_values, (args, kwargs))

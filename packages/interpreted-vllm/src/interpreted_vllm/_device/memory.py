@@ -19,21 +19,24 @@ class _Allocation:
     __slots__ = ("size",)
 
     def __init__(self, size: int) -> None:
-        self.size = size
+        self.size = 0
+        if device.allocated + size > device.peak:
+            require_room(size)
+            device.peak = device.allocated + size
         device.allocated += size
-        if device.allocated > device.peak:
-            if device.allocated > device.capacity:
-                self.__del__()
-                raise torch.OutOfMemoryError(
-                    f"{GPU.device_type.upper()} out of memory. Tried to allocate "
-                    f"{size / 2**20:.2f} MiB. The emulated GPU has {device.capacity / 2**30:g} "
-                    "GiB, which `interpreted-vllm run --memory GIB` changes"
-                )
-            device.peak = device.allocated
+        self.size = size
 
     def __del__(self, device: Any = device) -> None:  # globals may be gone at exit
         device.allocated -= self.size
-        self.size = 0
+
+
+def require_room(size: int) -> None:
+    if device.allocated + size > device.capacity:
+        raise torch.OutOfMemoryError(
+            f"{GPU.device_type.upper()} out of memory. Tried to allocate {size / 2**20:.2f} MiB. "
+            f"The emulated GPU has {device.capacity / 2**30:g} GiB, which "
+            "`interpreted-vllm run --memory GIB` changes"
+        )
 
 
 def marks(tensor: Tensor) -> dict[str, Any]:

@@ -152,6 +152,7 @@ HANDLERS = _Handlers(
         **dict.fromkeys(_EMPTY, calls.uninitialized),
         **dict.fromkeys(_PRODUCTS, calls.product),
         **dict.fromkeys((torch.topk, _Base.topk), calls.top_k),
+        torch.nn.functional.one_hot: calls.one_hot,
         _Base.to: calls.to,
         _Base.copy_: calls.copy_,
         _Base.__getitem__: _getitem,

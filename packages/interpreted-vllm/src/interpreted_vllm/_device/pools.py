@@ -74,4 +74,5 @@ def _within(block: UntypedStorage, size: int, like: Tensor) -> Tensor:
     storage = block[:size]
     vars(storage).update(allocation=None, block=block)
     empty = torch.empty(0, dtype=like.dtype, device="cpu")
-    return empty.set_(storage, like.storage_offset(), like.shape, like.stride())
+    view = empty.set_(storage, like.storage_offset(), like.shape, like.stride())
+    return view.conj() if like.is_conj() else view
