@@ -26,8 +26,11 @@ LLAMA_CPP = "llama.cpp=9222=cpu*"
 UNDER_FORK_AND_CUDA = [
     "tests/test_interpreted_device.py",
     "tests/test_interpreted_engine.py",
+    "tests/test_interpreted_graphs.py",
     "tests/test_interpreted_kernels.py",
+    "tests/test_interpreted_memory.py",
     "tests/test_interpreted_references.py",
+    "tests/test_interpreted_rounding.py",
     "tests/test_logits_processor_monkeypatch.py::test_works_in_a_forked_child",
     "tests/test_spec_decode_faults.py::test_the_readmes_example",
     "packages/accelerator-matrix",
