@@ -221,6 +221,18 @@ def test_a_replay_gives_what_a_call_does(compute, mode):
     assert y.tolist() == compute(x).tolist()
 
 
+def test_a_compiled_operation_is_one_step_and_may_leave_an_output_out():
+    from interpreted_vllm._ops import all  # noqa: F401
+
+    experts, graph = ones(2, 1, dtype=torch.int32), Graph()
+    order, blocks, count = (ones(n, dtype=torch.int32) for n in (16, 4, 1))
+    with runtime.graph(graph):
+        torch.ops._moe_C.moe_align_block_size(experts, 2, 4, order, blocks, count, None)
+    assert count.item() == 1
+    graph.replay()
+    assert count.item() == 4
+
+
 def test_a_scalar_tensor_of_the_host_freezes_too():
     x, factor, graph = ones(1), torch.tensor(2.0), Graph()
     with runtime.graph(graph):

@@ -104,7 +104,7 @@ def _result_without_work(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     returns = op._schema.returns
     if all(result.alias_info for result in returns):
         given = dict(zip((each.name for each in op._schema.arguments), args, strict=False)) | kwargs
-        written = [given[each.name] for each in op._schema.arguments if each.is_write]
+        written = [given.get(each.name) for each in op._schema.arguments if each.is_write]
         if torch.Tag.out in op.tags and not all(out.numel() for out in _tensors(written)):
             # The operation would give an empty `out` its shape.
             for out, like in zip(
