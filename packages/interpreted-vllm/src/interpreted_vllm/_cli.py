@@ -8,12 +8,15 @@ import signal
 import sys
 import sysconfig
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from importlib import metadata
 from pathlib import Path
 
 from ._errors import UnsupportedError
 from ._gpus import GPUS, MASKS
 from ._settings import DEFAULT_GIB, DEFAULT_GPU, VARIABLE, Settings, gibibytes
+from ._tiny.errors import TwinError
+from ._tiny.folder import twin_folder
 from ._versions import require_installed
 
 _NAME = "interpreted-vllm"
@@ -25,7 +28,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
         prog=_NAME, description="Run official vLLM as it runs on a GPU, without one."
     )
     parser.add_argument("--version", action="version", version=metadata.version(_NAME))
-    run = parser.add_subparsers(required=True, dest="action").add_parser(
+    actions = parser.add_subparsers(required=True, dest="action")
+    tiny = actions.add_parser("tiny", help="make a small twin of a model, and print its folder")
+    tiny.add_argument(
+        "model",
+        nargs="?",
+        default="llama",
+        metavar="MODEL",
+        help="a model type of transformers, a hub name, a folder or a config.json (default: llama)",
+    )
+    tiny.add_argument("-o", "--output", type=Path, metavar="DIR", help="(default: a cache)")
+    run = actions.add_parser(
         "run",
         usage=f"{_NAME} run [--gpu NAME] [--memory GIB] [--compile] [--any-version] -- COMMAND...",
         help="run a command, and all that it starts, on an emulated GPU",
@@ -47,6 +60,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     run.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND")
     options = parser.parse_args(arguments)
+    if options.action == "tiny":
+        return _tiny(options.model, options.output)
     command = options.command[options.command[:1] == ["--"] :]
     if not command:
         run.error(f"give a command, as in: {_NAME} run -- pytest")
@@ -63,6 +78,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except ValueError as error:
         run.error(str(error))
     return _run(command, settings)
+
+
+def _tiny(model: str, output: Path | None) -> int:
+    try:
+        with redirect_stdout(sys.stderr):  # a shell may be taking the folder from there
+            folder = twin_folder(model, output)
+    except (TwinError, OSError) as error:
+        return _fail(_BAD_USAGE, f"{_NAME}: {error}")
+    print(folder)
+    return 0
 
 
 def _run(command: list[str], settings: Settings) -> int:
