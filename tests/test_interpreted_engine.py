@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from spec_decode_checks import check
+from testbed.agreement import logprob_gaps
 from testbed.engine import tiny_engine_kwargs
 from testbed.forcing import engine
 from testbed.random_models import random_model
@@ -22,21 +23,12 @@ print(type(platform).__module__, platform.device_type and platform.get_device_na
 
 
 def largest_gap_to_transformers(model, lease, **overrides):
-    import torch
-    from transformers import AutoModelForCausalLM
     from vllm import SamplingParams
 
     params = SamplingParams(max_tokens=20, logprobs=5, seed=0, ignore_eos=True)
     with engine(model, lease, spawned=False, max_num_batched_tokens=32, **overrides) as llm:
         outputs = llm.generate([{"prompt_token_ids": prompt} for prompt in PROMPTS], params)
-    reference = AutoModelForCausalLM.from_pretrained(model, attn_implementation="eager")
-    gaps = []
-    for prompt, [answer] in zip(PROMPTS, (output.outputs for output in outputs), strict=True):
-        logits = reference(torch.tensor([[*prompt, *answer.token_ids]])).logits[0]
-        wanted = logits[len(prompt) - 1 : -1].log_softmax(-1).tolist()
-        for row, entries in zip(wanted, answer.logprobs, strict=True):
-            gaps += [abs(entry.logprob - row[token]) for token, entry in entries.items()]
-    return max(gaps)
+    return max(logprob_gaps(model, outputs))
 
 
 @pytest.mark.device_memory(gib=3)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from testbed.agreement import logprob_gaps
 from testbed.engine import GRAPHS
 from testbed.forcing import engine
 
@@ -74,19 +75,6 @@ def test_what_a_config_says_is_kept_or_refused_by_name(tmp_path):
             twin_of(**fields)
 
 
-def logprob_gaps(folder, outputs):
-    import torch
-    from transformers import AutoModelForCausalLM
-
-    reference = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-    for output in outputs:
-        prompt, [answer] = output.prompt_token_ids, output.outputs
-        logits = reference(torch.tensor([[*prompt, *answer.token_ids]])).logits[0]
-        wanted = logits[len(prompt) - 1 : -1].log_softmax(-1).tolist()
-        for row, entries in zip(wanted, answer.logprobs, strict=True):
-            yield from (abs(entry.logprob - row[token]) for token, entry in entries.items())
-
-
 @pytest.mark.slow
 @pytest.mark.isolated
 @pytest.mark.device_memory(gib=3)
@@ -120,7 +108,7 @@ def test_vllm_with_graphs_agrees_with_transformers(tiny, device_lease, model, dt
     with engine(folder, device_lease, spawned=False, **settings) as llm:
         outputs = llm.generate(prompts, params)
         counts = {metric.name: getattr(metric, "value", None) for metric in llm.get_metrics()}
-    gaps = list(logprob_gaps(folder, outputs))
+    gaps = logprob_gaps(folder, outputs)
     # In 16 bits a token may go to another expert, so there the mean is held to a step of the grid.
     assert max(gaps) < 1e-4 if dtype == "float32" else statistics.mean(gaps) < 2**-7
     if has_mtp:

@@ -12,10 +12,12 @@ def keep_engines_uncompiled(module: Any) -> None:
     finish = module.VllmConfig.__post_init__
 
     def uncompiled(config: Any) -> None:
-        is_ours = config.model_config is not None and _BREAKABLE not in os.environ
-        if config.model_config is not None:
-            config.compilation_config.mode = module.CompilationMode.NONE
-            os.environ.setdefault(_BREAKABLE, "1")
+        if config.model_config is None:
+            finish(config)
+            return
+        config.compilation_config.mode = module.CompilationMode.NONE
+        is_ours = _BREAKABLE not in os.environ
+        os.environ.setdefault(_BREAKABLE, "1")
         try:
             finish(config)
         finally:
