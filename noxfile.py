@@ -206,6 +206,14 @@ def faults(session: nox.Session) -> None:
 
 
 @nox.session(default=False, python=False)
+def twins(session: nox.Session) -> None:
+    """Compare vLLM with transformers on a twin of each model type, or of those given after --."""
+    engine = matrix.environment(session, emulate=True)
+    command = ["python", "-m", "testbed.every_twin", *session.posargs]
+    engine.run("interpreted-vllm", "run", "--gpu=mi300x", "--", *command, env=WITH_TESTBED)
+
+
+@nox.session(default=False, python=False)
 def bugs(session: nox.Session) -> None:
     """Run the script of each real bug, or of those whose path has a word given after --."""
     engine = matrix.environment(session, emulate=True)

@@ -34,11 +34,11 @@ def cause_of(test: str, record: dict, accelerator: str) -> str:
         return PASSED
     if "torch.compile" in reason and "interpreted-vllm" in reason:
         return "needs torch.compile"
-    if "interpreted-vllm does not support" in reason:
+    if "interpreted-vllm does not support" in reason and "the library" not in reason:
         return "a compiled operation without a reference" if is_missing else "refused by name"
     if outcome == "skipped" and re.search(OTHER_HARDWARE[accelerator], reason, re.IGNORECASE):
         return SKIPPED_THERE
-    if re.search(LIBRARIES[accelerator] + "|No module named|could not import|halted", reason, re.I):
+    if re.search(LIBRARIES[accelerator] + "|No module named|could not import|the library", reason, re.I):
         return "needs a library that is absent"
     if "ConnectionError" in reason:
         return "needs the network"

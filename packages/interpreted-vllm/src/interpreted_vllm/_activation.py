@@ -5,6 +5,7 @@ is set up when the program imports the library that it lies under.
 """
 
 import importlib
+import importlib.util
 import os
 import sys
 from importlib.abc import Loader, MetaPathFinder
@@ -13,10 +14,11 @@ from types import ModuleType
 
 import wrapt
 
+from ._errors import HiddenLibrary, unsupported
 from ._settings import VARIABLE, settings
 
 _AFTER_IMPORT = {
-    "torch": "_activation:_emulate_the_device",
+    "torch": "_device.install:install",
     "triton": "_triton.backend:install",
     "pynvml": "_vendors.nvml:install",
     "vllm.third_party.pynvml": "_vendors.nvml:install",
@@ -30,6 +32,7 @@ _STAND_INS = {
         **_EXTENSIONS,
         **dict.fromkeys(("vllm._C", "vllm._rocm_C"), "_ops.all"),
         "amdsmi": "_vendors.amdsmi",
+        "flash_attn": "_vendors.flash_attn",
     },
     "cuda": {
         **_EXTENSIONS,
@@ -42,12 +45,17 @@ _STAND_INS = {
         "vllm_xpu_kernels.fused_moe_interface": "_vendors.xpu_experts",
     },
 }
-# These compile for a real GPU or talk to its driver. vLLM does without them where they are absent.
-_HIDDEN = (
-    *("aiter", "amdsmi", "cutlass", "deep_gemm", "flash_attn", "flashinfer", "humming", "pyzes"),
-    *("quack", "tilelang", "tokenspeed_mla", "vllm.cumem_allocator", "vllm.third_party.deep_gemm"),
-    *("vllm._deepselect_C", "vllm._flashkda_C", "vllm._flashmla_C", "vllm._flashmla_extension_C"),
-)
+# These compile for a real GPU or talk to its driver. vLLM does without most where they are absent.
+_HIDDEN = {
+    "rocm": {"aiter", "tilelang", "vllm.cumem_allocator"},
+    "cuda": {
+        *("cutlass", "deep_gemm", "flash_attn", "flashinfer", "humming", "quack", "tilelang"),
+        *("tokenspeed_mla", "vllm.cumem_allocator", "vllm.third_party.deep_gemm"),
+        *(f"vllm._{name}_C" for name in ("deepselect", "flashkda", "flashmla")),
+        "vllm._flashmla_extension_C",
+    },
+    "xpu": {"pyzes"},
+}
 _VARIABLES = {
     # torch.compile would generate code for the CPU, from tensors that claim to be elsewhere.
     "TORCHDYNAMO_DISABLE": "1",
@@ -71,24 +79,25 @@ def watch_imports() -> None:
     # It would keep vLLM from looking for a GPU.
     if os.environ.get("VLLM_TARGET_DEVICE") == "cpu":
         del os.environ["VLLM_TARGET_DEVICE"]
-    sys.meta_path.insert(0, _StandIns(_STAND_INS[settings().gpu.accelerator]))
+    sys.meta_path.insert(0, stand_ins := _StandIns(settings().gpu.accelerator))
+    find_spec = importlib.util.find_spec
+    importlib.util.find_spec = lambda name, package=None: (
+        None if name in stand_ins.absent else find_spec(name, package)
+    )
     for module, hook in _AFTER_IMPORT.items():
         wrapt.register_post_import_hook(f"{__package__}.{hook}", module)
 
 
-def _emulate_the_device(torch: ModuleType) -> None:
-    from ._device.install import install
-
-    hidden = set(_HIDDEN) - _STAND_INS[settings().gpu.accelerator].keys()
-    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
-    install()
-
-
 class _StandIns(MetaPathFinder, Loader):
-    def __init__(self, sources: dict[str, str]) -> None:
-        self._sources = sources
+    def __init__(self, accelerator: str) -> None:
+        self._sources, self._hidden = _STAND_INS[accelerator], _HIDDEN[accelerator]
+        self.absent = {"amdsmi"}.union(*_HIDDEN.values()) - self._sources.keys()
 
     def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        if name in self._hidden:
+            raise HiddenLibrary(*unsupported(f"the library {name}").args)
+        if name in self.absent:  # another vendor's, which the real GPU would lack too
+            raise ModuleNotFoundError(f"No module named {name!r}", name=name)
         return ModuleSpec(name, self, is_package=True) if name in self._sources else None
 
     def exec_module(self, module: ModuleType) -> None:

@@ -14,9 +14,9 @@ from pathlib import Path
 
 from ._errors import UnsupportedError
 from ._gpus import GPUS, MASKS
-from ._settings import DEFAULT_GIB, DEFAULT_GPU, VARIABLE, Settings, gibibytes
+from ._settings import DEFAULT_GIB, DEFAULT_GPU, VARIABLE, Settings, gibibytes, gpu_count
 from ._tiny.errors import TwinError
-from ._tiny.folder import twin_folder
+from ._tiny.folder import DRAFTERS, twin_folder
 from ._versions import require_installed
 
 _NAME = "interpreted-vllm"
@@ -38,9 +38,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
         help="a model type of transformers, a hub name, a folder or a config.json (default: llama)",
     )
     tiny.add_argument("-o", "--output", type=Path, metavar="DIR", help="(default: a cache)")
+    tiny.add_argument(
+        "--drafter",
+        action="append",
+        default=[],
+        choices=DRAFTERS,
+        help="add a drafter, in a folder of its name within the twin's; repeat it for more",
+    )
+    tiny.add_argument("--lora", action="store_true", help="add an adapter, in the folder lora")
     run = actions.add_parser(
         "run",
-        usage=f"{_NAME} run [--gpu NAME] [--memory GIB] [--compile] [--any-version] -- COMMAND...",
+        usage=f"{_NAME} run [--gpu NAME] [--gpus N] [--memory GIB] [--compile] [--any-version] "
+        "-- COMMAND...",
         help="run a command, and all that it starts, on an emulated GPU",
     )
     run.add_argument(
@@ -49,6 +58,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         metavar="NAME",
         help=f"one of {', '.join(GPUS)} (default: {DEFAULT_GPU})",
     )
+    run.add_argument("--gpus", metavar="N", help="how many of them there are (default: 1)")
     run.add_argument("--memory", metavar="GIB", help=f"the GPU's memory (default: {DEFAULT_GIB:g})")
     run.add_argument(
         "--compile",
@@ -61,7 +71,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     run.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND")
     options = parser.parse_args(arguments)
     if options.action == "tiny":
-        return _tiny(options.model, options.output)
+        return _tiny(options.model, options.output, options.drafter + ["lora"] * options.lora)
     command = options.command[options.command[:1] == ["--"] :]
     if not command:
         run.error(f"give a command, as in: {_NAME} run -- pytest")
@@ -74,16 +84,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
             cpu_tensors=outer.cpu_tensors and not options.gpu,
             any_version=options.any_version or outer.any_version,
             compile=options.compile or outer.compile,
+            count=outer.count if options.gpus is None else gpu_count(options.gpus),
         ).checked()
     except ValueError as error:
         run.error(str(error))
     return _run(command, settings)
 
 
-def _tiny(model: str, output: Path | None) -> int:
+def _tiny(model: str, output: Path | None, extras: list[str]) -> int:
     try:
         with redirect_stdout(sys.stderr):  # a shell may be taking the folder from there
-            folder = twin_folder(model, output)
+            folder = twin_folder(model, output, extras)
     except (TwinError, OSError) as error:
         return _fail(_BAD_USAGE, f"{_NAME}: {error}")
     print(folder)
@@ -107,7 +118,8 @@ def _run(command: list[str], settings: Settings) -> int:
             f"{_NAME}: {command[0]!r} belongs to the environment {elsewhere}, where it would not "
             f"see the GPU: install {_NAME} there",
         )
-    print(f"{_NAME}: {engine}, on an emulated {settings.gpu.name}", file=sys.stderr, flush=True)
+    count = settings.count if settings.count > 1 else "an"
+    print(f"{_NAME}: {engine}, on {count} emulated {settings.gpu.name}", file=sys.stderr, flush=True)
     # Python ignores these, and the command would inherit that.
     for ignored in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored, signal.SIG_DFL)

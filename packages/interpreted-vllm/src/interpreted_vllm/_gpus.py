@@ -40,4 +40,8 @@ MASKS: dict[str, list[tuple[str, ...]]] = {
     "cuda": [("CUDA_VISIBLE_DEVICES",)],
     "xpu": [("ZE_AFFINITY_MASK",)],
 }
-UUID = "00000000-0000-4000-8000-000000000001"
+MOST_GPUS = 8
+
+
+def uuid_of(physical_index: int) -> str:
+    return f"{physical_index:08}-0000-4000-8000-000000000001"

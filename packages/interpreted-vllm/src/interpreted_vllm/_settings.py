@@ -5,7 +5,7 @@ import os
 from typing import NamedTuple
 from urllib.parse import parse_qsl
 
-from ._gpus import GPUS, Gpu
+from ._gpus import GPUS, MOST_GPUS, Gpu
 
 VARIABLE = "INTERPRETED_VLLM"
 DEFAULT_GPU, DEFAULT_GIB = "mi300x", 16.0
@@ -19,6 +19,7 @@ class Settings(NamedTuple):
     any_version: bool = False
     # Whether each kernel is also compiled for the real chip.
     compile: bool = False
+    count: int = 1
 
     @classmethod
     def parse(cls, text: str) -> "Settings":
@@ -28,7 +29,8 @@ class Settings(NamedTuple):
             raise ValueError(f"there is no GPU {name!r} to emulate; choose from {', '.join(GPUS)}")
         cpu_tensors = "cpu-tensors" in given or "gpu" not in given
         gib = gibibytes(given["gib"]) if "gib" in given else DEFAULT_GIB
-        return cls(name, gib, cpu_tensors, "any-version" in given, "compile" in given).checked()
+        flags = cpu_tensors, "any-version" in given, "compile" in given
+        return cls(name, gib, *flags, gpu_count(given.get("gpus", "1"))).checked()
 
     def checked(self) -> "Settings":
         if self.compile and self.gpu.accelerator == "xpu":
@@ -39,7 +41,7 @@ class Settings(NamedTuple):
 
     def __str__(self) -> str:
         flags = ",cpu-tensors" * self.cpu_tensors + ",any-version" * self.any_version
-        flags += ",compile" * self.compile
+        flags += ",compile" * self.compile + f",gpus={self.count}" * (self.count > 1)
         return f"gpu={self.gpu_name},accelerator={self.gpu.accelerator},gib={self.gib:g}{flags}"
 
     @property
@@ -62,6 +64,12 @@ def gibibytes(text: str) -> float:
     except ValueError:
         pass
     raise ValueError(f"{text!r} is no size of a GPU's memory; give GiB from 0.01 to 1024")
+
+
+def gpu_count(text: str) -> int:
+    if text not in map(str, range(1, MOST_GPUS + 1)):
+        raise ValueError(f"{text!r} is no number of GPUs; give one from 1 to {MOST_GPUS}")
+    return int(text)
 
 
 @functools.cache

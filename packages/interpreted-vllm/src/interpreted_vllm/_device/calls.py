@@ -12,7 +12,7 @@ from . import products
 from .memory import has_memory, is_on_device, is_pinned, marks, pin, put_on_device, require_room
 from .operations import Watch, are_watched
 from .pages import poison, zeros
-from .state import CPU, DEVICE, device
+from .state import CPU, device
 
 Function = Callable[..., Any]
 Options = dict[str, Any]
@@ -77,7 +77,7 @@ def _mixed(function: Function, args: Any, kwargs: Options) -> Any:
         if any(tensor.dim() and tensor.is_cpu for tensor in others) or is_written > first_is_here:
             raise RuntimeError(
                 "Expected all tensors to be on the same device, but found at least two devices, "
-                f"{DEVICE} and cpu! (in {name})"
+                f"{device.home} and cpu! (in {name})"
             )
     result = on_device(function, args, kwargs)
     for tensor in others:  # it may have been handed back
@@ -147,7 +147,7 @@ def to(function: Function, args: Any, kwargs: Options) -> Tensor:
     tensor, *rest = args
     is_here = is_on_device(tensor)
     if rest and isinstance(rest[0], Tensor):
-        rest[:1] = [DEVICE if is_on_device(rest[0]) else rest[0].device, rest[0].dtype]
+        rest[:1] = [device.home if is_on_device(rest[0]) else rest[0].device, rest[0].dtype]
     has_device_first = bool(rest) and not isinstance(rest[0], torch.dtype)
     target = rest[0] if has_device_first else kwargs.get("device")
     goes_here = is_here if target is None else device.is_meant_by(target)

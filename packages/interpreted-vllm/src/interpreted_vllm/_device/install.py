@@ -18,7 +18,7 @@ from .randomness import Generator
 from .state import DEVICE
 
 
-def install() -> None:
+def install(_: object) -> None:
     runtime.install()
     torch.Generator = Generator
     torch.set_default_device = _set_default_device

@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 import torch
 from torch import Tensor, UntypedStorage
 
-from .state import CPU, DEVICE, GPU, device
+from .state import CPU, GPU, device
 
 _storage = torch._C.TensorBase.untyped_storage
 _exposed: WeakValueDictionary[int, UntypedStorage] = WeakValueDictionary()
@@ -55,7 +55,7 @@ def is_pinned(tensor: Tensor) -> bool:
 
 
 def device_of(tensor: Tensor) -> torch.device:
-    return DEVICE if "allocation" in marks(tensor) else tensor.device
+    return device.home if "allocation" in marks(tensor) else tensor.device
 
 
 def put_on_device(tensor: Tensor) -> Tensor:

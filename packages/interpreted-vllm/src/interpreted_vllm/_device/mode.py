@@ -21,7 +21,7 @@ _Base = torch._C.TensorBase
 def _numpy(tensor: Tensor, force: bool = False) -> Any:
     if is_on_device(tensor) and not force:
         raise TypeError(
-            f"can't convert {DEVICE} device type tensor to numpy. Use Tensor.cpu() to copy the "
+            f"can't convert {device.home} device type tensor to numpy. Use Tensor.cpu() to copy the "
             "tensor to host memory first."
         )
     return (tensor.clone() if is_on_device(tensor) else tensor).numpy(force=force)
@@ -41,7 +41,7 @@ def _pin_memory(tensor: Tensor, device: object = None) -> Tensor:
 
 def _repr(tensor: Tensor, **options: Any) -> str:
     text = str(Tensor.__repr__(tensor, **options))
-    return f"{text[:-1]}, device='{DEVICE}')" if is_on_device(tensor) else text
+    return f"{text[:-1]}, device='{device.home}')" if is_on_device(tensor) else text
 
 
 def _moving_to(type: str) -> Function:
@@ -72,7 +72,7 @@ _ANSWERS: dict[Any, Function] = {
     _Base.device.__get__: device_of,
     _Base.is_cpu.__get__: lambda tensor: tensor.is_cpu and not is_on_device(tensor),
     getattr(_Base, f"is_{DEVICE.type}").__get__: is_on_device,
-    _Base.get_device: lambda tensor: 0 if is_on_device(tensor) else -1,
+    _Base.get_device: lambda tensor: device.home.index if is_on_device(tensor) else -1,
     _Base.numpy: _numpy,
     _Base.tolist: _tolist,
     Tensor.__array__: lambda t, dtype=None, **_: _numpy(t).astype(

@@ -32,7 +32,7 @@ class Generator(_Generator, metaclass=_AnyGenerator):  # type: ignore[misc,valid
 class _DeviceGenerator(_Generator):  # type: ignore[misc,valid-type]
     """Its state is a seed and an offset, as on a GPU."""
 
-    device = DEVICE
+    device = property(lambda _: device.home)
 
     def __init__(self, *args: Any) -> None:
         self.manual_seed(super().initial_seed())

@@ -1,5 +1,6 @@
 """The functions of torch.cuda or torch.xpu, and of torch.accelerator."""
 
+import functools
 import os
 import sys
 from collections.abc import Callable
@@ -9,7 +10,8 @@ from typing import Any
 
 import torch
 
-from .._gpus import UUID
+from .._gpus import uuid_of
+from .._settings import settings
 from . import graphs, streams
 from .randomness import DEFAULT_GENERATOR
 from .state import DEVICE, GPU, device
@@ -28,7 +30,6 @@ class _Properties(SimpleNamespace):
 _IS_AMD = GPU.accelerator == "rocm"
 _PROPERTIES = _Properties(
     name=GPU.name,
-    uuid=UUID,
     total_memory=device.capacity,
     **(
         {
@@ -59,21 +60,33 @@ _PROPERTIES = _Properties(
             "is_integrated": 0,
             "is_multi_gpu_board": 0,
             "pci_domain_id": 0,
-            "pci_bus_id": 1,
             "pci_device_id": 0,
         }
     ),
 )
 
 
+@functools.cache
+def _properties(index: int) -> _Properties:
+    physical = device.visible()[index]
+    return _Properties(**vars(_PROPERTIES), uuid=uuid_of(physical), pci_bus_id=physical + 1)
+
+
+def _index(*args: Any, **kwargs: Any) -> int:
+    """Of the device that a function is given, as its first argument."""
+    [named, *_] = [*args, *kwargs.values(), None]
+    with torch._C.DisableTorchFunction():
+        index = device.index_of(DEVICE if named in (None, -1) else named)
+    if index is None:
+        raise ValueError(f"Expected a {DEVICE.type} device, but got: {named}")
+    return index
+
+
 def _using(answer: Callable[[], Any]) -> Callable[..., Any]:
     """A function that takes a device, and puts it to use."""
 
     def function(*args: Any, **kwargs: Any) -> Any:
-        [named, *_] = [*args, *kwargs.values(), None]
-        with torch._C.DisableTorchFunction():
-            if not device.is_meant_by(DEVICE if named in (None, -1) else named):
-                raise ValueError(f"Expected a {DEVICE.type} device, but got: {named}")
+        _index(*args, **kwargs)
         return answer()
 
     return function
@@ -91,10 +104,11 @@ class _Selected(ContextDecorator):
         self.idx = device
 
     def __enter__(self) -> None:
-        _using(lambda: None)(self.idx)
+        self._outer = device.current_index
+        device.select(_index(self.idx))
 
     def __exit__(self, *exception: object) -> None:
-        pass
+        device.select(self._outer)
 
 
 def _statistics(device_index: object = None) -> dict[str, int]:
@@ -140,8 +154,8 @@ def install() -> None:
         torch.accelerator,
         **_of_every_accelerator(),
         current_accelerator=_always(torch.device(DEVICE.type)),
-        current_device_index=_using(lambda: 0),
-        set_device_index=_using(lambda: None),
+        current_device_index=_using(lambda: device.current_index),
+        set_device_index=lambda *args, **kwargs: device.select(_index(*args, **kwargs)),
         device_index=type("device_index", (_Selected,), {}),
         get_memory_info=_using(_free_and_total),
         empty_host_cache=_always(None),
@@ -159,10 +173,10 @@ def install() -> None:
         _sleep=_always(None),
         init=lambda: device.initialize(),
         is_initialized=lambda: device.is_initialized,
-        current_device=_using(lambda: 0),
-        set_device=_using(lambda: None),
+        current_device=_using(lambda: device.current_index),
+        set_device=lambda *args, **kwargs: device.select(_index(*args, **kwargs)),
         device=type("device", (_Selected,), {}),
-        get_device_properties=_using(lambda: _PROPERTIES),
+        get_device_properties=lambda *args, **kwargs: _properties(_index(*args, **kwargs)),
         get_device_name=_using(lambda: GPU.name),
         get_device_capability=_using(
             lambda: vars(_PROPERTIES) if DEVICE.type == "xpu" else GPU.capability
@@ -180,7 +194,7 @@ def install() -> None:
         is_current_stream_capturing=lambda: device.capture is not None,
         get_sync_debug_mode=lambda: device.sync_debug_mode,
         set_sync_debug_mode=_set_sync_debug_mode,
-        default_generators=(DEFAULT_GENERATOR,),
+        default_generators=(DEFAULT_GENERATOR,) * settings().count,
         manual_seed=lambda seed: DEFAULT_GENERATOR.manual_seed(int(seed)),
         manual_seed_all=lambda seed: DEFAULT_GENERATOR.manual_seed(int(seed)),
         initial_seed=lambda: DEFAULT_GENERATOR.initial_seed(),

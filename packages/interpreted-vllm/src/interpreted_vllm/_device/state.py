@@ -1,4 +1,4 @@
-"""The one device of this process."""
+"""The devices that this process sees, and the one that holds its tensors."""
 
 import os
 import warnings
@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 
 import torch
 
-from .._gpus import MASKS, UUID
+from .._errors import unsupported
+from .._gpus import MASKS, uuid_of
 from .._settings import settings
 
 GPU = settings().gpu
-DEVICE, CPU = torch.device(GPU.device_type, 0), torch.device("cpu")
+DEVICE, CPU = torch.device(GPU.device_type), torch.device("cpu")
 RUNTIME = {"rocm": "HIP", "cuda": "CUDA", "xpu": "XPU"}[GPU.accelerator]
 
 
@@ -32,23 +33,28 @@ class Capture:
 class _Device:
     def __init__(self) -> None:
         self.capacity = settings().memory_bytes
-        self.allocated = self.peak = 0
+        self.allocated = self.peak = self.current_index = 0
+        self.home = torch.device(DEVICE.type, 0)
+        self._visible: list[int] = []
         self.is_initialized = self.is_in_bad_fork = self._has_asked_the_driver = False
         self.capture: Capture | None = None
         self.sync_debug_mode = 0
         os.register_at_fork(after_in_child=self._forked)
 
-    def count(self) -> int:
+    def visible(self) -> list[int]:
+        """Their physical indices. The masks count until the first use."""
         if self.is_initialized:
-            return 1
+            return self._visible
+        found = list(range(settings().count))
         for names in MASKS[GPU.accelerator]:
-            mask = next((os.environ[name] for name in names if name in os.environ), "0")
+            mask = next((os.environ[name] for name in names if name in os.environ), None)
             # Level Zero takes an empty mask for none.
-            first = mask.partition(",")[0].strip() or "0" * (GPU.accelerator == "xpu")
-            is_named = first.startswith("GPU-") and f"GPU-{UUID}".startswith(first)
-            if first != "0" and not is_named:
-                return 0
-        return 1
+            if mask is not None and (mask or GPU.accelerator != "xpu"):
+                found = _chosen_by(mask, found)
+        return found
+
+    def count(self) -> int:
+        return len(self.visible())
 
     def count_by_the_driver(self) -> int:
         """That too is a use which no forked child survives, though torch does not report it."""
@@ -65,24 +71,44 @@ class _Device:
 
     def initialize(self) -> None:
         self.refuse_after_a_fork()
-        if not self.count():
+        self._visible = self.visible()
+        if not self._visible:
             raise RuntimeError(f"No {RUNTIME} GPUs are available")
         self.is_initialized = True
 
-    def is_meant_by(self, name: torch.device | str | int) -> bool:
-        """Whether a `device` argument names this one. If it does, the device is put to use."""
-        if self.is_initialized and name == DEVICE:
-            return True
+    def index_of(self, name: torch.device | str | int) -> int | None:
+        """Of the GPU that a `device` argument names, which is thereby put to use."""
         named = torch.device(GPU.device_type, name) if isinstance(name, int) else torch.device(name)
         if named.type != GPU.device_type:
             if named.type in ("cuda", "xpu"):
                 raise AssertionError(f"Torch not compiled with {named.type.upper()} enabled")
-            return False
+            return None
         if not self.is_initialized:
             self.initialize()
-        if named.index:
-            raise RuntimeError(f"{RUNTIME} error: invalid device ordinal {named.index}")
+        index: int = self.current_index if named.index is None else named.index
+        if index >= len(self._visible):
+            raise RuntimeError(f"{RUNTIME} error: invalid device ordinal {index}")
+        return index
+
+    def is_meant_by(self, name: torch.device | str | int) -> bool:
+        """Whether a tensor with this `device` argument lies on a GPU."""
+        if self.is_initialized and name == self.home:
+            return True
+        if (index := self.index_of(name)) is None:
+            return False
+        if index != self.home.index:
+            if self.allocated:
+                raise unsupported(
+                    f"tensors on two GPUs in one process ({self.home} and {DEVICE.type}:{index})",
+                    "give each GPU a process of its own",
+                )
+            self.home = torch.device(DEVICE.type, index)
         return True
+
+    def select(self, index: int) -> None:
+        self.current_index = index
+        if not self.allocated:
+            self.home = torch.device(DEVICE.type, index)
 
     def refuse_while_capturing(self) -> None:
         if self.capture is not None:
@@ -99,6 +125,22 @@ class _Device:
     def _forked(self) -> None:
         self.is_in_bad_fork |= self.is_initialized or self._has_asked_the_driver
         self.is_initialized = False
+
+
+def _chosen_by(mask: str, among: list[int]) -> list[int]:
+    """A driver reads a mask up to its first bad entry."""
+    chosen = []
+    for entry in map(str.strip, mask.split(",")):
+        named = [
+            physical
+            for index, physical in enumerate(among)
+            if entry == str(index)
+            or (entry.startswith("GPU-") and f"GPU-{uuid_of(physical)}".startswith(entry))
+        ]
+        if len(named) != 1 or named[0] in chosen:
+            break
+        chosen += named
+    return chosen
 
 
 device = _Device()

@@ -24,7 +24,7 @@ class Event(torch.Event):  # type: ignore[misc]
 
     @property
     def device(self) -> torch.device | None:
-        return None if self._time is None else DEVICE
+        return None if self._time is None else device.home
 
     @property
     def cuda_event(self) -> int:
@@ -51,7 +51,8 @@ class Event(torch.Event):  # type: ignore[misc]
 
 
 class Stream(torch.Stream):  # type: ignore[misc]
-    device, device_index = DEVICE, 0
+    device = property(lambda _: device.home)
+    device_index = property(lambda _: device.home.index)
 
     def __new__(cls, *args: Any, **options: Any) -> Self:
         return super().__new__(cls, CPU)  # type: ignore[no-any-return]
@@ -75,7 +76,7 @@ class Stream(torch.Stream):  # type: ignore[misc]
         return self._number
 
     def __repr__(self) -> str:
-        return f"<torch.{DEVICE.type}.Stream device={DEVICE} stream_id={self._number}>"
+        return f"<torch.{DEVICE.type}.Stream device={device.home} stream_id={self._number}>"
 
     def __enter__(self) -> Self:
         self._outer.append(current_stream())

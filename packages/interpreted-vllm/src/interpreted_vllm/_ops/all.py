@@ -16,6 +16,7 @@ from . import (  # noqa: F401
     quantization,
     queries,
     rocm_attention,
+    rocm_flash_attention,
     rotary,
     top_k,
     views,

@@ -4,16 +4,19 @@ import hashlib
 import os
 import sys
 import tempfile
+from collections.abc import Collection
 from importlib import metadata
 from pathlib import Path
 
 from .errors import TwinError
 
+DRAFTERS = ("draft_model", "eagle3", "dflash", "dspark")
 _STAMP = "twin.sha256"
 
 
-def twin_folder(model: str, output: Path | None) -> Path:
-    digest = _digest(model)
+def twin_folder(model: str, output: Path | None, extras: Collection[str] = ()) -> Path:
+    extras = sorted(set(extras))
+    digest = _digest(model, extras)
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "interpreted-vllm")
     folder = (output or cache / digest[:16]).resolve()
     if _holds(folder, digest):
@@ -26,7 +29,7 @@ def twin_folder(model: str, output: Path | None) -> Path:
 
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-        write_twin(model, whole := Path(scratch, "twin"))
+        write_twin(model, whole := Path(scratch, "twin"), extras)
         (whole / _STAMP).write_text(digest, "ascii")
         try:
             whole.rename(folder)
@@ -40,7 +43,7 @@ def _holds(folder: Path, digest: str) -> bool:
     return (folder / _STAMP).is_file() and (folder / _STAMP).read_bytes() == digest.encode()
 
 
-def _digest(model: str) -> str:
+def _digest(model: str, extras: list[str]) -> str:
     try:
         release = metadata.version("transformers")
     except metadata.PackageNotFoundError:
@@ -48,4 +51,4 @@ def _digest(model: str) -> str:
     config = Path(model, "config.json") if Path(model).is_dir() else Path(model)
     files = [*sorted(Path(__file__).parent.glob("*.py")), *[config] * config.is_file()]
     parts = [release, "" if config.is_file() else model, *(file.read_bytes() for file in files)]
-    return hashlib.sha256(repr(parts).encode()).hexdigest()
+    return hashlib.sha256(repr([*parts, *extras]).encode()).hexdigest()

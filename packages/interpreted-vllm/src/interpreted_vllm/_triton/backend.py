@@ -178,7 +178,7 @@ class Driver(DriverBase):  # type: ignore[misc]
     def get_active_torch_device(self) -> Any:
         import torch
 
-        return torch.device(_GPU.device_type, 0)
+        return torch.device(_GPU.device_type, self.get_device_interface().current_device())
 
     def get_device_interface(self) -> Any:
         import torch

@@ -3,12 +3,13 @@
 import enum
 from typing import Any, TypeVar
 
-from .._gpus import UUID
+from .._gpus import uuid_of
 from .._settings import settings
 from . import used_bytes
 
 _T = TypeVar("_T")
-_HANDLE = object()
+_HANDLES = [object() for _ in range(settings().count)]
+_OVER_XGMI = {"hops": 1, "type": 2}
 _users = 0
 
 
@@ -31,7 +32,7 @@ def amdsmi_shut_down() -> None:
 
 
 def amdsmi_get_processor_handles() -> list[object]:
-    return _answer(_HANDLE, [_HANDLE])
+    return _answer(_HANDLES[0], list(_HANDLES))
 
 
 def amdsmi_get_gpu_asic_info(handle: object) -> dict[str, Any]:
@@ -47,7 +48,7 @@ def amdsmi_get_gpu_asic_info(handle: object) -> dict[str, Any]:
 
 
 def amdsmi_get_gpu_device_uuid(handle: object) -> str:
-    return _answer(handle, UUID)
+    return uuid_of(_answer(handle, _HANDLES).index(handle))
 
 
 def amdsmi_get_gpu_memory_total(handle: object, kind: AmdSmiMemoryType) -> int:
@@ -55,12 +56,12 @@ def amdsmi_get_gpu_memory_total(handle: object, kind: AmdSmiMemoryType) -> int:
 
 
 def amdsmi_get_gpu_memory_usage(handle: object, kind: AmdSmiMemoryType) -> int:
-    return _answer(handle, used_bytes())
+    return used_bytes(_answer(handle, _HANDLES).index(handle))
 
 
 def amdsmi_get_gpu_vram_usage(handle: object) -> dict[str, int]:
-    mib = {"vram_total": settings().memory_bytes >> 20, "vram_used": used_bytes() >> 20}
-    return _answer(handle, mib)
+    used = amdsmi_get_gpu_memory_usage(handle, AmdSmiMemoryType.VRAM)
+    return {"vram_total": settings().memory_bytes >> 20, "vram_used": used >> 20}
 
 
 def amdsmi_topo_get_numa_node_number(handle: object) -> int:
@@ -68,12 +69,12 @@ def amdsmi_topo_get_numa_node_number(handle: object) -> int:
 
 
 def amdsmi_topo_get_link_type(handle: object, peer: object) -> dict[str, int]:
-    return _answer(handle, {"hops": 0, "type": 0})
+    return _answer(handle, {"hops": 0, "type": 0} if handle is peer else _OVER_XGMI)
 
 
 def _answer(handle: object, answer: _T) -> _T:
     if not _users:
         raise AmdSmiException("AMDSMI_STATUS_NOT_INIT - Device not initialized")
-    if handle is not _HANDLE:
+    if handle not in _HANDLES:
         raise AmdSmiException("AMDSMI_STATUS_INVAL - Invalid parameters")
     return answer

@@ -29,7 +29,11 @@ def words(count: int) -> str:
 
 
 def plain(count: int) -> Chat:
-    return Chat((_message("user", f"Say this and no more: {words(count)}"),))
+    return saying(words(count))
+
+
+def saying(text: str) -> Chat:
+    return Chat((_message("user", f"Say this and no more: {text}"),))
 
 
 def as_json(count: int) -> Chat:

@@ -70,6 +70,7 @@ class Material:
         # What a request needs for its answer to show each step.
         is_summed = "draft-totals" in self.capabilities.features
         self.stepwise: Fields = {"stream": True} if is_summed and not self.is_text else {}
+        self.token_budget = identity.setup.defaults.get("max_num_batched_tokens")
         self.kv_block = self.capabilities.layout.block_size or _USUAL_KV_BLOCK
         outputs = [
             (exchange.request.prompt, answer, self.blocks(exchange.request.prompt, answer))

@@ -16,8 +16,9 @@ from . import _conversations as asked
 from ._boundary import BOUNDARY_TOP, hit_at
 from ._check import Covered, Observed, Plan, Situation
 from ._material import Fields, Material
+from ._steering import CLOSING_TAG, to_a_tool_call, to_the_end_of_json
 
-_CLOSING_TAG = re.compile(r"\s*(</[^<>]+>|\[/[A-Z_]+\])\s*")
+_CALL = re.compile(r"""["'=](save|show)\b""")
 _LONGEST_ANSWER, _LEAST_ROOM = 160, 24
 # A model that would reason for pages is made to get to its answer.
 _BUDGET = 64
@@ -68,7 +69,10 @@ class JsonSchema(Conversation):
         """A plain question is answered in JSON only because the schema says so."""
         chats = [*_series(material, asked.as_json), *_series(material, asked.plain)[::3]]
         fields = _budget(material) | {"json_schema": asked.SCHEMA}
-        yield from self.ask(_submits(material, chats, fields, or_as_text=True))
+        answered = yield from self.ask(_submits(material, chats, fields, or_as_text=True))
+        if _are_few([bool(_end(exchange)) for exchange in answered]):
+            fields |= to_the_end_of_json(material)
+            yield from self.ask(_submits(material, _varied(material), fields, or_as_text=True))
         yield from self.ask(_own(material, [p for p in material.given if p.json_schema]))
 
     def is_marked(self, exchange: Exchange, pieces: dict[int, str]) -> Iterable[int]:
@@ -82,13 +86,17 @@ class ToolCalls(Conversation):
 
     def plan(self, material: Material) -> Plan[None]:
         chats = [*_series(material, asked.one_call), *_series(material, asked.two_calls)[::2]]
-        yield from self.ask(_submits(material, chats, _budget(material)))
+        answered = yield from self.ask(_submits(material, chats, _budget(material)))
+        has_call = [bool(_CALL.search(material.decode(exchange.tokens))) for exchange in answered]
+        if _are_few(has_call) and (steering := to_a_tool_call(material)):
+            chats = [*_series(material, asked.one_call), *_varied(material)]
+            yield from self.ask(_submits(material, chats, _budget(material) | steering))
         yield from self.ask(_own(material, [p for p in material.given if p.chat and p.chat.tools]))
 
     def is_marked(self, exchange: Exchange, pieces: dict[int, str]) -> Iterable[int]:
         texts = [pieces.get(token, "") for token in exchange.tokens]
         message = getattr(exchange.outcome, "message", None)
-        call = re.search(r"""["'=](save|show)\b""", "".join(texts))
+        call = _CALL.search("".join(texts))
         if not (message.calls if message else call):
             return []
         tags = super().is_marked(exchange, pieces)
@@ -154,6 +162,16 @@ def _series(material: Material, chat: Callable[[int], Chat]) -> list[Chat]:
     return [chat(count) for count in asked.LENGTHS[: 2 * material.effort.repeats]]
 
 
+def _varied(material: Material) -> list[Chat]:
+    """For a model that is steered, on which only other words have another effect."""
+    texts = (material.filler(_COPIED, 31 * n) for n in range(4 * material.effort.repeats + 4))
+    return [asked.saying(material.decode(text)) for text in texts]
+
+
+def _are_few(reached: Sequence[bool]) -> bool:
+    return 2 * sum(reached) < len(reached)
+
+
 def _budget(material: Material) -> Fields:
     has_reasoning = "reasoning" in material.capabilities.features
     return {"thinking_token_budget": _BUDGET} if has_reasoning else {}
@@ -212,7 +230,7 @@ def _with_the_mark_drafted(material: Material, earlier: Exchange, number: int) -
 
 
 def _closing_tags(exchange: Exchange, text_of: Callable[[int], str]) -> list[int]:
-    return [n for n, token in enumerate(exchange.tokens) if _CLOSING_TAG.fullmatch(text_of(token))]
+    return [n for n, token in enumerate(exchange.tokens) if CLOSING_TAG.fullmatch(text_of(token))]
 
 
 def _end(exchange: Exchange) -> list[int]:

@@ -1,12 +1,15 @@
 """All that ends a request."""
 
 import itertools
+from typing import Any
 
+from .._model.recording import Exchange
 from .._model.requests import Request, Tokens
 from .._model.scenario import PREFILL_SPEEDUP, Submit
 from ._boundary import BOUNDARY_TOP, OTHER_PATHS, AimedCheck, BoundaryCheck, Spot, aimed, changed
 from ._check import Covered, Observed, Plan
 from ._material import Fields, Material, Window
+from ._steering import towards
 
 # Beyond this, few requests fill the context, and they share all but their ending.
 _CHEAP_CONTEXT = 2048
@@ -24,27 +27,34 @@ class Eos(BoundaryCheck):
     def plan(self, material: Material) -> Plan[None]:
         """Cut each text that ended short of its EOS, once as it is and once after a copy."""
 
-        def submit(prompt: Tokens, length: int) -> Submit:
-            fields = {"logprobs": BOUNDARY_TOP, "ignore_eos": False} | material.stepwise
+        def submit(prompt: Tokens, length: int, **more: Any) -> Submit:
+            fields = {"logprobs": BOUNDARY_TOP, "ignore_eos": False} | material.stepwise | more
             return Submit(material.request(prompt, length, **fields))
 
-        natural = yield from self.ask(
-            submit(prompt, material.effort.greedy_tokens) for prompt in material.prompts[:32]
-        )
-        ended = [
-            (exchange.request.prompt, answer.tokens)
-            for exchange in natural
-            if (answer := exchange.completion) and answer.finish_reason == "stop"
-        ]
-        ended.sort(key=lambda pair: -len(pair[1]))
+        length, repeats = material.effort.greedy_tokens, material.effort.repeats
+        ended = _ended((yield from self.ask(submit(p, length) for p in material.prompts[:32])))
+        if len(ended) < repeats and not material.is_text:
+            # Only the EOS can follow a whole match, which tells its id.
+            known = ended or _ended((yield from self.ask([submit(material.short(0), 4, regex="a")])))
+            for steering in towards(known[0].tokens[-1]) if known else ():
+                starts = (material.short(number) for number in range(2 * repeats))
+                ended += _ended((yield from self.ask(submit(p, length, **steering) for p in starts)))
+                if len(ended) >= repeats:
+                    break
         batch, longest = [], material.longest_block
         for offset in range(longest):
-            for prompt, tokens in ended[: material.effort.repeats]:
-                whole = prompt + tokens
+            for exchange in ended[:repeats]:
+                whole, bias = exchange.request.prompt + exchange.tokens, exchange.request.logit_bias
                 cut = whole[: max(len(whole) - material.lead - offset - 1, 1)]
-                starts = (cut, whole[-longest - 8 :] + cut)
-                batch += [submit(start, material.lead + longest + 4) for start in starts]
+                for start in (cut, whole[-longest - 8 :] + cut):
+                    batch.append(submit(start, material.lead + longest + 4, logit_bias=bias))
         yield from self.ask(batch)
+
+
+def _ended(answered: list[Exchange]) -> list[Exchange]:
+    """The longest first."""
+    ended = (e for e in answered if e.completion and e.completion.finish_reason == "stop")
+    return sorted(ended, key=lambda exchange: -len(exchange.tokens))
 
 
 class ContextEnd(BoundaryCheck):

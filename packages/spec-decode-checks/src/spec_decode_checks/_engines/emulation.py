@@ -1,6 +1,7 @@
 """What interpreted-vllm tells of an emulated GPU, through two variables."""
 
 import os
+import re
 import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -8,10 +9,14 @@ from urllib.parse import parse_qsl
 
 from msgspec.structs import replace
 
+from .._model.errors import EngineCrash, Unavailable
 from .._model.side import Emulation, Identity, Setup
 
 _GPU, _REFERENCES = "INTERPRETED_VLLM", "INTERPRETED_VLLM_REFERENCES"
 _USUAL_GIB = "16"
+_REFUSAL = re.compile(r"(?:Error|Operation|Library): (interpreted-vllm does not support [^\n]*)")
+# All that vLLM says of an error in another of its processes.
+_ELSEWHERE = re.compile("EngineDeadError|initialization failed|Worker failed|died unexpectedly")
 
 
 @contextmanager
@@ -25,6 +30,15 @@ def noting_references(env: dict[str, str], names: set[str]) -> Iterator[dict[str
             names.update(filter(None, file.read().splitlines()))
 
 
+def refusal_behind(crash: EngineCrash, log: str) -> Unavailable | None:
+    """What the emulated GPU cannot run is no fault of the engine's."""
+    text = log if _ELSEWHERE.search(crash.summary) else ""
+    # One that the engine handled, before it failed in another way, does not count.
+    chain = crash.traceback.rpartition("During handling of the above exception")[2]
+    found = _REFUSAL.search(chain) or _REFUSAL.search(text)
+    return Unavailable(found[1]) if found else None
+
+
 def launch_words(setup: Setup) -> list[str]:
     """What must stand before a command for it to meet the same GPU."""
     if not setup.variables.get(_GPU):
@@ -33,6 +47,7 @@ def launch_words(setup: Setup) -> list[str]:
     words = ["interpreted-vllm", "run"]
     # Only its default GPU lets one's own kernels take tensors of the CPU.
     words += ["--gpu", given["gpu"]] if "gpu" in given and "cpu-tensors" not in given else []
+    words += ["--gpus", given["gpus"]] if "gpus" in given else []
     words += ["--compile"] if "compile" in given else []
     words += ["--memory", given["gib"]] if given.get("gib", _USUAL_GIB) != _USUAL_GIB else []
     return [*words, *["--any-version"] * ("any-version" in given), "--"]

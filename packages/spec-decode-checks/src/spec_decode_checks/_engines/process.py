@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, cast
 
-from .._model.errors import EngineCrash, UsageError
+from .._model.errors import EngineCrash, RefusedArguments, UsageError
 from .._model.options import patience
 from .._model.requests import Chat, Prompt, Refusal, Tokens
 from .._model.scenario import Scenario, Trace, submits
@@ -17,7 +17,7 @@ from .._model.scores import Scores
 from .._model.side import Dialect, EngineInfo, Feature, Layout, Setup, Side
 from .._process_tree import ProcessTree
 from .._secrets import Secrets
-from .emulation import noting_references
+from .emulation import noting_references, refusal_behind
 from .engine_log import EngineLog
 from .interface import Driver
 from .interpreter import python_for
@@ -123,6 +123,9 @@ class EngineProcess(Driver):
             code = self._process.wait()
             cause = f"signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"code {code}"
             raise EngineCrash(f"the process ended with {cause}", self._log.tail()) from None
+        crash = reply.crash if isinstance(reply, RefusedArguments) else reply
+        if isinstance(crash, EngineCrash) and (refusal := refusal_behind(crash, self._log.tail())):
+            raise refusal
         if isinstance(reply, EngineCrash | UsageError):
             raise reply
         self._busy = False

@@ -21,6 +21,8 @@ Feature = Literal[
     "parsers",  # it divides a chat's answer into a `Message`
     "lora",
     "images",
+    "recurrent",  # some of its layers keep a state in place of a KV cache
+    "no-float32",  # its kernels for this model take 16 bits only
     "draft-totals",  # an answer without `blocks` has one entry in `drafts` for all its steps
     "text-only",  # it shows no token ids, so characters stand in for them
 ]

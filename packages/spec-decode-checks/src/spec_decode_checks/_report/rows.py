@@ -9,7 +9,7 @@ from .._checks._check import Check, Observed
 from .._model.options import Effort
 from .._model.report import ECHO, Acceptance, Row, Status
 from .._model.scenario import Aborted, Refused
-from .._model.side import Feature
+from .._model.side import Feature, Identity
 from .._oracles.acceptance import LaterRate
 from .._oracles.assessment import Assessment
 from .._oracles.gaps import all_gaps
@@ -28,6 +28,7 @@ _LACKING: dict[Feature, str] = {
     "tools": "this engine takes no tools",
     "reasoning": "it takes vLLM with a reasoning parser",
     "lora": "it takes vLLM or SGLang, and an adapter in --lora",
+    "recurrent": "it takes vLLM, and a model with recurrent layers",
     "images": "it takes vLLM, and a model that reads images",
 }
 
@@ -37,8 +38,8 @@ class CheckRow(NamedTuple):
     is_partial: bool = False  # some of its requests were refused, or could not be judged
 
 
-def noise_row(run: Assessment, effort: Effort) -> Row:
-    noise, finer = run.noise, _finer_dtype(effort)
+def noise_row(run: Assessment, identity: Identity, effort: Effort) -> Row:
+    noise, finer = run.noise, _less_noise(identity, effort)
     if not noise.by_kind:
         given = f"; tolerance {noise.tolerance:.2g}" if noise.is_given else ""
         return Row("noise-floor", "unsupported", f"the reference returns no logprobs{given}")
@@ -47,7 +48,7 @@ def noise_row(run: Assessment, effort: Effort) -> Row:
         detail += f" and its logits are {noise.grid:g} apart"
     detail += f"; tolerance {noise.tolerance:.2g}"
     if noise.tolerance > LARGEST_USEFUL_TOLERANCE:
-        advice = f"too large to judge: use {finer}, or settings that make runs repeatable"
+        advice = f"too large to judge: use {finer}"
         return Row("noise-floor", "inconclusive", f"{detail}, {advice}")
     if run.spikes is None or not run.spikes.count:
         return Row("noise-floor", "passed", detail)
@@ -64,9 +65,13 @@ def noise_row(run: Assessment, effort: Effort) -> Row:
     return Row("noise-floor", "passed", f"{detail}; {run.spikes}, which rare spikes explain")
 
 
-def _finer_dtype(effort: Effort) -> str:
-    """vLLM's LoRA kernels take 16 bits only."""
-    return "float16" if effort.lora else "float32"
+def _less_noise(identity: Identity, effort: Effort) -> str:
+    """vLLM's kernels for LoRA, MLA and gated delta nets take 16 bits only."""
+    features, dtype = identity.capabilities.features, identity.setup.dtype
+    # A server does not tell what kind its recurrent layers are.
+    is_narrow = effort.lora or "no-float32" in features or ("recurrent" in features and not dtype)
+    finest = "float16" if is_narrow else "float32"
+    return "settings that make runs repeatable" if dtype == finest else finest
 
 
 def acceptance_row(
@@ -160,7 +165,7 @@ def _doubt(judgements: Sequence[Judgement], observed: Observed) -> str | None:
         if observed.capabilities.is_text_only:
             return (
                 f"{undecided} texts differ by more than the reference's noise is known to explain: "
-                f"use {_finer_dtype(observed.effort)}, allow logprobs, or give --tolerance"
+                f"use a finer dtype, allow logprobs, or give --tolerance"
             )
         return (
             f"{undecided} tokens differ, and the reference cannot show by how much: "

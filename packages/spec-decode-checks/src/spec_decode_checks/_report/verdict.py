@@ -89,7 +89,7 @@ class Judged:
         findings = [finding_of(cause, replay, self.is_text) for cause in causes]
         shared = _shared_crashes(reference, candidate)
         table = [
-            rows.noise_row(run, candidate.effort),
+            rows.noise_row(run, identity, candidate.effort),
             *(check.row for check in checks),
             self._accepted,
         ]

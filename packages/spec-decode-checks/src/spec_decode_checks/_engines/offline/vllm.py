@@ -41,6 +41,7 @@ from ._vllm_requests import InFlight
 _TOKEN_BUDGET = 128
 _MAX_SEQUENCES = 64
 _LONGEST_THAT_FITS = -1
+_OF_DELTA_NETS = ("linear_num_value_heads", "linear_attn_config")
 _EXTENSION = f"{WorkerExtension.__module__}.{WorkerExtension.__qualname__}"
 
 
@@ -87,7 +88,7 @@ class VllmEngine(WithTokenizer, Driver):
         )
 
     def features(self) -> frozenset[Feature]:
-        config = self._config
+        config, model = self._config, self._config.model_config
         has: dict[Feature, object] = {
             # vLLM cannot take the cache from a request whose blocks are in transfer.
             "preempt": config.kv_transfer_config is None,
@@ -96,6 +97,11 @@ class VllmEngine(WithTokenizer, Driver):
             "reasoning": config.structured_outputs_config.reasoning_parser,
             "lora": config.lora_config,
             "images": takes_images(self._llm),
+            "recurrent": model.is_hybrid or model.is_attention_free,
+            "no-float32": config.lora_config
+            or model.use_mla
+            or model.quantization
+            or any(hasattr(model.hf_text_config, name) for name in _OF_DELTA_NETS),
         }
         always: set[Feature] = {"text", "steps", "choices", "json-schema", "tools"}
         return frozenset(always | {feature for feature, given in has.items() if given})

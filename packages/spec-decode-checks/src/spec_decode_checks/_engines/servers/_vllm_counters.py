@@ -20,6 +20,7 @@ class Counters(NamedTuple):
     drafts: "DraftCounters"
     totals: Counted
     layout: Layout
+    has_recurrent_state: bool
 
     @classmethod
     def parse(cls, metrics: str) -> Self:
@@ -45,6 +46,7 @@ class Counters(NamedTuple):
                 cache_size=block * setting("num_gpu_blocks") or None,
                 sliding_window=setting("sliding_window") or None,
             ),
+            has_recurrent_state=bool(setting("mamba_block_size")),
         )
 
     def counted_since(self, before: Self) -> Counted:

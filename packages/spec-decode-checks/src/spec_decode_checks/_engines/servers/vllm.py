@@ -43,6 +43,8 @@ class VllmServer(Server):
             features.add("reasoning")
         if self._wanted.adapter:
             features.add("lora")
+        if self._counters().has_recurrent_state:
+            features.add("recurrent")
         with suppress(EngineCrash):
             if not isinstance(self.tokenize([question_about(0)])[0], Refusal):
                 features.add("images")
