@@ -31,8 +31,11 @@ def _by_transformers(model: str, outputs: Sequence[Any], dtype: str) -> list[flo
     import transformers
 
     # Not by the Auto classes, in which vLLM registers some configs of its own.
-    [architecture] = json.loads(Path(model, "config.json").read_bytes())["architectures"]
+    config = json.loads(Path(model, "config.json").read_bytes())
+    [architecture] = config["architectures"]
     options = {"dtype": dtype, "attn_implementation": "eager", "experts_implementation": "eager"}
+    if config.get("quantization_config", {}).get("quant_method") == "fp8":
+        options["quantization_config"] = transformers.FineGrainedFP8Config(dequantize=True)
     reference, logprobs = getattr(transformers, architecture).from_pretrained(model, **options), []
     for output in outputs:
         prompt, [answer] = output.prompt_token_ids, output.outputs

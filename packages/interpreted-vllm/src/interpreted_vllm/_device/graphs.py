@@ -74,6 +74,10 @@ def capture(graph: Graph, pool: object = None, stream: Any = None, **_: Any) -> 
 def record(op: Any, work: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     """Make the operation a step of the graph. Its results have their places, and no values yet."""
     assert device.capture
+    if op.namespace == "c10d":
+        call = functools.partial(op, *_each_tensor(_frozen, args), **kwargs)
+        device.capture.steps.append(lambda: _wait_for(call()))
+        return op(*args, **kwargs)  # every rank captures, and the caller wants something to wait on
     inputs = _tensors((args, kwargs))
     if op.namespace == "aten" and any(map(_would_be_copied_at_once, inputs)):
         device.refuse_while_capturing()
@@ -94,6 +98,11 @@ def record(op: Any, work: Callable[..., Any], args: Any, kwargs: dict[str, Any])
         )
         device.capture.steps.append(functools.partial(_replay, call, kept) if kept else call)
     return result
+
+
+def _wait_for(collective: Any) -> None:
+    work = collective[-1] if isinstance(collective, tuple) else collective
+    torch.distributed.Work.unbox(work).wait()
 
 
 def _would_be_copied_at_once(tensor: Tensor) -> bool:

@@ -29,14 +29,14 @@ def eagle3(target: Any, known: Bigrams) -> tuple[Fields, Tensors]:
     tensors = _layer("eagle3", target.hidden_size) | {
         **{f"{_ATTENTION}{part}_proj.weight": 2 * from_the_embedding for part in "qkv"},
         f"{_ATTENTION}o_proj.weight": torch.eye(width),
-        "layers.0.hidden_norm.weight": torch.ones(width),
+        "layers.0.hidden_norm.weight": torch.full((width,), 0.25),
         "embed_tokens.weight": known.embedding,
         "fc.weight": faint("fc", width, len(taps) * width),
         "lm_head.weight": known.head,
     }
     config = _config(target, "llama", "LlamaForCausalLMEagle3")
     config |= {"draft_vocab_size": VOCABULARY, "eagle_aux_hidden_state_layer_ids": taps}
-    return config | {"num_aux_hidden_states": len(taps)}, {
+    return config | {"num_aux_hidden_states": len(taps), "norm_before_residual": True}, {
         name.replace("layers.0.", "midlayer."): tensor for name, tensor in tensors.items()
     }
 

@@ -13,6 +13,7 @@ LACKING: dict[str, dict[str, Any]] = {
     "deepseek_v2": _ONE_GROUP | {"num_experts_per_tok": 6},
     "deepseek_v3": _DEEPSEEK,
     "deepseek_v32": _DEEPSEEK,
+    "deepseek_v4": {"topk_method": "noaux_tc"},
     "glm4_moe": {"head_dim": 128},
     "glm4_moe_lite": _DEEPSEEK | {"first_k_dense_replace": 1, "num_nextn_predict_layers": 1},
     "glm_moe_dsa": _DEEPSEEK,
@@ -71,6 +72,12 @@ LACKING: dict[str, dict[str, Any]] = {
 
 # Tensors that it saves under names which no published checkpoint has. It reads both.
 RENAMED: dict[str, dict[str, Any]] = {
+    "deepseek_v4": {
+        r"^model\.": "",
+        "^embed_tokens": "embed",
+        r"^hc_head\.hc": "hc_head",
+        r"\.attn\.norm": ".attn.kv_norm",
+    },
     "dory": {  # attention and the MLP are each a layer
         r"(\d+)\.self_attn": lambda found: f"{2 * int(found[1])}.mixer",
         r"(\d+)\.lambda_1": lambda found: f"{2 * int(found[1])}.attn_alpha",

@@ -12,6 +12,7 @@ from .weights import Tensors
 
 _LARGEST = torch.finfo(torch.float8_e4m3fn).max
 _LARGEST_ACTIVATION = 16.0
+_THINNEST = 32  # a projection to one gate for each head is never quantized
 _LINEAR = re.compile(r".*\blayers\.\d+\.(?!eh_proj)(.*(?:_proj\w*|\.w[123]))\.weight")
 _EXCLUSIONS = ("modules_to_not_convert", "ignored_layers", "ignore")
 
@@ -51,7 +52,8 @@ def quantized(scheme: Scheme, tensors: Tensors) -> tuple[Fields, Tensors]:
         module, found = name.removesuffix(".weight"), _LINEAR.fullmatch(name)
         if weight.dim() != 2 or module == name:
             continue
-        if not found or any(_names(each, module, found[1]) for each in excluded):
+        is_thin = min(weight.shape) < _THINNEST
+        if is_thin or not found or any(_names(each, module, found[1]) for each in excluded):
             kept.add(module)
             continue
         written[name], written[f"{module}.{scheme.scale_name}"] = _in_blocks(weight, *scheme.block)
