@@ -5,7 +5,6 @@ import math
 import torch
 from torch import Tensor
 
-from .._errors import unsupported
 from .checks import (
     FLOATS,
     INDICES,
@@ -40,7 +39,6 @@ def _route(
     bias: Tensor | None,
     factor: float,
     is_padding: Tensor | None,
-    chosen: Tensor | None = None,
 ) -> None:
     topk_weights, topk_indices, token_expert_indices = outputs
     require_dtype(torch.float32, topk_weights=topk_weights, bias=bias)
@@ -49,7 +47,7 @@ def _route(
     require_shape(scores.shape[1:], bias=bias)
     tokens, k = len(scores), topk_weights.shape[-1]
     scores = scores.nan_to_num(0)
-    experts = _best(scores if bias is None else scores + bias, k) if chosen is None else chosen
+    experts = _best(scores if bias is None else scores + bias, k)
     weights = scores.gather(1, experts)
     total = weights.sum(1, keepdim=True)
     weights *= factor / total.where(total > 0, 1) if renormalize else factor
@@ -90,31 +88,6 @@ def topk_sigmoid(
     outputs = topk_weights, topk_indices, token_expert_indices
     scores = gating_output.float().sigmoid()
     _route(outputs, scores, renormalize, bias, routed_scaling_factor, is_padding)
-
-
-@reference("_moe_C")
-def topk_softplus_sqrt(
-    topk_weights: Out,
-    topk_indices: Out,
-    token_expert_indices: Out,
-    gating_output: Tensor,
-    renormalize: bool,
-    routed_scaling_factor: float,
-    bias: Tensor | None,
-    input_ids: Tensor | None,
-    tid2eid: Tensor | None,
-    is_padding: Tensor | None,
-    bias_vl: Tensor | None,
-    image_sentinel_lo: int,
-) -> None:
-    if bias_vl is not None:
-        raise unsupported("topk_softplus_sqrt with a bias for images")
-    require((input_ids is None) <= (tid2eid is None), "a table of experts needs input_ids")
-    _check(gating_output, bias, is_padding)
-    outputs = topk_weights, topk_indices, token_expert_indices
-    scores = torch.nn.functional.softplus(gating_output.float()).sqrt()
-    chosen = None if tid2eid is None else tid2eid[input_ids].long()
-    _route(outputs, scores, renormalize, bias, routed_scaling_factor, is_padding, chosen)
 
 
 @reference("_moe_C")

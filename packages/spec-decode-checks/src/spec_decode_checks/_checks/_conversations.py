@@ -29,11 +29,7 @@ def words(count: int) -> str:
 
 
 def plain(count: int) -> Chat:
-    return saying(words(count))
-
-
-def saying(text: str) -> Chat:
-    return Chat((_message("user", f"Say this and no more: {text}"),))
+    return Chat((_message("user", f"Say this and no more: {words(count)}"),))
 
 
 def as_json(count: int) -> Chat:

@@ -12,11 +12,12 @@ from .._model.requests import Chat, Request
 from .._model.scenario import Submit
 from .._model.scores import common_prefix
 from .._oracles.judgement import Judgement
+from .._oracles.lookup import offsets_of
 from . import _conversations as asked
-from ._boundary import BOUNDARY_TOP, hit_at
+from ._boundary import BOUNDARY_TOP, changed, hit_at
 from ._check import Covered, Observed, Plan, Situation
 from ._material import Fields, Material
-from ._steering import CLOSING_TAG, to_a_tool_call, to_the_end_of_json
+from ._steering import CLOSING_TAG, Steered, to_go_on_reasoning, to_a_tool_call, to_the_end_of_json
 
 _CALL = re.compile(r"""["'=](save|show)\b""")
 _LONGEST_ANSWER, _LEAST_ROOM = 160, 24
@@ -70,9 +71,9 @@ class JsonSchema(Conversation):
         chats = [*_series(material, asked.as_json), *_series(material, asked.plain)[::3]]
         fields = _budget(material) | {"json_schema": asked.SCHEMA}
         answered = yield from self.ask(_submits(material, chats, fields, or_as_text=True))
-        if _are_few([bool(_end(exchange)) for exchange in answered]):
-            fields |= to_the_end_of_json(material)
-            yield from self.ask(_submits(material, _varied(material), fields, or_as_text=True))
+        if _are_few(material, answered, _end):
+            steered = to_the_end_of_json(material, [exchange.tokens for exchange in answered])
+            yield from self.ask(_steered(material, steered, or_as_text=True))
         yield from self.ask(_own(material, [p for p in material.given if p.json_schema]))
 
     def is_marked(self, exchange: Exchange, pieces: dict[int, str]) -> Iterable[int]:
@@ -87,10 +88,9 @@ class ToolCalls(Conversation):
     def plan(self, material: Material) -> Plan[None]:
         chats = [*_series(material, asked.one_call), *_series(material, asked.two_calls)[::2]]
         answered = yield from self.ask(_submits(material, chats, _budget(material)))
-        has_call = [bool(_CALL.search(material.decode(exchange.tokens))) for exchange in answered]
-        if _are_few(has_call) and (steering := to_a_tool_call(material)):
-            chats = [*_series(material, asked.one_call), *_varied(material)]
-            yield from self.ask(_submits(material, chats, _budget(material) | steering))
+        if _are_few(material, answered, lambda e: self.is_marked(e, _pieces(material, e))):
+            steered = to_a_tool_call(material, [exchange.tokens for exchange in answered])
+            yield from self.ask(_steered(material, steered))
         yield from self.ask(_own(material, [p for p in material.given if p.chat and p.chat.tools]))
 
     def is_marked(self, exchange: Exchange, pieces: dict[int, str]) -> Iterable[int]:
@@ -150,7 +150,9 @@ class ThinkingBudget(Conversation):
                 regex=_DIGITS if number % 3 == 2 else None,
             )
             batch.append(Submit(request))
-        yield from self.ask(batch)
+        answered = yield from self.ask(batch)
+        if _are_few(material, answered, lambda e: self.is_marked(e, _pieces(material, e))):
+            yield from self.ask(changed(submit, to_go_on_reasoning(material)) for submit in batch)
 
     def is_marked(self, exchange: Exchange, pieces: dict[int, str]) -> Iterable[int]:
         budget = exchange.request.thinking_token_budget or 0
@@ -162,14 +164,29 @@ def _series(material: Material, chat: Callable[[int], Chat]) -> list[Chat]:
     return [chat(count) for count in asked.LENGTHS[: 2 * material.effort.repeats]]
 
 
-def _varied(material: Material) -> list[Chat]:
-    """For a model that is steered, on which only other words have another effect."""
-    texts = (material.filler(_COPIED, 31 * n) for n in range(4 * material.effort.repeats + 4))
-    return [asked.saying(material.decode(text)) for text in texts]
+def _are_few(
+    material: Material, answered: Sequence[Exchange], marks: Callable[[Exchange], Iterable[int]]
+) -> bool:
+    """Whether under a quarter had their mark, and that behind an accepted draft."""
+
+    def has_it(exchange: Exchange) -> bool:
+        places, answer = marks(exchange), exchange.completion
+        if answer is None or not material.capabilities.speculates:
+            return any(True for _ in places)
+        offsets = offsets_of(exchange.request.prompt, answer, material.info)
+        return any(any(offsets[place : place + 1]) for place in places)
+
+    return not material.is_text and 4 * sum(map(has_it, answered)) < len(answered)
 
 
-def _are_few(reached: Sequence[bool]) -> bool:
-    return 2 * sum(reached) < len(reached)
+def _pieces(material: Material, exchange: Exchange) -> dict[int, str]:
+    return {token: material.decode((token,)) for token in set(exchange.tokens)}
+
+
+def _steered(material: Material, steered: Steered, or_as_text: bool = False) -> Iterator[Submit]:
+    for number, (chat, fields) in enumerate(steered):
+        brief = dict.fromkeys(_budget(material), 1 + number % 3)
+        yield from _submits(material, [chat], fields | brief, or_as_text, number)
 
 
 def _budget(material: Material) -> Fields:
@@ -178,10 +195,10 @@ def _budget(material: Material) -> Fields:
 
 
 def _submits(
-    material: Material, chats: Sequence[Chat], fields: Fields, or_as_text: bool = False
+    material: Material, chats: Sequence[Chat], fields: Fields, or_as_text: bool = False, first: int = 0
 ) -> Iterator[Submit]:
     is_parsed = "parsers" in material.capabilities.features
-    for number, chat in enumerate(chats):
+    for number, chat in enumerate(chats, first):
         templated = material.encode(chat)
         prompt = templated or (material.encode(chat.messages[0]["content"]) if or_as_text else ())
         if prompt and len(prompt) + _LEAST_ROOM < material.limit:
