@@ -202,7 +202,8 @@ def demo(session: nox.Session) -> None:
 def faults(session: nox.Session) -> None:
     """Plant each fault of the catalogue in real vLLM, on an emulated GPU."""
     engine = matrix.environment(session, emulate=True)
-    engine.run("python", "-m", "testbed.catalogue", *session.posargs, env=WITH_TESTBED)
+    command = ["python", "-m", "testbed.catalogue", *session.posargs]
+    engine.run("interpreted-vllm", "run", "--gpus=2", "--", *command, env=WITH_TESTBED)
 
 
 @nox.session(default=False, python=False)

@@ -115,7 +115,7 @@ def _print_row(name, *cells):
 def main():
     parser = argparse.ArgumentParser(prog="nox -s faults --", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(ENTRIES))
-    parser.add_argument("--jobs", type=int, default=min(os.cpu_count() or 1, 4))
+    parser.add_argument("--jobs", type=int, default=2)
     how = parser.add_mutually_exclusive_group()
     how.add_argument("--aimed", action="store_true", help="run only a fault's own check")
     how.add_argument(

@@ -1,20 +1,22 @@
 """The catalogue: each fault with the check that must catch it, and each correct engine."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from testbed.engine import NGRAM, draft_model
-from testbed.tiny_heads import tiny_heads
 from testbed.tiny_model import tiny_model
 from testbed.tiny_variants import variant
+from testbed.twins import twin, with_drafter
 
 REPAIRS = ("repair_padded_prompt_logprobs", "repair_dead_ends")
+STATE_REPAIR = "repair_padded_recurrent_state"
 REPAIRED_TRANSFORMERS = "testbed.faults.transformers_engine:Repaired"
 NOISE = "batch_dependent_noise"
 REASONING = {"reasoning_parser": "deepseek_r1"}
 
 _WINDOW = {"variant": "window", "kwargs": {"max_model_len": 2048}}
 # vLLM's LoRA kernels take 16 bits only.
-_ADAPTER = {"has_adapter": True, "dtype": "float16"}
+_ADAPTER = {"twin": "llama", "has_adapter": True, "dtype": "float16"}
+_FP8_CACHE = {"kv_cache_dtype": "fp8"}
 _SAMPLED_DRAFTS = {"draft_sample_method": "probabilistic"}
 _BLOCK = {"rejection_sample_method": "block"}
 _FLY = {"rejection_sample_method": "fly", "fly_window_size": 1}
@@ -32,26 +34,29 @@ class Entry:
     dtype: str = "float32"
     timeout: float = 600
     variant: str | None = None  # of the tiny model
+    twin: str | None = None  # a model type, in place of the tiny model
+    fp8: str | None = None
     kwargs: dict = field(default_factory=dict)  # more of the engine's arguments
     has_adapter: bool = False
     min_acceptance: float | None = None
 
     def lora(self):
-        return variant("adapter") if self.has_adapter else None
+        return f"{self.model()}/lora" if self.has_adapter else None
 
     def model(self):
-        if self.variant:
-            return variant(self.variant)
-        return tiny_heads().with_mtp if self.drafter == "mtp" else tiny_model().target
+        if self.has_adapter:
+            return twin(self.twin, "--lora")
+        if self.twin:
+            return with_drafter(self.twin, self.drafter, self.fp8)[0]
+        return variant(self.variant) if self.variant else tiny_model().target
 
     def speculative_config(self):
         if self.engine != "vllm":
             lookup = {"prompt_lookup_num_tokens": 3}
             assistant = {"assistant_model": tiny_model().draft, "num_assistant_tokens": 3}
             return lookup if self.drafter == "ngram" else assistant
-        if self.drafter in ("eagle", "mtp"):
-            head = {"model": tiny_heads().eagle} if self.drafter == "eagle" else {}
-            return {"method": self.drafter, "num_speculative_tokens": 3, **head, **self.options}
+        if self.twin and self.drafter != "ngram":
+            return with_drafter(self.twin, self.drafter, self.fp8)[1] | self.options
         return (NGRAM if self.drafter == "ngram" else draft_model(tiny_model())) | self.options
 
 
@@ -65,6 +70,35 @@ def _real_bug(name, caught_by, left_out, **settings):
     return Entry(name, caught_by, others, **settings)
 
 
+def _family(name, model_type, drafter, dtype, fp8=None, **kwargs):
+    """A correct engine. Its steps are small, so that it has few graphs to capture."""
+    steps = {"enforce_eager": False, "max_num_seqs": 16, "max_num_batched_tokens": 64}
+    plugins, kwargs = (*REPAIRS, STATE_REPAIR), steps | REASONING | kwargs
+    return Entry(name, None, plugins, drafter, dtype=dtype, twin=model_type, fp8=fp8, kwargs=kwargs)
+
+
+def _in_a_family(family, plugin, caught_by):
+    """Without graphs, which would replay the code around a fault and not the fault."""
+    entry = FAMILIES[family]
+    changes = {"plugins": (*entry.plugins, plugin), "kwargs": entry.kwargs | {"enforce_eager": True}}
+    return replace(entry, name=plugin.replace("_", "-"), caught_by=caught_by, **changes)
+
+
+FAMILIES = {
+    entry.name: entry
+    for entry in (
+        _family("qwen3.5", "qwen3_5_text", "mtp", "float16"),
+        _family("qwen3-next", "qwen3_next", "mtp", "bfloat16"),
+        _family("mamba2", "granitemoehybrid", "draft_model", "float32"),
+        _family("short-convolutions", "lfm2", "ngram", "float32"),
+        _family("moe", "qwen3_moe", "eagle3", "bfloat16"),
+        _family("moe-fp8", "qwen3_moe", "dflash", "bfloat16", fp8="blocks"),
+        _family("mla", "deepseek_v3", "mtp", "float16"),
+        _family("mla-fp8-cache", "deepseek_v3", "mtp", "bfloat16", **_FP8_CACHE),
+        _family("sinks", "gpt_oss", "eagle3", "float32"),
+        _family("two-gpus", "qwen3", "dspark", "float32", tensor_parallel_size=2),
+    )
+}
 SAMPLING_FAULTS = (
     _fault("lenient_acceptance", "sampling"),
     _fault("strict_acceptance", "sampling"),
@@ -132,6 +166,12 @@ _ENTRIES = (
     _fault(
         "recovery_shares_the_drafts_noise", "sampling", drafter="model", options=_SAMPLED_DRAFTS
     ),
+    _in_a_family("qwen3.5", "state_keeps_a_rejected_draft", "greedy"),
+    _in_a_family("qwen3.5", "state_is_not_saved_inside_a_block", "recurrent-state"),
+    _in_a_family("qwen3.5", "short_chunk_is_taken_for_drafts", "recurrent-state"),
+    _in_a_family("moe", "last_draft_gets_the_next_best_expert", "logprobs"),
+    _in_a_family("moe", "one_expert_misses_the_last_draft", "logprobs"),
+    _in_a_family("mla", "latent_attention_sees_later_drafts", "logprobs"),
     Entry("lossy-fly", "greedy", REPAIRS, drafter="model", options=_FLY),
     Entry("lossy-synthetic", "greedy", REPAIRS, options=_SYNTHETIC),
     # A GPU worker makes its profile run at boot.
@@ -147,8 +187,7 @@ _ENTRIES = (
     Entry("sampled-drafts", None, REPAIRS, drafter="model", options=_SAMPLED_DRAFTS),
     Entry("block", None, REPAIRS, options=_BLOCK),
     Entry("block-sampled-drafts", None, REPAIRS, drafter="model", options=_BLOCK | _SAMPLED_DRAFTS),
-    Entry("eagle", None, REPAIRS, drafter="eagle"),
-    Entry("mtp", None, REPAIRS, drafter="mtp"),
+    *FAMILIES.values(),
     Entry("adapter", None, REPAIRS, **_ADAPTER),
     Entry("transformers-bfloat16", None, engine=REPAIRED_TRANSFORMERS, dtype="bfloat16"),
     Entry("transformers-assistant", None, engine=REPAIRED_TRANSFORMERS, drafter="model"),

@@ -2,12 +2,14 @@
 
 import functools
 import importlib
+import inspect
 import pkgutil
+import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from pathlib import Path
 
-_MODULES = ("common", "parameters", "repairs", "sampling", "situations", "verification")
+_MODULES = ("common", "layers", "parameters", "repairs", "sampling", "situations", "verification")
 _PLANTED, _RAN = ".planted", ".ran"
 _receipts: ContextVar[Path] = ContextVar("the folder of the fault that is being planted")
 
@@ -50,6 +52,16 @@ def patch(target: str):
         setattr(owner, name, staticmethod(patched) if is_static else patched)
 
     return install
+
+
+def edit_function(target: str, old: str, new: str) -> None:
+    """Change the source of a Python function, which must not use `super()`."""
+    function = pkgutil.resolve_name(target)
+    source = textwrap.dedent(inspect.getsource(function))
+    assert source.count(old) == 1, f"{target} has {old!r} {source.count(old)} times"
+    made: dict[str, Callable] = {}
+    exec(source.replace(old, new), function.__globals__, made)
+    patch(target)(lambda _, *args, **kwargs: made[function.__name__](*args, **kwargs))
 
 
 def edit_kernel(target: str, old: str, new: str, launched_by: str = "") -> None:

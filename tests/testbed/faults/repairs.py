@@ -1,6 +1,7 @@
 """Repairs for vLLM's own bugs, which make it a correct engine."""
 
-from .planting import edit_kernel, patch
+from .common import SCHEDULER
+from .planting import edit_function, edit_kernel, patch
 from .verifier import KERNELS, SAMPLE
 
 
@@ -24,4 +25,13 @@ def repair_dead_ends():
         f"{KERNELS}:_rejection_kernel",
         "residual_mass / denom, 1.0)",
         "residual_mass / denom, prefix_joint_ratio)",
+    )
+
+
+def repair_padded_recurrent_state():
+    """A prompt of one token has no state to roll back to, so it must not be padded."""
+    edit_function(
+        f"{SCHEDULER}:Scheduler.schedule",
+        "and num_new_tokens == 1\n",
+        "and num_new_tokens == 1 and num_computed_tokens > 0\n",
     )
