@@ -32,6 +32,7 @@ UNDER_FORK_AND_CUDA = [
     "tests/test_interpreted_references.py",
     "tests/test_interpreted_rounding.py",
     "tests/test_logits_processor_monkeypatch.py::test_works_in_a_forked_child",
+    "tests/test_spec_decode_families.py::test_what_the_gpu_cannot_run_is_named_and_is_no_finding",
     "tests/test_spec_decode_faults.py::test_the_readmes_example",
     "packages/accelerator-matrix",
     "packages/entrypoint-fakes",

@@ -1,6 +1,7 @@
 """What torch does on a GPU, asked of the emulated one. test_interpreted_device.py runs these."""
 
 import copy
+import importlib.util
 import io
 import itertools
 import math
@@ -484,6 +485,29 @@ def test_a_mask_hides_the_device():
     mask = {"ZE_AFFINITY_MASK": "1", "CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
     command = [sys.executable, "-c", "import torch; print(torch.accelerator.is_available())"]
     assert subprocess.check_output(command, env=os.environ | mask) == b"False\n"
+
+
+def test_a_process_works_on_one_of_several_gpus():
+    program = """import torch
+gpus = torch.get_device_module()
+gpus.set_device(1)
+ones = torch.ones(1, device=torch.accelerator.current_accelerator())
+print(gpus.device_count(), ones.device.index, gpus.get_device_properties(1).uuid[:8])
+ones.to(0)"""
+    mask = "ZE_AFFINITY_MASK" if GPU.type == "xpu" else "CUDA_VISIBLE_DEVICES"
+    env = os.environ | {"INTERPRETED_VLLM": f"{os.environ['INTERPRETED_VLLM']},gpus=3"}
+    done = subprocess.run(
+        [sys.executable, "-c", program], env=env | {mask: "0,2,7,1"}, capture_output=True, text=True
+    )
+    assert done.stdout == "2 1 00000002\n"
+    assert "does not support tensors on two GPUs in one process" in done.stderr
+
+
+def test_only_the_gpus_own_libraries_are_refused_by_name():
+    assert importlib.util.find_spec("aiter") is None
+    with pytest.raises(ModuleNotFoundError, match="aiter") as raised:
+        importlib.import_module("aiter.ops")
+    assert isinstance(raised.value, UnsupportedError) == bool(torch.version.hip)
 
 
 def test_a_compiled_operation_is_there_if_the_gpus_build_has_it():

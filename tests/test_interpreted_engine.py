@@ -10,7 +10,6 @@ from spec_decode_checks import check
 from testbed.agreement import logprob_gaps
 from testbed.engine import tiny_engine_kwargs
 from testbed.forcing import engine
-from testbed.random_models import random_model
 from testbed.vllm_source import its_own_tests, with_a_slip
 
 pytestmark = [pytest.mark.engine, pytest.mark.interpreted]
@@ -36,20 +35,6 @@ def test_logprobs_are_those_of_transformers(tiny_model, device_lease):
     # Four steps of the grid on which logits between 8 and 16 lie.
     for dtype, bound in {"float32": 1e-4, "float16": 4 * 2**-7, "bfloat16": 4 * 2**-4}.items():
         assert largest_gap_to_transformers(tiny_model.target, device_lease, dtype=dtype) < bound
-
-
-@pytest.mark.slow
-@pytest.mark.device_memory(gib=3)
-def test_other_architectures_agree_with_transformers(tiny_model, device_lease, tmp_path, lane):
-    capped = {"sliding_window": 9, "attn_logit_softcapping": 1.0, "query_pre_attn_scalar": 32}
-    others = {"mistral": {"sliding_window": 9}, "gemma2": capped, "gpt2": {}}
-    for model_type, settings in others.items():
-        model = random_model(tmp_path, tiny_model.target, model_type, **settings)
-        gap = largest_gap_to_transformers(model, device_lease)
-        if (model_type, lane.accelerator) == ("gemma2", "rocm"):
-            assert gap > 1, "ROCM_ATTN no longer ignores the softcap: correct docs/bugs.md"
-            gap = largest_gap_to_transformers(model, device_lease, attention_backend="TRITON_ATTN")
-        assert gap < 1e-4
 
 
 @pytest.mark.accelerator("cuda", "rocm")

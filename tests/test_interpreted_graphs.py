@@ -5,10 +5,10 @@ from unittest import mock
 import pytest
 
 from spec_decode_checks import assert_logprobs_match, check
-from testbed.engine import GRAPHS, NGRAM, draft_model, tiny_engine_kwargs
-from testbed.faults.entries import ENTRIES
+from testbed.engine import GRAPHS, NGRAM, tiny_engine_kwargs
 from testbed.forcing import engine
 from testbed.greedy import PROMPTS
+from testbed.twins import with_drafter
 from testbed.vllm_source import with_a_slip
 
 pytestmark = [pytest.mark.engine, pytest.mark.interpreted, pytest.mark.device_memory(gib=3)]
@@ -44,15 +44,14 @@ def test_stock_vllm_is_lossless_against_its_eager_self(tiny_model, device_lease,
 
 @pytest.mark.isolated
 @pytest.mark.parametrize(
-    "drafter", ["draft_model", *(pytest.param(n, marks=pytest.mark.slow) for n in ("eagle", "mtp"))]
+    "drafter",
+    ["draft_model", *(pytest.param(n, marks=pytest.mark.slow) for n in ("eagle3", "dflash"))],
 )
-def test_the_graphs_of_model_and_drafter_give_the_eager_answers(tiny_model, device_lease, drafter):
+def test_the_graphs_of_model_and_drafter_give_the_eager_answers(device_lease, drafter):
     import torch
     from vllm import SamplingParams
 
-    model, config = tiny_model.target, draft_model(tiny_model)
-    if drafter != "draft_model":
-        model, config = ENTRIES[drafter].model(), ENTRIES[drafter].speculative_config()
+    model, config = with_drafter("qwen3", drafter)
     params = SamplingParams(temperature=0, max_tokens=24, logprobs=5, ignore_eos=True)
     graph = torch.accelerator.Graph
 

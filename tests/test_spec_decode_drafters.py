@@ -16,6 +16,7 @@ from testbed.faults.entries import ENTRIES, REPAIRS
 from testbed.greedy import PROMPTS, greedy_outputs
 from testbed.launchers import generate, launchers
 from testbed.random_models import random_image_model
+from testbed.twins import twin, with_drafter
 
 pytestmark = [pytest.mark.engine, pytest.mark.device_memory(gib=3)]
 
@@ -45,12 +46,20 @@ def test_ngram_drafts_are_worked_out_as_this_runner_makes_them(ngram_engine):
 
 
 @pytest.mark.slow
-def test_each_lossless_drafter_keeps_tokens_and_logprobs(tiny_model, device_lease):
-    reference, _ = greedy_outputs(tiny_model.target, device_lease)
-    for name in ("eagle", "mtp", "block-sampled-drafts"):
-        model, config = ENTRIES[name].model(), ENTRIES[name].speculative_config()
-        candidate, accepted = greedy_outputs(model, device_lease, speculative_config=config)
-        assert min(accepted) > 10, f"{name} drafts no better than chance"
+def test_each_lossless_drafter_keeps_tokens_and_logprobs(device_lease):
+    reference, _ = greedy_outputs(twin("qwen3"), device_lease)
+    sampled = ENTRIES["block-sampled-drafts"].options
+    for method, options in {
+        "eagle3": {},
+        "dflash": {},
+        "dspark": {},
+        "draft_model": sampled,
+    }.items():
+        model, config = with_drafter("qwen3", method)
+        candidate, accepted = greedy_outputs(
+            model, device_lease, speculative_config=config | options
+        )
+        assert min(accepted) > 10, f"{method} drafts no better than chance"
         assert_logprobs_match(reference, candidate)
 
 

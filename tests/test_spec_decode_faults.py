@@ -42,7 +42,11 @@ def test_a_correct_engine_is_lossless_despite_noise(check_vllm):
     report = check_vllm(*REPAIRS, NOISE, quick=True, settings={"block_size": 32})
     report.assert_lossless()
     assert max(report.noise.largest_gaps.values()) > 0.1
-    assert {row.name for row in report.checks if row.status != "passed"} == {"lora", "images"}
+    assert {row.name for row in report.checks if row.status != "passed"} == {
+        "lora",
+        "images",
+        "recurrent-state",
+    }
     assert "the reference has it too" not in report.reason
     assert "in all 4 modes" in report.checks[2].detail
 
@@ -102,7 +106,7 @@ def test_faults_on_a_model_that_reads_images(check_vllm):
 
 def test_an_adapter_that_misses_the_drafts(check_vllm):
     entry = ENTRIES["adapter-misses-the-drafts"]
-    options = {"lora": entry.lora(), "settings": {"dtype": entry.dtype}}
+    options = {"model": entry.model(), "lora": entry.lora(), "settings": {"dtype": entry.dtype}}
     failed, wanted = failing(check_vllm, entry.name, beside=["greedy"], **options)
     assert failed == wanted == {"lora"}
 

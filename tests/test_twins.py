@@ -12,6 +12,7 @@ import pytest
 from testbed.agreement import logprob_gaps
 from testbed.engine import GRAPHS
 from testbed.forcing import engine
+from testbed.twins import twin, with_drafter
 
 pytestmark = [pytest.mark.engine, pytest.mark.interpreted]
 on_one_lane = pytest.mark.accelerator("rocm")
@@ -29,16 +30,21 @@ def tiny(tmp_path):
     return tiny
 
 
+def contents(folder):
+    files = (file for file in folder.rglob("*") if file.is_file())
+    return {str(file.relative_to(folder)): file.read_bytes() for file in files}
+
+
 @on_one_lane
 def test_a_twin_is_cached_and_the_same_whatever_the_processor_offers(tiny, tmp_path):
-    [folder] = map(Path, tiny().stdout.splitlines())
+    extras = ["--lora", "--drafter=dflash", "--drafter=eagle3"]
+    [folder] = map(Path, tiny(*extras).stdout.splitlines())
     made = (folder / "model.safetensors").stat().st_mtime_ns
-    assert tiny("llama").stdout == f"{folder}\n"
+    assert tiny("llama", *extras[::-1]).stdout == f"{folder}\n"
     assert (folder / "model.safetensors").stat().st_mtime_ns == made
-    tiny("-o", tmp_path / "plain", ATEN_CPU_CAPABILITY="default").check_returncode()
-    assert {file.name: file.read_bytes() for file in (tmp_path / "plain").iterdir()} == {
-        file.name: file.read_bytes() for file in folder.iterdir()
-    }
+    tiny("-o", tmp_path / "plain", *extras, ATEN_CPU_CAPABILITY="default").check_returncode()
+    assert contents(tmp_path / "plain") == contents(folder)
+    assert {"lora/adapter_model.safetensors", "eagle3/config.json"} < contents(folder).keys()
 
 
 @on_one_lane
@@ -61,12 +67,13 @@ def test_what_a_config_says_is_kept_or_refused_by_name(tmp_path):
         return json.loads((twin_folder(str(tmp_path), output) / "config.json").read_text())
 
     pattern = ["sliding_attention", "sliding_attention", "full_attention"]
-    twin = twin_of(model_type="gemma3_text", num_hidden_layers=27, layer_types=9 * pattern)
-    assert (twin["layer_types"], twin["vocab_size"]) == (pattern, 509)
+    small = twin_of(model_type="gemma3_text", num_hidden_layers=27, layer_types=9 * pattern)
+    assert (small["layer_types"], small["vocab_size"]) == (pattern, 509)
     for given, kept in {32: 4, 8: 2, 1: 1}.items():
         assert twin_of(model_type="llama", num_key_value_heads=given)["num_key_value_heads"] == kept
     for fields, named in (
-        ({"model_type": "llama", "quantization_config": {"bits": 4}}, "quantization_config"),
+        ({"model_type": "llama", "quantization_config": {"quant_method": "awq"}}, "'awq'"),
+        ({"model_type": "llama", "num_attention_heads": "many"}, "num_attention_heads"),
         ({"model_type": "mamba", "time_step_rank": 10**7}, "time_step_rank=10000000"),
         ({"model_type": "vit"}, "'vit' generates no text"),
         ({"model_type": "nonesuch"}, "nonesuch"),
@@ -75,44 +82,92 @@ def test_what_a_config_says_is_kept_or_refused_by_name(tmp_path):
             twin_of(**fields)
 
 
-@pytest.mark.slow
-@pytest.mark.isolated
-@pytest.mark.device_memory(gib=3)
-@pytest.mark.parametrize(
-    ("model", "dtype", "has_mtp"),
-    [
-        pytest.param(*case, marks=pytest.mark.accelerator(*accelerators))
-        for *case, accelerators in [
-            ("llama", "float32", False, ("cuda", "rocm")),
-            ("gpt_oss", "float32", False, ("cuda", "rocm")),
-            # On the H100, these routers need a hidden library in float32.
-            ("qwen3_moe", "float32", False, ("rocm",)),
-            ("granitemoehybrid", "float32", False, ("rocm",)),
-            ("lfm2_moe", "float32", False, ("rocm",)),
-            # These refuse float32. On ROCm, MLA's prefill needs a hidden library.
-            ("deepseek_v3", "float16", True, ("cuda",)),
-            ("qwen3_5_text", "float16", True, ("cuda", "rocm")),
-            ("qwen3_next", "float16", True, ("cuda", "rocm")),
-        ]
-    ],
-)
-def test_vllm_with_graphs_agrees_with_transformers(tiny, device_lease, model, dtype, has_mtp):
+def answers(model, lease, **settings):
+    """With graphs, to prompts that are chunked and share a prefix. Also the share accepted."""
     from vllm import SamplingParams
 
-    folder = tiny(model).stdout.strip()
-    settings = GRAPHS | {"dtype": dtype, "disable_log_stats": False}
-    if has_mtp:
-        settings["speculative_config"] = {"method": "mtp", "num_speculative_tokens": 2}
-    prompts = [{"prompt_token_ids": list(range(20, end))} for end in (23, 60, 95)]
+    prompts = [{"prompt_token_ids": list(range(20, end))} for end in (23, 60, 95, 170)]
     params = SamplingParams(temperature=0, max_tokens=24, logprobs=5, ignore_eos=True)
-    with engine(folder, device_lease, spawned=False, **settings) as llm:
-        outputs = llm.generate(prompts, params)
+    settings |= GRAPHS | {"disable_log_stats": False, "max_num_batched_tokens": 64}
+    with engine(model, lease, spawned=False, **settings) as llm:
+        outputs = llm.generate(prompts, params) + llm.generate(prompts[-1:], params)
         counts = {metric.name: getattr(metric, "value", None) for metric in llm.get_metrics()}
-    gaps = logprob_gaps(folder, outputs)
-    # In 16 bits a token may go to another expert, so there the mean is held to a step of the grid.
-    assert max(gaps) < 1e-4 if dtype == "float32" else statistics.mean(gaps) < 2**-7
-    if has_mtp:
-        accepted, drafted = (
-            counts[f"vllm:spec_decode_num_{n}_tokens"] for n in ("accepted", "draft")
-        )
-        assert 0.1 < accepted / drafted < 0.9
+    assert outputs[-1].num_cached_tokens
+    accepted, drafted = (
+        counts.get(f"vllm:spec_decode_num_{n}_tokens") for n in ("accepted", "draft")
+    )
+    return outputs, drafted and accepted / drafted
+
+
+# The median gap that each type's rounding stays under. A token may go to another expert.
+MEDIAN_GAP = {"float16": 2**-8, "bfloat16": 2**-5, "fp8": 2**-3}
+
+
+@pytest.mark.isolated
+@pytest.mark.accelerator("cuda", "rocm")
+@pytest.mark.device_memory(gib=3)
+@pytest.mark.parametrize(
+    ("model_type", "drafter", "precision", "weights", "cache"),
+    [
+        ("deepseek_v3", "mtp", "float16", None, "auto"),
+        *(
+            pytest.param(*case, marks=pytest.mark.slow)
+            for case in [
+                ("qwen3_5_text", "mtp", "float16", None, "auto"),
+                ("qwen3_next", "mtp", "bfloat16", None, "auto"),
+                ("granitemoehybrid", "draft_model", "float16", None, "auto"),
+                ("lfm2", None, "float16", None, "auto"),
+                ("glm4_moe", "mtp", "float16", None, "auto"),
+                ("gpt_oss", "eagle3", "bfloat16", None, "auto"),
+                ("deepseek_v3", "mtp", "fp8", None, "fp8"),
+                ("qwen3_moe", "dflash", "fp8", "blocks", "auto"),
+                ("qwen3", "dspark", "fp8", "channels", "fp8"),
+                ("qwen3", None, "fp8", "static", "auto"),
+            ]
+        ),
+    ],
+)
+def test_vllm_agrees_with_transformers(
+    device_lease, model_type, drafter, precision, weights, cache
+):
+    model, config = with_drafter(model_type, drafter or "ngram", weights)
+    dtype = "bfloat16" if precision == "fp8" else precision
+    settings = {"dtype": dtype, "kv_cache_dtype": cache, "speculative_config": drafter and config}
+    outputs, accepted = answers(model, device_lease, **settings)
+    # transformers does not read the first FP8 checkpoints' scales.
+    gaps = logprob_gaps(twin(model_type) if weights == "static" else model, outputs)
+    assert statistics.median(gaps) < MEDIAN_GAP[precision]
+    assert statistics.quantiles(gaps, n=10)[-1] < 4 * MEDIAN_GAP[precision]
+    assert not drafter or 0.1 < accepted < 0.95
+
+
+ON_TWO_GPUS = """
+import json, sys
+from types import SimpleNamespace
+from test_twins import answers, logprob_gaps
+
+if __name__ == "__main__":
+    outputs, _ = answers(sys.argv[1], SimpleNamespace(vllm_kwargs={}), **json.loads(sys.argv[2]))
+    print(max(logprob_gaps(sys.argv[1], outputs)))
+"""
+
+
+@pytest.mark.accelerator("cuda", "rocm")
+@pytest.mark.device_memory(gib=4)
+@pytest.mark.parametrize(
+    "settings",
+    [
+        pytest.param({"tensor_parallel_size": 2, "enable_expert_parallel": True}, id="experts"),
+        pytest.param({"tensor_parallel_size": 2}, id="tensors", marks=pytest.mark.slow),
+        pytest.param({"pipeline_parallel_size": 2}, id="pipeline", marks=pytest.mark.slow),
+    ],
+)
+def test_two_gpus_give_what_transformers_gives(settings, tmp_path):
+    (script := tmp_path / "script.py").write_text(ON_TWO_GPUS)
+    run = [sys.executable, "-m", "interpreted_vllm", "run", "--gpus=2", "--"]
+    arguments = [twin("mixtral"), json.dumps(settings | {"dtype": "float16"})]
+    env = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
+    printed = subprocess.check_output(
+        [*run, sys.executable, script, *arguments], env=env, text=True
+    )
+    assert float(printed.splitlines()[-1]) < 8 * MEDIAN_GAP["float16"]

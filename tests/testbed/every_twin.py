@@ -19,6 +19,7 @@ from testbed.engine import ENGINE_ENV, GRAPHS, IN_PROCESS_ENV, tiny_engine_kwarg
 LOGS = Path("reports/twins")
 LEAST_AGREEING, MOST_GB = 55, 2
 FLOAT32_GAP, TIMES_ITS_OWN_ROUNDING = 1e-4, 2
+TOP = 5
 DIFFERS = "^differs"
 _SPARSE = "Its sparse attention needs AITER."
 _COHERE = "vLLM's window is one token longer, on purpose."
@@ -27,11 +28,16 @@ CAUSES = {
     "cohere2": (DIFFERS, _COHERE),
     "cohere2_moe": (DIFFERS, _COHERE),
     "deepseek_v32": ("requires AITER", _SPARSE),
+    "deepseek_v4": ("does not support", _SPARSE),
     "flint": ("flashinfer", "It needs FlashInfer, and so an NVIDIA GPU."),
     "gemma2": (DIFFERS, "bugs/vllm-0.36/rocm_attention_ignores_the_softcap.py"),
     "gemma3n_text": (DIFFERS, "bugs/vllm-0.36/gemma3n_text_lacks_its_layer_embeddings.py"),
     "glm_moe_dsa": ("requires AITER", _SPARSE),
     "hy_v4": ("no valid sparse MLA", _SPARSE),
+    "inkling_text": (
+        "no attribute",
+        "transformers writes no text-only checkpoint that vLLM reads.",
+    ),
     "laguna": ("not initialized", "bugs/vllm-0.36/laguna_drops_its_routing_bias.py"),
     "mimo_v2_flash": (DIFFERS, "vLLM's window is one token shorter than transformers'."),
 }
@@ -58,6 +64,11 @@ def model_types():
     return sorted(getattr(transformers, name).config_class.model_type for name in both)
 
 
+def _usual(gaps):
+    """The mean, less one position's worth, at which rounding may have chosen another expert."""
+    return statistics.mean(sorted(gaps)[:-TOP])
+
+
 def _compare(model_type, dtype, folder):
     from vllm import LLM, SamplingParams
 
@@ -68,15 +79,15 @@ def _compare(model_type, dtype, folder):
     llm = LLM(twin, **tiny_engine_kwargs(**GRAPHS, dtype=dtype, tokenizer_mode="hf"))
     # The longer prompts are chunked, share a prefix, and pass the twin's window.
     prompts = [{"prompt_token_ids": list(range(20, end))} for end in (23, 60, 95)]
-    params = SamplingParams(temperature=0, max_tokens=12, logprobs=5, ignore_eos=True)
+    params = SamplingParams(temperature=0, max_tokens=12, logprobs=TOP, ignore_eos=True)
     outputs = llm.generate(prompts, params, use_tqdm=False)
     gb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
     gaps = logprob_gaps(twin, outputs)
     if dtype == "float32":
         kind, gap, limit = "largest", max(gaps), FLOAT32_GAP
     else:
-        own = statistics.mean(rounding_gaps(twin, outputs, dtype))
-        kind, gap, limit = "mean", statistics.mean(gaps), TIMES_ITS_OWN_ROUNDING * own
+        own = _usual(rounding_gaps(twin, outputs, dtype))
+        kind, gap, limit = "mean", _usual(gaps), TIMES_ITS_OWN_ROUNDING * own
     seen = f"{'agrees' if gap <= limit else 'differs'}: {kind} gap {gap:.1e}, limit {limit:.1e}"
     return Outcome(gap <= limit, seen, gb=gb)
 
@@ -132,7 +143,9 @@ def main():
     print(f"\n{agreeing} of {len(types)} agree. Logs: {LOGS}")
     if surprises:
         return f"Not as expected: {', '.join(surprises)}"
-    return f"{LEAST_AGREEING} should agree" if not options.types and agreeing < LEAST_AGREEING else 0
+    return (
+        f"{LEAST_AGREEING} should agree" if not options.types and agreeing < LEAST_AGREEING else 0
+    )
 
 
 if __name__ == "__main__":

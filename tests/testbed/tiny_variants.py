@@ -1,4 +1,4 @@
-"""The tiny model with what only some models have: a window, an adapter or images."""
+"""The tiny model with what only some models have: a window or images."""
 
 import hashlib
 import json
@@ -30,24 +30,6 @@ def _window(target: Path, folder: Path) -> None:
         "max_position_embeddings": LONG_CONTEXT,
     }
     (folder / "config.json").write_text(json.dumps(config))
-
-
-def _adapter(target: Path, folder: Path) -> None:
-    """Random, and small enough to leave the model its habits."""
-    import torch
-    from safetensors.torch import load_file, save_file
-
-    torch.manual_seed(0)
-    rank, modules, weights = 4, ["o_proj", "down_proj"], {}
-    for name, weight in load_file(target / "model.safetensors").items():
-        if name.split(".")[-2] in modules:
-            stem = f"base_model.model.{name.removesuffix('.weight')}"
-            weights[f"{stem}.lora_A.weight"] = 0.07 * torch.randn(rank, weight.shape[1])
-            weights[f"{stem}.lora_B.weight"] = 0.07 * torch.randn(weight.shape[0], rank)
-    folder.mkdir()
-    save_file(weights, folder / "adapter_model.safetensors")
-    config = {"peft_type": "LORA", "r": rank, "lora_alpha": rank, "target_modules": modules}
-    (folder / "adapter_config.json").write_text(json.dumps(config))
 
 
 def _images(target: Path, folder: Path) -> None:
@@ -84,7 +66,7 @@ def _images(target: Path, folder: Path) -> None:
     model.save_pretrained(folder)
 
 
-_MAKERS = {"window": _window, "adapter": _adapter, "images": _images}
+_MAKERS = {"window": _window, "images": _images}
 
 if __name__ == "__main__":
     _MAKERS[sys.argv[1]](*map(Path, sys.argv[2:]))

@@ -80,7 +80,10 @@ def _family(name, model_type, drafter, dtype, fp8=None, **kwargs):
 def _in_a_family(family, plugin, caught_by):
     """Without graphs, which would replay the code around a fault and not the fault."""
     entry = FAMILIES[family]
-    changes = {"plugins": (*entry.plugins, plugin), "kwargs": entry.kwargs | {"enforce_eager": True}}
+    changes = {
+        "plugins": (*entry.plugins, plugin),
+        "kwargs": entry.kwargs | {"enforce_eager": True},
+    }
     return replace(entry, name=plugin.replace("_", "-"), caught_by=caught_by, **changes)
 
 

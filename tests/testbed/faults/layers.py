@@ -66,7 +66,9 @@ def last_draft_gets_the_next_best_expert():
 
 def one_expert_misses_the_last_draft():
     """Only where it is the second choice, which is one position in about thirty."""
-    _reroute_the_last_drafts(lambda _, chosen: chosen[:, -1].where(chosen[:, -1] != 5, chosen[:, 0]))
+    _reroute_the_last_drafts(
+        lambda _, chosen: chosen[:, -1].where(chosen[:, -1] != 5, chosen[:, 0])
+    )
 
 
 def latent_attention_sees_later_drafts():

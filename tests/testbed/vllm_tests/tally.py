@@ -38,7 +38,9 @@ def cause_of(test: str, record: dict, accelerator: str) -> str:
         return "a compiled operation without a reference" if is_missing else "refused by name"
     if outcome == "skipped" and re.search(OTHER_HARDWARE[accelerator], reason, re.IGNORECASE):
         return SKIPPED_THERE
-    if re.search(LIBRARIES[accelerator] + "|No module named|could not import|the library", reason, re.I):
+    if re.search(
+        LIBRARIES[accelerator] + "|No module named|could not import|the library", reason, re.I
+    ):
         return "needs a library that is absent"
     if "ConnectionError" in reason:
         return "needs the network"

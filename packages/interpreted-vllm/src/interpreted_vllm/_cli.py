@@ -119,7 +119,9 @@ def _run(command: list[str], settings: Settings) -> int:
             f"see the GPU: install {_NAME} there",
         )
     count = settings.count if settings.count > 1 else "an"
-    print(f"{_NAME}: {engine}, on {count} emulated {settings.gpu.name}", file=sys.stderr, flush=True)
+    print(
+        f"{_NAME}: {engine}, on {count} emulated {settings.gpu.name}", file=sys.stderr, flush=True
+    )
     # Python ignores these, and the command would inherit that.
     for ignored in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored, signal.SIG_DFL)

@@ -2,8 +2,8 @@
 
 import re
 
-from .layers import Fields
 from .errors import TwinError
+from .layers import Fields
 from .weights import Tensors, faint, noise
 
 _RANK = 8

@@ -15,9 +15,9 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from .adapter import adapter
 from .config import shrunk
-from .layers import Fields
 from .drafters import MAKERS
 from .errors import TwinError
+from .layers import Fields
 from .mtp import COUNTS, mtp_head
 from .published import LACKING, RENAMED
 from .quantization import quantized, scheme_of

@@ -79,7 +79,7 @@ def _heads(real: Fields, twin: Fields) -> Fields:
     if real.get("kv_lora_rank"):  # its kernels know only the real sizes
         found |= {name: real[name] for name in real.keys() & {"head_dim"}}
     elif real.get("v_head_dim"):  # values that are narrower than keys
-        found |= {name: _HEAD // 2 for name in real.keys() & {"v_head_dim", "swa_v_head_dim"}}
+        found |= dict.fromkeys(real.keys() & {"v_head_dim", "swa_v_head_dim"}, _HEAD // 2)
     if linear := twin.get("linear_attn_config"):
         found["linear_attn_config"] = linear | {"head_dim": _HEAD, "num_heads": _HEADS}
     if layers := twin.get("per_layer_config"):  # these have larger heads, and may have fewer

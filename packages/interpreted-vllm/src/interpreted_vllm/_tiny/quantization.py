@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .layers import Fields
 from .errors import TwinError
+from .layers import Fields
 from .weights import Tensors
 
 _LARGEST = torch.finfo(torch.float8_e4m3fn).max

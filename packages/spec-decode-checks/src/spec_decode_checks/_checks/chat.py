@@ -17,7 +17,7 @@ from . import _conversations as asked
 from ._boundary import BOUNDARY_TOP, changed, hit_at
 from ._check import Covered, Observed, Plan, Situation
 from ._material import Fields, Material
-from ._steering import CLOSING_TAG, Steered, to_go_on_reasoning, to_a_tool_call, to_the_end_of_json
+from ._steering import CLOSING_TAG, Steered, to_a_tool_call, to_go_on_reasoning, to_the_end_of_json
 
 _CALL = re.compile(r"""["'=](save|show)\b""")
 _LONGEST_ANSWER, _LEAST_ROOM = 160, 24
@@ -195,7 +195,11 @@ def _budget(material: Material) -> Fields:
 
 
 def _submits(
-    material: Material, chats: Sequence[Chat], fields: Fields, or_as_text: bool = False, first: int = 0
+    material: Material,
+    chats: Sequence[Chat],
+    fields: Fields,
+    or_as_text: bool = False,
+    first: int = 0,
 ) -> Iterator[Submit]:
     is_parsed = "parsers" in material.capabilities.features
     for number, chat in enumerate(chats, first):

@@ -35,10 +35,14 @@ class Eos(BoundaryCheck):
         ended = _ended((yield from self.ask(submit(p, length) for p in material.prompts[:32])))
         if len(ended) < repeats and not material.is_text:
             # Only the EOS can follow a whole match, which tells its id.
-            known = ended or _ended((yield from self.ask([submit(material.short(0), 4, regex="a")])))
+            known = ended or _ended(
+                (yield from self.ask([submit(material.short(0), 4, regex="a")]))
+            )
             for steering in towards(known[0].tokens[-1]) if known else ():
                 starts = (material.short(number) for number in range(2 * repeats))
-                ended += _ended((yield from self.ask(submit(p, length, **steering) for p in starts)))
+                ended += _ended(
+                    (yield from self.ask(submit(p, length, **steering) for p in starts))
+                )
                 if len(ended) >= repeats:
                     break
         batch, longest = [], material.longest_block

@@ -1,0 +1,78 @@
+"""spec-decode-checks on twins of hybrids, MoE and MLA. `nox -s faults` makes whole runs of each."""
+
+import pytest
+
+from spec_decode_checks import UsageError, check
+from testbed.engine import tiny_engine_kwargs
+from testbed.faults import planted
+from testbed.faults.entries import ENTRIES
+from testbed.twins import twin
+
+pytestmark = [pytest.mark.engine, pytest.mark.interpreted, pytest.mark.device_memory(gib=3)]
+MARKS = ["eos", "json-schema", "tool-calls", "reasoning", "thinking-budget"]
+
+
+@pytest.fixture
+def results(device_lease, tmp_path):
+    """Of a quick run of an entry of the catalogue, by check."""
+
+    def run(name, only, *more_plugins, **options):
+        entry = ENTRIES[name]
+        kwargs = tiny_engine_kwargs(**device_lease.vllm_kwargs, **entry.kwargs, dtype=entry.dtype)
+        options |= {"quick": True, "only": only, "shrink_minutes": 0, "log": tmp_path / "log"}
+        model, config = entry.model(), entry.speculative_config()
+        with planted(*entry.plugins, *more_plugins):
+            report = check(model, config, engine_kwargs=kwargs, **options)
+        print(report)
+        return {row.name: row for row in report.checks}
+
+    return run
+
+
+def with_status(rows, status):
+    return {name for name, row in rows.items() if row.status == status}
+
+
+def test_a_hybrid_with_mtp_and_graphs_is_lossless_and_reaches_every_mark(results):
+    rows = results("qwen3.5", ["recurrent-state", "one-token-prompts", *MARKS])
+    assert with_status(rows, "passed") == rows.keys()
+    assert "offsets 0, 1, 2" in rows["recurrent-state"].detail
+    assert "a prefill was preempted" in rows["recurrent-state"].detail
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "state-is-not-saved-inside-a-block",
+        "last-draft-gets-the-next-best-expert",
+        *(
+            pytest.param(name, marks=pytest.mark.slow)
+            for name in ("short-chunk-is-taken-for-drafts", "latent-attention-sees-later-drafts")
+        ),
+    ],
+)
+def test_a_fault_in_a_kind_of_layer_fails_its_check(results, name):
+    wanted = ENTRIES[name].caught_by
+    assert wanted in with_status(results(name, [wanted]), "failed")
+
+
+def test_experts_that_rounding_chooses_raise_no_alarm(results):
+    rows = results("moe", ["greedy", "logprobs", "long-outputs"])
+    assert with_status(rows, "passed") == rows.keys()
+
+
+@pytest.mark.slow
+def test_a_steered_twin_shows_faults_at_its_marks(results):
+    faults = ("eos_missed", "grammar_misses_a_drafted_mark", "thinking_budget_misses_the_block")
+    failed = with_status(results("qwen3.5", MARKS, *faults), "failed")
+    assert failed == set(MARKS)
+
+
+@pytest.mark.accelerator("cuda")
+@pytest.mark.parametrize("own_process", ["0", pytest.param("1", marks=pytest.mark.slow)])
+def test_what_the_gpu_cannot_run_is_named_and_is_no_finding(device_lease, tmp_path, own_process):
+    """A router in float32 imports CuTe DSL."""
+    kwargs = tiny_engine_kwargs(**device_lease.vllm_kwargs)
+    options = {"candidate_env": {"VLLM_ENABLE_V1_MULTIPROCESSING": own_process}}
+    with pytest.raises(UsageError, match=r"^interpreted-vllm does not support the library cutlass"):
+        check(twin("qwen3_moe"), engine_kwargs=kwargs, log=tmp_path / "log", **options)
