@@ -83,11 +83,31 @@ def test_float32_is_not_rounded_to_tf32(cli, toy_arguments, monkeypatch, dtype, 
         assert setup.variables.get("TRITON_F32_DEFAULT") == expected
 
 
-@pytest.mark.parametrize(("lora", "dtype"), [(None, "float32"), ("adapter", "float16")])
-def test_float32_is_not_advised_with_an_adapter(lora, dtype):
-    sides = (launcher(ToyEngine, config, noise=2.0) for config in (None, {"length": 3}))
-    report = compared(*sides, ["greedy"], quick=True, lora=lora)
-    assert f"too large to judge: use {dtype}," in row(report, "noise-floor").detail
+@pytest.mark.parametrize(
+    ("lora", "feature", "dtype", "advice"),
+    [
+        (None, "text", "bfloat16", "float32"),
+        ("adapter", "text", "bfloat16", "float16"),
+        (None, "no-float32", "bfloat16", "float16"),
+        (None, "recurrent", "", "float16"),
+        (None, "recurrent", "bfloat16", "float32"),
+        (None, "no-float32", "float16", "settings that make runs repeatable"),
+    ],
+)
+def test_the_advice_against_noise_is_one_that_the_engine_can_follow(lora, feature, dtype, advice):
+    class Described(BlockingDriver):
+        def features(self):
+            return super().features() | {feature}
+
+        def setup(self):
+            return Setup(dtype=dtype)
+
+    def side(config):
+        driver = Described(ToyEngine("toy", config, noise=2.0), bool(config))
+        return dataclasses.replace(launcher(ToyEngine, config), open=lambda: driver)
+
+    report = compared(side(None), side({"length": 3}), ["greedy"], quick=True, lora=lora)
+    assert row(report, "noise-floor").detail.endswith(f"too large to judge: use {advice}")
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])

@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from spec_decode_checks import Report, UsageError, check
+from spec_decode_checks._engines.host import Host
 from spec_decode_checks._model.options import patience
 
 
@@ -55,18 +56,20 @@ def wait_until(condition):
         time.sleep(0.05)
 
 
-def test_a_clean_run_boots_twice_and_one_engine_is_gone_before_the_next(journal, monkeypatch):
-    popen, alive_at_start = subprocess.Popen, []
+def test_a_clean_run_forks_twice_and_one_engine_is_gone_before_the_next(journal, monkeypatch):
+    fork, alive_at_start, hosts = Host.fork, [], set()
 
-    def watched(*args, **kwargs):
+    def watched(host):
         alive_at_start.append(survivors(journal))
-        return popen(*args, **kwargs)
+        hosts.add(host.tree.leader.pid)
+        return fork(host)
 
-    monkeypatch.setattr(subprocess, "Popen", watched)
+    monkeypatch.setattr(Host, "fork", watched)
     run(journal).assert_lossless()
-    assert len(boots(journal)) == 2
-    assert alive_at_start == [[]] * 4  # each engine has a watchdog
-    assert survivors(journal) == []
+    assert (len(boots(journal)), len(hosts), alive_at_start) == (2, 1, [[], []])
+    assert survivors(journal) == alive(hosts) == []
+    run(journal, candidate_env={"SOME_SWITCH": "1"}).assert_lossless()
+    assert len(hosts) == 3
 
 
 @pytest.mark.parametrize(

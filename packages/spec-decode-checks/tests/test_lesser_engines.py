@@ -144,7 +144,7 @@ def test_a_run_that_judged_too_little_is_inconclusive():
 
     report = speculating(refusing(has_parameters))
     assert report.verdict == "inconclusive"
-    assert report.reason.startswith("only 6 of 34 checks could be carried out")
+    assert report.reason.startswith("only 6 of 35 checks could be carried out")
 
 
 def test_a_shorter_context_in_the_reference_convicts_nobody():

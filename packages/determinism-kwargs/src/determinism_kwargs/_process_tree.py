@@ -47,6 +47,10 @@ class ProcessTree:
         """For those that leave the session and clear their environment as well."""
         self._known = _members(self.leader.pid, self._mark, self._known)
 
+    def end_descendants(self) -> bool:
+        """All but the leader. Return whether there were any."""
+        return _kill(self.leader.pid, self._mark, self._known, spared=self.leader.pid)
+
     def end(self, grace: float = 0) -> None:
         """With `grace`, it first gets a Ctrl-C. Return once all have let go of their memory."""
         try:
@@ -62,13 +66,18 @@ class ProcessTree:
             self._watchdog.communicate()
 
 
-def _kill(session: int, mark: str, known: set[psutil.Process]) -> None:
-    deadline = time.monotonic() + _KILL_SECONDS
-    while (known := _members(session, mark, known)) and time.monotonic() < deadline:
+def _kill(session: int, mark: str, known: set[psutil.Process], spared: int = -1) -> bool:
+    deadline, were_any = time.monotonic() + _KILL_SECONDS, False
+    while time.monotonic() < deadline:
+        known = {process for process in _members(session, mark, known) if process.pid != spared}
+        if not known:
+            break
+        were_any = True
         for process in known:
             with suppress(psutil.Error):
                 process.kill()
         time.sleep(0.005)
+    return were_any
 
 
 def _members(session: int, mark: str, known: set[psutil.Process]) -> set[psutil.Process]:

@@ -84,7 +84,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             cpu_tensors=outer.cpu_tensors and not options.gpu,
             any_version=options.any_version or outer.any_version,
             compile=options.compile or outer.compile,
-            count=outer.count if options.gpus is None else gpu_count(options.gpus),
+            gpu_count=outer.gpu_count if options.gpus is None else gpu_count(options.gpus),
         ).checked()
     except ValueError as error:
         run.error(str(error))
@@ -118,7 +118,7 @@ def _run(command: list[str], settings: Settings) -> int:
             f"{_NAME}: {command[0]!r} belongs to the environment {elsewhere}, where it would not "
             f"see the GPU: install {_NAME} there",
         )
-    count = settings.count if settings.count > 1 else "an"
+    count = settings.gpu_count if settings.gpu_count > 1 else "an"
     print(
         f"{_NAME}: {engine}, on {count} emulated {settings.gpu.name}", file=sys.stderr, flush=True
     )

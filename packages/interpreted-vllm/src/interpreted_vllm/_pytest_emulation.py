@@ -16,7 +16,8 @@ from ._settings import settings
 
 # As a traceback ends. An error in a test's child process reaches the test as such text.
 _REFUSAL = re.compile(
-    r"\b(?:UnsupportedError|MissingOperation|HiddenLibrary): (interpreted-vllm does not support [^\n]*)"
+    r"\b(?:UnsupportedError|MissingOperation|HiddenLibrary): "
+    r"(interpreted-vllm does not support [^\n]*)"
 )
 
 

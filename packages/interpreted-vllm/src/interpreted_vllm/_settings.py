@@ -19,7 +19,7 @@ class Settings(NamedTuple):
     any_version: bool = False
     # Whether each kernel is also compiled for the real chip.
     compile: bool = False
-    count: int = 1
+    gpu_count: int = 1
 
     @classmethod
     def parse(cls, text: str) -> "Settings":
@@ -41,7 +41,7 @@ class Settings(NamedTuple):
 
     def __str__(self) -> str:
         flags = ",cpu-tensors" * self.cpu_tensors + ",any-version" * self.any_version
-        flags += ",compile" * self.compile + f",gpus={self.count}" * (self.count > 1)
+        flags += ",compile" * self.compile + f",gpus={self.gpu_count}" * (self.gpu_count > 1)
         return f"gpu={self.gpu_name},accelerator={self.gpu.accelerator},gib={self.gib:g}{flags}"
 
     @property

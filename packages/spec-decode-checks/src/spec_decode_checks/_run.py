@@ -117,6 +117,8 @@ def check(
         message = sides.secrets.mask(str(error))
         if isinstance(error, CutShort) and error.report.findings:
             message += f"\n\nFound until then:\n{error.report}"
+    finally:
+        sides.hosts.close()
     # Outside the handler, so that no traceback leads to the unmasked one.
     raise UsageError(message)
 

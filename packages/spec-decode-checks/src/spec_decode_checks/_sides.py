@@ -5,12 +5,13 @@ import os
 import tempfile
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from ._engines.adapter import adapter_kwargs
+from ._engines.host import Hosts
 from ._engines.interface import Engine
 from ._engines.interpreter import ensure_usable, find_python
 from ._engines.launch import Launcher, offline_launcher, server_launcher
@@ -58,6 +59,7 @@ class Sides:
     log: PathLike | None = None
     lora: PathLike | None = None
     max_length: int | None = None
+    hosts: Hosts = field(default_factory=Hosts)  # whoever starts an engine closes them
 
     @cached_property
     def secrets(self) -> Secrets:
@@ -134,7 +136,7 @@ class Sides:
         own: Own = getattr(self, role)
         if not own.url:
             ensure_usable(side := self._side(role))
-            return offline_launcher(side, self.log_path, self.timeout, self.secrets)
+            return offline_launcher(side, self.hosts, self.log_path, self.timeout, self.secrets)
         if own.starts_an_engine or (role == "candidate" and self.speculative_config):
             raise _server_keeps_its_settings(f"the {role}'s own arguments")
         if self.concurrency < 1:

@@ -21,8 +21,8 @@ _Base = torch._C.TensorBase
 def _numpy(tensor: Tensor, force: bool = False) -> Any:
     if is_on_device(tensor) and not force:
         raise TypeError(
-            f"can't convert {device.home} device type tensor to numpy. Use Tensor.cpu() to copy the "
-            "tensor to host memory first."
+            f"can't convert {device.home} device type tensor to numpy. Use Tensor.cpu() to copy "
+            "the tensor to host memory first."
         )
     return (tensor.clone() if is_on_device(tensor) else tensor).numpy(force=force)
 

@@ -194,7 +194,7 @@ def install() -> None:
         is_current_stream_capturing=lambda: device.capture is not None,
         get_sync_debug_mode=lambda: device.sync_debug_mode,
         set_sync_debug_mode=_set_sync_debug_mode,
-        default_generators=(DEFAULT_GENERATOR,) * settings().count,
+        default_generators=(DEFAULT_GENERATOR,) * settings().gpu_count,
         manual_seed=lambda seed: DEFAULT_GENERATOR.manual_seed(int(seed)),
         manual_seed_all=lambda seed: DEFAULT_GENERATOR.manual_seed(int(seed)),
         initial_seed=lambda: DEFAULT_GENERATOR.initial_seed(),

@@ -45,7 +45,7 @@ class _Device:
         """Their physical indices. The masks count until the first use."""
         if self.is_initialized:
             return self._visible
-        found = list(range(settings().count))
+        found = list(range(settings().gpu_count))
         for names in MASKS[GPU.accelerator]:
             mask = next((os.environ[name] for name in names if name in os.environ), None)
             # Level Zero takes an empty mask for none.

@@ -8,7 +8,7 @@ from .._settings import settings
 from . import used_bytes
 
 _T = TypeVar("_T")
-_HANDLES = [object() for _ in range(settings().count)]
+_HANDLES = [object() for _ in range(settings().gpu_count)]
 _OVER_XGMI = {"hops": 1, "type": 2}
 _users = 0
 

@@ -10,7 +10,7 @@ from .._settings import settings
 from . import used_bytes
 
 _INVALID_ARGUMENT, _NOT_SUPPORTED, _NOT_FOUND, _DRIVER_NOT_LOADED = 2, 3, 6, 9
-_UUIDS = [f"GPU-{uuid_of(index)}".encode() for index in range(settings().count)]
+_UUIDS = [f"GPU-{uuid_of(index)}".encode() for index in range(settings().gpu_count)]
 
 
 def install(pynvml: ModuleType) -> None:

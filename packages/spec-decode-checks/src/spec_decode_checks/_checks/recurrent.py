@@ -95,7 +95,7 @@ def _at_block_ends(exchange: Exchange, block: int, observed: Observed) -> list[i
 
 
 def _has_preempted_a_prefill(episode: Episode) -> bool:
-    """Both requests were running, and the guest had given no token when the host gave its second."""
+    """Both were running, and the guest had given no token when the host gave its second."""
     chunks = [event.request for event in episode.trace if isinstance(event, Chunk)]
     is_whole = len([*exchanges(episode)]) == (counted_in(episode.trace).preemptions or 0)
     return Preempt() in episode.scenario and is_whole and chunks[:2] == [0, 0]

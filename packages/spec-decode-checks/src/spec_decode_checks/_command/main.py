@@ -7,7 +7,7 @@ import shlex
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from .._conformance import conformance
@@ -51,7 +51,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             sides = _sides(options)
             secrets = sides.secrets
             commands = {"record": _record, "conformance": _conformance}
-            return commands.get(options.command, _run_both)(options, sides)
+            with closing(sides.hosts):
+                return commands.get(options.command, _run_both)(options, sides)
     except UsageError as error:
         say(f"spec-decode-checks: {secrets.mask(str(error))}", sys.stderr)
         return _NO_VERDICT

@@ -1,29 +1,54 @@
-"""The program that hosts one engine and answers its parent's calls."""
+"""The program that imports an engine once, and boots each instance of it in a fork of itself."""
 
 import faulthandler
+import gc
+import importlib
 import os
 import signal
 import sys
 import traceback
 from multiprocessing.connection import Connection
-from typing import Any
+from multiprocessing.reduction import recv_handle
+from typing import Any, NoReturn
+
+import numpy as np
 
 from .._model.errors import EngineCrash, RefusedArguments, UsageError
+from .offline._preload import preload
 from .registry import build
 
 
-def serve(calls_fd: int) -> None:
-    os.set_inheritable(calls_fd, False)
+def host(control_fd: str, engine: str, most_stages: str = "9") -> NoReturn:
+    """Take a connection for each boot, and answer with the exit code once that engine has ended."""
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)
-    parent = Connection(calls_fd)
+    if (forkable := preload(engine, int(most_stages))) is not None:
+        program = sys.orig_argv[: -len(sys.argv) + 1]
+        os.execv(sys.executable, [*program, control_fd, engine, str(forkable)])
+    gc.freeze()  # a boot collects garbage several times, and would scan every module each time
+    control = Connection(int(control_fd))
+    while True:
+        calls = Connection(recv_handle(control))
+        if not (child := os.fork()):
+            control.close()
+            _serve(calls)
+        calls.close()
+        control.send(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+
+
+def _serve(parent: Connection) -> NoReturn:
+    os.set_inheritable(parent.fileno(), False)
+    importlib.invalidate_caches()
+    np.random.seed()  # or both sides would make the same draws
     engine = None
     while True:
         method, arguments = parent.recv()
         reply: Any = None
         try:
             if engine is None:
-                engine = build(*arguments)
+                side, variables = arguments
+                os.environ.update(variables)
+                engine = build(side)
             else:
                 reply = getattr(engine, method)(*arguments)
         except RefusedArguments as error:
@@ -46,4 +71,4 @@ def _crash(error: BaseException) -> EngineCrash:
 
 
 if __name__ == "__main__":
-    serve(int(sys.argv[1]))
+    host(*sys.argv[1:])

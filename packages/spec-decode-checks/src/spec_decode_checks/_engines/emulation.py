@@ -21,11 +21,11 @@ _ELSEWHERE = re.compile("EngineDeadError|initialization failed|Worker failed|die
 
 @contextmanager
 def noting_references(env: dict[str, str], names: set[str]) -> Iterator[dict[str, str]]:
-    """Yield an engine's variables. At the end, add to `names` the references that it used."""
+    """Yield a variable for an engine. At the end, add to `names` the references that it used."""
     with tempfile.NamedTemporaryFile("r", encoding="utf-8", prefix="spec-decode-checks-") as file:
         paths = filter(None, (env.get(_REFERENCES), file.name))
         try:
-            yield env | {_REFERENCES: os.pathsep.join(paths)}
+            yield {_REFERENCES: os.pathsep.join(paths)}
         finally:
             names.update(filter(None, file.read().splitlines()))
 

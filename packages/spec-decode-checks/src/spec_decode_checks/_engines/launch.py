@@ -10,6 +10,7 @@ import msgspec
 from .._model.options import TIMEOUT
 from .._model.side import Side
 from .._secrets import Secrets
+from .host import Hosts
 from .interface import Driver
 from .process import EngineProcess
 from .text_view import TextView
@@ -33,12 +34,14 @@ class Launcher:
         return taken
 
 
-def offline_launcher(side: Side, log: Path, timeout: float, secrets: Secrets) -> Launcher:
+def offline_launcher(
+    side: Side, hosts: Hosts, log: Path, timeout: float, secrets: Secrets
+) -> Launcher:
     references: set[str] = set()
     return Launcher(
         side,
         lambda: EngineProcess(
-            side, log=log, timeout=timeout, secrets=secrets, references=references
+            side, hosts, log=log, timeout=timeout, secrets=secrets, references=references
         ),
         secrets,
         timeout,

@@ -1,9 +1,8 @@
 """An engine in a process of its own, so that a crash, a hang and its memory all end with it."""
 
 import contextlib
-import multiprocessing
+import os
 import signal
-import subprocess
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,12 +14,10 @@ from .._model.requests import Chat, Prompt, Refusal, Tokens
 from .._model.scenario import Scenario, Trace, submits
 from .._model.scores import Scores
 from .._model.side import Dialect, EngineInfo, Feature, Layout, Setup, Side
-from .._process_tree import ProcessTree
 from .._secrets import Secrets
 from .emulation import noting_references, refusal_behind
-from .engine_log import EngineLog
+from .host import Hosts
 from .interface import Driver
-from .interpreter import python_for
 
 # A first boot may download and compile.
 _BOOT_SECONDS = 3600
@@ -29,30 +26,27 @@ _CLOSE_SECONDS = 30
 
 class EngineProcess(Driver):
     def __init__(
-        self, side: Side, *, log: Path, timeout: float, secrets: Secrets, references: set[str]
+        self,
+        side: Side,
+        hosts: Hosts,
+        *,
+        log: Path,
+        timeout: float,
+        secrets: Secrets,
+        references: set[str],
     ) -> None:
         self._timeout = timeout
         self._busy = False
-        with contextlib.ExitStack() as kept, contextlib.ExitStack() as handed_over:
-            python, env = kept.enter_context(python_for(side))
-            env = kept.enter_context(noting_references(env, references))
-            self._log = kept.enter_context(contextlib.closing(EngineLog(log, secrets)))
-            self._calls, theirs = multiprocessing.Pipe()
-            kept.enter_context(self._calls)
-            descriptor = handed_over.enter_context(theirs).fileno()
-            self._tree = ProcessTree(
-                [python, "-P", "-u", "-m", f"{__package__}.child", str(descriptor)],
-                env,
-                stdin=subprocess.DEVNULL,
-                stdout=self._log.descriptor,
-                stderr=self._log.descriptor,
-                pass_fds=[descriptor],
-            )
-            self._process = self._tree.leader
+        with contextlib.ExitStack() as kept:
+            # It is read last, when the engine's processes are gone.
+            variables = kept.enter_context(noting_references(os.environ | side.env, references))
+            key, self._host = hosts.take(side, log, secrets)
+            kept.callback(hosts.give_back, key, self._host)
+            self._calls = self._host.fork()
             self._resources = kept.pop_all()
         try:
-            self._call("boot", side, timeout=max(timeout, _BOOT_SECONDS))
-            self._tree.note_members()
+            self._call("boot", side, variables, timeout=max(timeout, _BOOT_SECONDS))
+            self._host.tree.note_members()
         except BaseException:
             self.close()
             raise
@@ -95,36 +89,36 @@ class EngineProcess(Driver):
         if self._calls.closed:
             return
         try:
-            self._tree.note_members()
+            self._host.tree.note_members()
             if not self._busy:
                 with contextlib.suppress(EngineCrash):
                     self._call("close", timeout=_CLOSE_SECONDS)
         finally:
-            self._tree.end()
-            self._resources.close()
+            with self._calls:
+                self._resources.close()
 
     def _call(self, method: str, *arguments: object, timeout: float | None = None) -> Any:
         timeout = timeout or self._timeout
-        deadline = time.monotonic() + timeout
-        self._log.forget()
+        deadline, log = time.monotonic() + timeout, self._host.log
+        log.forget()
         self._busy = True
         try:
             self._calls.send((method, arguments))
             # Polled, since a grandchild can hold the pipe open after the engine's death.
             while not self._calls.poll(0.2):
-                if self._process.poll() is not None:
+                if self._host.exit_code() is not None:
                     raise EOFError
                 if time.monotonic() > deadline:
-                    self._process.send_signal(signal.SIGUSR1)
+                    self._host.dump_stack()
                     time.sleep(1)  # for the stack to reach the log
-                    raise EngineCrash(f"no answer in {timeout:g} s", self._log.tail())
+                    raise EngineCrash(f"no answer in {timeout:g} s", log.tail())
             reply = self._calls.recv()
         except (EOFError, ConnectionError):
-            code = self._process.wait()
+            code = self._host.exit_code(seconds=None) or 0
             cause = f"signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"code {code}"
-            raise EngineCrash(f"the process ended with {cause}", self._log.tail()) from None
+            raise EngineCrash(f"the process ended with {cause}", log.tail()) from None
         crash = reply.crash if isinstance(reply, RefusedArguments) else reply
-        if isinstance(crash, EngineCrash) and (refusal := refusal_behind(crash, self._log.tail())):
+        if isinstance(crash, EngineCrash) and (refusal := refusal_behind(crash, log.tail())):
             raise refusal
         if isinstance(reply, EngineCrash | UsageError):
             raise reply
