@@ -12,22 +12,22 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
-from spec_decode_checks._model.options import Limits
+from spec_decode_checks._findings.comparison import Judged
 from spec_decode_checks._model.prompts import Prompts
-from spec_decode_checks._oracles.assessment import Assessment
+from spec_decode_checks._model.workload import Limits
 from spec_decode_checks._oracles.gaps import side_by_side
 from spec_decode_checks._oracles.noise import measure
 from spec_decode_checks._oracles.problems import Standard
 from spec_decode_checks._oracles.steady import SteadyErrors
-from spec_decode_checks._report.verdict import judge
+from spec_decode_checks._reference import record_reference
+from spec_decode_checks._report.verdict import report_of
 from spec_decode_checks._run import make_effort
 from spec_decode_checks._runner.candidate import record_candidate
-from spec_decode_checks._runner.reference import record_reference
 from testbed.engine import ENGINE_ENV, NGRAM, tiny_engine_kwargs
 from testbed.launchers import launchers
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-EFFORT = make_effort(["greedy", "logprobs", "penalties"], quick=True)
+EFFORT = make_effort(only=["greedy", "logprobs", "penalties"], quick=True)
 SIZES = 0.002 * 1.25 ** np.arange(36)
 
 
@@ -58,9 +58,9 @@ def distorted(comparison, added):
 
 
 def table(reference, candidate):
-    judge(reference, candidate, Limits()).assert_lossless()
+    report_of(judged := Judged(reference, candidate, Limits())).assert_lossless()
     noise = measure(reference.noise)
-    clean = Assessment(reference, candidate, noise).raw_comparisons
+    clean = judged.run.raw_comparisons
     positions = sum(len(comparison.gaps) for comparison in clean)
     print(f"{positions:,} positions, tolerance {noise.tolerance:.2g}\n")
     print("| Error | Largest gap alone | Distribution of gaps | Ratio |\n|---|---|---|---|")

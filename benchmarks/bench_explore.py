@@ -14,9 +14,10 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from spec_decode_checks._explore import explore
-from spec_decode_checks._model.options import Limits
+from spec_decode_checks._model.options import with_defaults
+from spec_decode_checks._model.workload import Limits
 from spec_decode_checks._run import make_effort
-from spec_decode_checks._session import FollowUp
+from spec_decode_checks._session import FollowUp, Session
 from testbed.catalogue import sources
 from testbed.engine import ENGINE_ENV
 from testbed.faults import planted
@@ -30,16 +31,16 @@ def explored(name):
     entry, log = ENTRIES[name], REPORTS / f"{name}.log"
     log.write_bytes(b"")
     # A control's finding is a false alarm or a real bug, and only a script can tell which.
-    follow_up = FollowUp() if entry.caught_by else FollowUp.of(5, False, None, REPORTS / name)
+    kept = {} if entry.caught_by else {"shrink_minutes": 5, "reproducers": REPORTS / name}
+    follow_up = FollowUp.of(with_defaults(**{"shrink_minutes": 0} | kept))
+    limits = Limits(min_acceptance=entry.min_acceptance)
     start, report = time.monotonic(), None
     try:
         with planted(*entry.plugins) if entry.plugins else nullcontext():
             report = explore(
-                *sources(entry, log),
-                make_effort(None, lora=entry.lora()),
+                Session(*sources(entry, log), limits, follow_up=follow_up),
+                make_effort(lora=entry.lora()),
                 FAULT_MINUTES if entry.caught_by else CONTROL_MINUTES,
-                Limits(min_acceptance=entry.min_acceptance),
-                follow_up=follow_up,
                 is_done=lambda causes: bool(entry.caught_by and causes),
             )
     except AssertionError as error:

@@ -43,7 +43,9 @@ GOAL = 1e-3
 def peak_evidence(kwargs):
     """The largest log evidence that each redrawn run reaches."""
     candidate = launcher(ToyEngine, {"length": 3}, **kwargs)
-    recording = record_candidate(candidate, make_effort(["sampling"]), Prompts(), lambda *_: None)
+    recording = record_candidate(
+        candidate, make_effort(only=["sampling"]), Prompts(), lambda *_: None
+    )
     info, random = recording.identity.info, np.random.default_rng(0)
     winnings = np.zeros((REDRAWS, len(evidence._STRATA), len(bets.BETS)), np.float32)
     peaks = np.zeros(REDRAWS)

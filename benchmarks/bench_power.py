@@ -51,7 +51,7 @@ PLOT = Path("reports/power.svg")
 
 
 def material_of(engine):
-    prompts = encoded_prompts(engine, engine.info(), Prompts(), make_effort(), [])
+    prompts = encoded_prompts(engine, engine.describe().info, Prompts(), make_effort(), [])
     given = identify(engine, Secrets()), make_effort(), prompts, engine
     batch = next(GREEDY.baseline(Material(*given)))
     return Material(*given, list(exchanges(Episode(GREEDY.name, batch, engine.run(batch)))))

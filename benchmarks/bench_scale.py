@@ -14,7 +14,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from spec_decode_checks import check
-from spec_decode_checks._model.options import SAMPLED_TOKENS
+from spec_decode_checks._model.workload import SAMPLED_TOKENS
 
 sys.path.append(str(Path(__file__).parents[1] / "packages/spec-decode-checks/tests"))
 

@@ -121,7 +121,7 @@ def test_speculation_has_only_its_real_bugs(ngram, plain, tmp_path):
 
 def test_an_unknown_token_does_not_reach_the_server(plain):
     with closing(connect(Http(plain, None, 60, 1, Secrets()), Wanted())) as server:
-        info = server.info()
+        info = server.describe().info
         assert (info.vocabulary_size, info.max_model_len) == (VOCABULARY, CONTEXT)
         assert isinstance(server.score([((1, 2), (VOCABULARY,))], 1)[0], Refusal)
         prompts = (1, VOCABULARY), (1, VOCABULARY - 1)

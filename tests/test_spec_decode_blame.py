@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from spec_decode_checks import UsageError, check
-from spec_decode_checks._engines.offline.vllm import _with_defaults
+from spec_decode_checks._engines.offline.vllm.driver import _with_defaults
 from testbed.engine import NGRAM, tiny_engine_kwargs
 from testbed.random_models import random_model
 

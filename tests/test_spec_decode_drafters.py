@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from spec_decode_checks import Request, assert_logprobs_match, check
-from spec_decode_checks._engines.offline.vllm import VllmEngine, _with_defaults
+from spec_decode_checks._engines.offline.vllm.driver import VllmEngine, _with_defaults
 from spec_decode_checks._model.scenario import (
     ReadBudget,
 )
@@ -30,7 +30,7 @@ def ngram_engine(tiny_model, device_lease, tmp_path):
 
 
 def test_ngram_drafts_are_worked_out_as_this_runner_makes_them(ngram_engine):
-    prompts, info = ngram_engine.tokenize(PROMPTS), ngram_engine.info()
+    prompts, info = ngram_engine.tokenize(PROMPTS), ngram_engine.describe().info
     # Few tokens are allowed, so that most n-grams have several matches and drafts overlap the end.
     fields = {
         "max_tokens": 60,

@@ -10,8 +10,9 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from spec_decode_checks._checks import REGISTRY
-from spec_decode_checks._model.options import Limits
+from spec_decode_checks._model.workload import Limits
 from spec_decode_checks._run import make_effort, run
+from spec_decode_checks._session import Session
 from testbed import published_criteria
 from testbed.engine import ENGINE_ENV, tiny_engine_kwargs
 from testbed.faults import planted
@@ -43,13 +44,12 @@ def _new_log(name):
 def _try(name, aimed):
     entry = ENTRIES[name]
     own = "long-prompts" if entry.caught_by == "acceptance" else entry.caught_by
-    effort = make_effort([own] if aimed and own in REGISTRY else None, lora=entry.lora())
+    effort = make_effort(only=[own] if aimed and own in REGISTRY else None, lora=entry.lora())
     log = _new_log(name)
     reference, candidate = sources(entry, log)
     with _planted(entry.plugins):
-        report = run(
-            reference, candidate, effort, Limits(min_acceptance=entry.min_acceptance), log=log
-        )
+        limits = Limits(min_acceptance=entry.min_acceptance)
+        report = run(Session(reference, candidate, limits, log=log), effort)
     report.write_json(REPORTS / f"{name}.json")
     report.write_html(REPORTS / f"{name}.html")
     return report

@@ -50,7 +50,7 @@ def with_their_settings(entry):
 
 def answers(source):
     with closing(source.open()) as engine:
-        encoded = encoded_prompts(engine, engine.info(), Prompts(), make_effort(), [])
+        encoded = encoded_prompts(engine, engine.describe().info, Prompts(), make_effort(), [])
         prompts = [prompt.tokens for prompt in encoded]
         workloads = (_logprob_batches, _plain_batches, _async_scheduling_batches)
         return Answers(

@@ -1,17 +1,19 @@
 """Whole runs without child processes, which is many times faster on a toy engine."""
 
 from mendable_engines import Mendable
+from msgspec.structs import replace
 from toy_engine import ToyEngine
 
 from spec_decode_checks import Completion
 from spec_decode_checks._checks import REGISTRY
 from spec_decode_checks._engines.blocking import BlockingDriver
 from spec_decode_checks._engines.launch import Launcher
-from spec_decode_checks._model.options import Limits
+from spec_decode_checks._model.options import with_defaults
 from spec_decode_checks._model.side import Side
+from spec_decode_checks._model.workload import Limits
 from spec_decode_checks._run import make_effort, read_prompts, run
 from spec_decode_checks._secrets import Secrets
-from spec_decode_checks._session import FollowUp
+from spec_decode_checks._session import FollowUp, Session
 
 NEEDS_A_FEATURE = {name for name, check in REGISTRY.items() if check.needs}
 
@@ -23,14 +25,26 @@ def launcher(cls, config=None, model="toy", **kwargs):
     )
 
 
+class Described(BlockingDriver):
+    """A driver that claims more than its engine has."""
+
+    def __init__(self, engine, speculates, features=(), **claims):
+        super().__init__(engine, speculates)
+        self.claims = claims | {"features": frozenset({"text", *features})}
+
+    def describe(self):
+        return replace(super().describe(), **self.claims)
+
+
 def compared(reference, candidate, only=None, limits=None, **effort):
-    return run(reference, candidate, make_effort(only, **effort), limits or Limits())
+    return run(Session(reference, candidate, limits or Limits()), make_effort(only=only, **effort))
 
 
 def shrunk(fault, only, *, minutes=10, prompts=None, seed=0, **config):
     sides = launcher(Mendable), launcher(Mendable, {"length": 3, "fault": fault, **config})
-    effort, follow_up = make_effort(only, True, seed=seed), FollowUp(shrink_minutes=minutes)
-    return run(*sides, effort, prompts=read_prompts(prompts, None, seed), follow_up=follow_up)
+    given = read_prompts(with_defaults(prompts=prompts, seed=seed))
+    session = Session(*sides, prompts=given, follow_up=FollowUp(shrink_minutes=minutes))
+    return run(session, make_effort(only=only, quick=True, seed=seed))
 
 
 def ids(report):

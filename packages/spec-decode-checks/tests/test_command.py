@@ -20,8 +20,8 @@ def test_exit_codes_progress_and_files(cli, toy_arguments, fault, status, verdic
     assert code == status
     assert f"{verdict.upper()}: " in out
     assert "A quick run samples up to 4,000 tokens" in out
-    assert "candidate: greedy ... 100% left" in err
-    assert "reference: greedy ... 50% left" in err
+    assert "[  0%] candidate: greedy" in err
+    assert "[ 50%] reference: greedy" in err
     report = json.loads(Path("r.json").read_text())
     assert (report["verdict"], report["format_version"]) == (verdict, 1)
     assert f">{verdict}</h1>" in Path("r.html").read_text("utf-8")

@@ -5,11 +5,9 @@ import re
 
 import numpy as np
 import pytest
-from in_process import compared, launcher, row
+from in_process import Described, compared, launcher, row
 from msgspec.structs import replace
 from toy_engine import ALPHABET, ToyEngine
-
-from spec_decode_checks._engines.blocking import BlockingDriver
 
 LETTERS = ALPHABET.replace("&", "7")
 TAGS = {"<think>": LETTERS.index("<"), "</think>": LETTERS.index(">")}
@@ -60,16 +58,11 @@ class WithGrammar(ToyEngine):
         return left if np.isfinite(left).any() else logits
 
 
-class Reasoning(BlockingDriver):
-    def features(self):
-        return super().features() | {"reasoning"}
-
-
 def report(model, check="parameter-pairs", fault=None, engine=WithGrammar, applied=None):
     def side(config):
         toy = engine(model, config)
         toy.journal = applied
-        driver = Reasoning(toy, bool(config))
+        driver = Described(toy, bool(config), {"reasoning"})
         return dataclasses.replace(launcher(engine, config, model), open=lambda: driver)
 
     return compared(side(None), side({"length": 3, "fault": fault}), [check], quick=True)

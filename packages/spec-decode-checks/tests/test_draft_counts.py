@@ -4,8 +4,8 @@ import msgspec
 import pytest
 
 from spec_decode_checks import Completion, EngineInfo
-from spec_decode_checks._engines.servers._vllm_counters import DraftCounters
-from spec_decode_checks._engines.vllm_params import verified_steps
+from spec_decode_checks._engines.offline.vllm.params import verified_steps
+from spec_decode_checks._engines.servers.vllm.counters import DraftCounters
 from spec_decode_checks._oracles.acceptance import acceptance
 from spec_decode_checks._oracles.lookup import proposals
 

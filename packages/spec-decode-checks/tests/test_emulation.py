@@ -6,11 +6,10 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from in_process import compared, launcher, row
+from in_process import Described, compared, launcher, row
 from toy_engine import ToyEngine
 
 from spec_decode_checks import Report
-from spec_decode_checks._engines.blocking import BlockingDriver
 from spec_decode_checks._model.scenario import ProfileRun, ReadBudget, TokenBudget
 from spec_decode_checks._model.side import Setup
 
@@ -95,15 +94,9 @@ def test_float32_is_not_rounded_to_tf32(cli, toy_arguments, monkeypatch, dtype, 
     ],
 )
 def test_the_advice_against_noise_is_one_that_the_engine_can_follow(lora, feature, dtype, advice):
-    class Described(BlockingDriver):
-        def features(self):
-            return super().features() | {feature}
-
-        def setup(self):
-            return Setup(dtype=dtype)
-
     def side(config):
-        driver = Described(ToyEngine("toy", config, noise=2.0), bool(config))
+        engine = ToyEngine("toy", config, noise=2.0)
+        driver = Described(engine, bool(config), {feature}, setup=Setup(dtype=dtype))
         return dataclasses.replace(launcher(ToyEngine, config), open=lambda: driver)
 
     report = compared(side(None), side({"length": 3}), ["greedy"], quick=True, lora=lora)
@@ -112,13 +105,7 @@ def test_the_advice_against_noise_is_one_that_the_engine_can_follow(lora, featur
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 def test_a_cpus_profile_run_is_not_a_gpus(device):
-    class Budgeted(BlockingDriver):
-        def features(self):
-            return super().features() | {"token-budget"}
-
-        def setup(self):
-            return Setup(device=device)
-
+    class Budgeted(Described):
         def run(self, scenario):
             if scenario == (ReadBudget(),):
                 sizes = {"scheduler_tokens": 16, "runner_tokens": 16, "peak_verified": 16}
@@ -126,7 +113,9 @@ def test_a_cpus_profile_run_is_not_a_gpus(device):
             return () if scenario == (ProfileRun(),) else super().run(scenario)
 
     def side(config):
-        driver = Budgeted(ToyEngine("toy", config), bool(config))
+        driver = Budgeted(
+            ToyEngine("toy", config), bool(config), {"token-budget"}, setup=Setup(device=device)
+        )
         return dataclasses.replace(launcher(ToyEngine, config), open=lambda: driver)
 
     report = compared(side(None), side({"length": 3}), ["token-budget"], quick=True)

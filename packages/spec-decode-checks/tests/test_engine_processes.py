@@ -11,7 +11,7 @@ import pytest
 
 from spec_decode_checks import Report, UsageError, check
 from spec_decode_checks._engines.host import Host
-from spec_decode_checks._model.options import patience
+from spec_decode_checks._model.workload import patience
 
 
 @pytest.fixture

@@ -23,7 +23,7 @@ def first_round(fault=None, *, seed=0, skip=(), tokens=12_000, **kwargs):
     )
     effort = make_effort(sampled_tokens=2 * tokens, seed=seed, skip=skip)
     follow_up = FollowUp(shrink_minutes=10)
-    return explore(*sides, effort, 60, follow_up=follow_up, is_done=lambda causes: True)
+    return explore(Session(*sides, follow_up=follow_up), effort, 60, is_done=lambda causes: True)
 
 
 @pytest.mark.parametrize(
@@ -82,7 +82,7 @@ def test_it_goes_on_past_a_crash_to_another_bug():
     rounds, config = [], {"length": 3, "fault": "repetition", "also": "crash-beside-a-stop"}
     sides = Sides(model="toy", speculative_config=config, engine=Mendable).both()
     effort, follow_up = make_effort(sampled_tokens=8000), FollowUp(shrink_minutes=10)
-    report = explore(*sides, effort, 60, follow_up=follow_up, is_done=has_both)
+    report = explore(Session(*sides, follow_up=follow_up), effort, 60, is_done=has_both)
     assert {finding.kind for finding in report.findings} == {"crash", "wrong token"}
 
 

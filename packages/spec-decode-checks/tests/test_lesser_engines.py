@@ -9,7 +9,7 @@ from noisy_engines import BFLOAT16
 from toy_engine import ToyEngine
 
 from spec_decode_checks import Refusal
-from spec_decode_checks._model.options import Limits
+from spec_decode_checks._model.workload import Limits
 
 FAULTS = {
     "stop-inside-block": "stop-tokens",

@@ -8,13 +8,14 @@ from noisy_engines import BFLOAT16, Distorted, Spiky
 from toy_engine import ToyEngine
 
 from spec_decode_checks import Refusal
-from spec_decode_checks._model.options import Limits
+from spec_decode_checks._findings.comparison import Judged
 from spec_decode_checks._model.prompts import Prompts
 from spec_decode_checks._model.side import Dialect
-from spec_decode_checks._report.verdict import judge
+from spec_decode_checks._model.workload import Limits
+from spec_decode_checks._reference import record_reference
+from spec_decode_checks._report.verdict import report_of
 from spec_decode_checks._run import make_effort
 from spec_decode_checks._runner.candidate import record_candidate
-from spec_decode_checks._runner.reference import record_reference
 
 VALUES = ["greedy", "logprobs", "sampling"]
 
@@ -188,8 +189,12 @@ def test_a_place_at_which_the_reference_varies_too_is_no_fault():
 )
 def test_recordings_cannot_be_sent_again_but_show_what_repeated(cls, config, verdict):
     reference, candidate = (launcher(cls, c, **BFLOAT16) for c in (None, {"length": 3, **config}))
-    recorded = record_candidate(candidate, make_effort(VALUES, True), Prompts(), lambda *_: None)
-    report = judge(record_reference(reference, recorded, lambda *_: None), recorded, Limits())
+    recorded = record_candidate(
+        candidate, make_effort(only=VALUES, quick=True), Prompts(), lambda *_: None
+    )
+    report = report_of(
+        Judged(record_reference(reference, recorded, lambda *_: None), recorded, Limits())
+    )
     assert (report.verdict, "beyond the tolerance" in report.checks[0].detail) == (verdict, True)
 
 

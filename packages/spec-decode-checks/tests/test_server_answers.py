@@ -9,7 +9,7 @@ import pytest
 
 from spec_decode_checks import Request
 from spec_decode_checks._engines.answers import MalformedAnswer
-from spec_decode_checks._engines.servers._vllm_answers import Completed
+from spec_decode_checks._engines.servers.vllm.answers import Completed
 
 STORED = json.loads((Path(__file__).parent / "stored" / "vllm-answer.json").read_text())
 REQUEST = msgspec.convert(STORED["request"], Request)

@@ -3,12 +3,11 @@
 import dataclasses
 
 import pytest
-from in_process import compared, launcher, row
+from in_process import Described, compared, launcher, row
 from msgspec.structs import replace
 from toy_engine import ToyEngine
 
 from spec_decode_checks import Completion, Request
-from spec_decode_checks._engines.blocking import BlockingDriver
 from spec_decode_checks._model.requests import Message
 from spec_decode_checks._model.scenario import Abort, Aborted, Chunk, Counted, Finished, submits
 from spec_decode_checks._model.side import Layout
@@ -18,12 +17,9 @@ from spec_decode_checks._oracles import messages
 def staged(only, overlaps=True, last_to_come=lambda request: False, **counted):
     """The toy, behind a driver that tells a story of how its answers came about."""
 
-    class Staged(BlockingDriver):
-        def features(self):
-            return frozenset({"text", "steps", "squeeze"})
-
-        def layout(self):
-            return Layout(block_size=16)
+    class Staged(Described):
+        def __init__(self, *given):
+            super().__init__(*given, {"steps", "squeeze"}, layout=Layout(block_size=16))
 
         def run(self, scenario):
             aborted = {step.request for step in scenario if isinstance(step, Abort)}

@@ -4,7 +4,7 @@ import pytest
 from in_process import row
 from noisy_engines import BFLOAT16
 
-from spec_decode_checks._model.options import Limits
+from spec_decode_checks._model.workload import Limits
 
 
 def test_a_correct_engine_is_lossless_and_says_what_was_covered(toy_report):

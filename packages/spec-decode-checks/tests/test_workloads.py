@@ -12,9 +12,9 @@ from toy_engine import ToyEngine
 from workload_engines import Roomy, SamplingDrafter
 
 from spec_decode_checks import Completion, Request, UsageError, check
-from spec_decode_checks._model.options import Limits
 from spec_decode_checks._model.requests import fields_set
 from spec_decode_checks._model.scenario import Finished
+from spec_decode_checks._model.workload import Limits
 from spec_decode_checks._oracles.invariants import Invariants
 from spec_decode_checks._oracles.noise import measure
 from spec_decode_checks._oracles.problems import Standard

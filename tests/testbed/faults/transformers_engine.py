@@ -3,7 +3,7 @@
 import msgspec
 
 from spec_decode_checks import Refusal
-from spec_decode_checks._engines.offline.transformers import TransformersEngine
+from spec_decode_checks._engines.offline.transformers.driver import TransformersEngine
 
 
 class Repaired(TransformersEngine):

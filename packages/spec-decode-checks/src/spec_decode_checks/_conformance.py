@@ -14,19 +14,19 @@ from msgspec.structs import replace
 from ._engines.interface import Driver
 from ._engines.launch import Launcher
 from ._model.errors import EngineCrash, UsageError
-from ._model.options import LEAST_LENGTH
 from ._model.recording import Episode, exchanges
 from ._model.report import Row
 from ._model.requests import Completion, Refusal, Request, Tokens
 from ._model.scenario import Chunk, Finished, Malformed, Refused, Submit, outcomes
 from ._model.scores import Scores, common_prefix
+from ._model.workload import LEAST_LENGTH
 from ._oracles.acceptance import impossible_counts
 from ._oracles.gaps import own_scores, side_by_side
 from ._oracles.invariants import Invariants
 from ._oracles.noise import measure
 from ._oracles.problems import Standard
-from ._oracles.spelled.pieces import placed
 from ._oracles.text import is_decoded, spans_to_decode
+from ._oracles.text_tokens import placed
 from ._runner.identity import PROBES, identify
 from ._runner.prompts import BUILTIN_PROMPTS
 

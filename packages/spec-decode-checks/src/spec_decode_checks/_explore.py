@@ -3,45 +3,32 @@
 import math
 import time
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 from msgspec.structs import replace
 
 from ._checks._unaimed import UNAIMED
-from ._engines.launch import Launcher
+from ._findings.causes import Cause
 from ._model.errors import Unavailable, UsageError
-from ._model.options import Effort, Exploring, Limits
-from ._model.prompts import Prompts
-from ._report.causes import Cause
+from ._model.workload import Effort, Exploring, Progress
 from ._report.report import Report
 from ._report.rounds import Rounds
-from ._run import comparable
-from ._runner.progress import Progress
 from ._search.explorer import Explorer
-from ._session import FollowUp, Session, cut_short
+from ._session import Session, cut_short
 
 # A round's recordings are held in memory, and its two boots are time in which nothing is tried.
 _FIRST_SHARE, _GROWTH, _LARGEST_SHARE = 0.5, 2, 4
 
 
 def explore(
-    reference: Launcher,
-    candidate: Launcher,
+    session: Session,
     effort: Effort,
     minutes: float,
-    limits: Limits = Limits(),  # noqa: B008 - frozen
-    prompts: Prompts = Prompts(),  # noqa: B008 - frozen
-    *,
-    follow_up: FollowUp = FollowUp(),  # noqa: B008 - frozen
-    log: Path | None = None,
     progress: Progress = lambda step, share: None,
     is_done: Callable[[Sequence[Cause]], bool] = lambda causes: False,
 ) -> Report:
     if not 0 < minutes < math.inf:
         raise UsageError(f"--minutes is {minutes}: give a number above 0")
-    reference, candidate = comparable(reference, candidate, limits)
     effort = replace(effort, checks=(UNAIMED.name,), exploring=Exploring(minutes, effort.checks))
-    session = Session(reference, candidate, limits, prompts, follow_up, log)
     explorer, rounds = Explorer(effort), Rounds()
     start, share, overhead = time.monotonic(), _FIRST_SHARE, 0.0
     end = start + 60 * minutes
@@ -63,7 +50,7 @@ def explore(
             causes = session.investigation.causes()
             explorer.avoid(causes, judged)
             is_over = end - time.monotonic() <= 1.2 * overhead or not explorer.seconds
-            is_over |= bool(judged.candidate.unfinished) and candidate.side.url is not None
+            is_over |= bool(judged.candidate.unfinished) and session.is_a_server
             if is_over or is_done(causes):
                 break
             share = min(share * _GROWTH, _LARGEST_SHARE)

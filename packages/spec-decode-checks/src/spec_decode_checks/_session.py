@@ -10,19 +10,21 @@ from msgspec.structs import replace
 
 from ._checks._check import Check
 from ._engines.launch import Launcher
+from ._findings.causes import Cause
+from ._findings.comparison import Judged
 from ._model.errors import EngineCrash, Unavailable, UsageError
-from ._model.options import Effort, Limits
+from ._model.options import Options
 from ._model.prompts import Prompts
 from ._model.recording import CandidateRecording, ReferenceRecording
-from ._report.causes import Cause
+from ._model.workload import Effort, Limits, Progress
+from ._reference import record_reference
 from ._report.known import entries_for, gone, with_known
 from ._report.report import Report
 from ._report.unfinished import as_unfinished, without_a_reference
-from ._report.verdict import Judged
+from ._report.verdict import report_of
 from ._reproducers.folder import ensure_folder, write_reproducers
 from ._runner.candidate import record_candidate
-from ._runner.progress import Progress
-from ._runner.reference import record_reference
+from ._runner.identity import comparable
 from ._runner.suspects import send_again
 from ._search.investigation import Investigation
 from ._search.lab import Lab
@@ -56,9 +58,10 @@ class FollowUp:
     reproducers: Path | None = None
 
     @classmethod
-    def of(
-        cls, minutes: float, update_known: bool, known: Path | None, reproducers: Path | None
-    ) -> "FollowUp":
+    def of(cls, options: Options) -> "FollowUp":
+        minutes, update_known = options["shrink_minutes"], options["update_known"]
+        paths = options["known"], options["reproducers"]
+        known, reproducers = (None if path is None else Path(path) for path in paths)
         if not 0 <= minutes < math.inf:
             raise UsageError(f"--shrink-minutes is {minutes}: give a number, or 0 not to shrink")
         if update_known and known is None:
@@ -103,13 +106,14 @@ class Session:
         self,
         reference: Launcher,
         candidate: Launcher,
-        limits: Limits,
-        prompts: Prompts,
-        follow_up: FollowUp,
-        log: Path | None,
+        limits: Limits = Limits(),  # noqa: B008 - frozen
+        prompts: Prompts = Prompts(),  # noqa: B008 - frozen
+        follow_up: FollowUp = FollowUp(),  # noqa: B008 - frozen
+        log: Path | None = None,
     ) -> None:
-        self._reference, self._candidate = reference, candidate
-        self._limits, self._prompts, self._follow_up, self._log = limits, prompts, follow_up, log
+        self._reference, self._candidate = comparable(reference, candidate, limits)
+        self.is_a_server = candidate.side.url is not None
+        self._limits, self._prompts, self._follow_up, self.log = limits, prompts, follow_up, log
         known = follow_up.known.entries if follow_up.known and not follow_up.reproducers else ()
         self.investigation = Investigation(follow_up.shrink_minutes, settled=known)
         self.judged: Judged | None = None
@@ -149,7 +153,7 @@ class Session:
             self.investigation.shrink(Lab(self._reference, self._candidate, judged), progress)
 
     def report(self, judged: Judged) -> Report:
-        return judged.report(self.investigation.causes())
+        return report_of(judged, self.investigation.causes())
 
     def so_far(self) -> tuple[Report, Judged] | None:
         """After an interruption. None if no engine had said anything."""
@@ -167,8 +171,8 @@ class Session:
         notes = list(report.notes)
         if self._prompts.given is not None and self._prompts.file is None and report.findings:
             notes.append("To replay, save your prompts as JSON and add --prompts FILE.")
-        if self._log is not None:
-            notes.append(f"Engine logs: {self._log}")
+        if self.log is not None:
+            notes.append(f"Engine logs: {self.log}")
         causes = self.investigation.causes()
         return self._follow_up.apply(replace(report, notes=notes), causes, judged, is_whole)
 

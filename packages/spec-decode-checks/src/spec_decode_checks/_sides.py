@@ -3,41 +3,34 @@
 import math
 import os
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ._engines.adapter import adapter_kwargs
 from ._engines.host import Hosts
-from ._engines.interface import Engine
 from ._engines.interpreter import ensure_usable, find_python
 from ._engines.launch import Launcher, offline_launcher, server_launcher
 from ._engines.registry import SERVER_KINDS, importable_name, server_kind
 from ._model.errors import UsageError
-from ._model.options import TIMEOUT
+from ._model.options import PathLike, Variables, with_defaults
 from ._model.side import Role, Side
 from ._secrets import MASK, Secrets, has_a_mask
-
-CONCURRENCY = 32
-
-PathLike = str | os.PathLike[str]
-Variables = Mapping[str, str] | Iterable[str]
 
 _EXAMPLE = '{"method": "ngram", "num_speculative_tokens": 3}'
 
 
-@dataclass(frozen=True)
-class Own:
+class Own(NamedTuple):
     """What is given for one side alone."""
 
     url: str | None = None
     kwargs: Mapping[str, Any] | None = None
     env: Variables | None = None
     python: PathLike | None = None
-    engine: str | type[Engine] | None = None
+    engine: str | type | None = None
     model: PathLike | None = None
 
     @property
@@ -45,27 +38,23 @@ class Own:
         return bool(self.kwargs or self.env or self.python)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Sides:
-    model: PathLike | None = None
-    speculative_config: Mapping[str, Any] | None = None
-    engine: str | type[Engine] = "vllm"
-    engine_kwargs: Mapping[str, Any] | None = None
-    candidate: Own = Own()
-    reference: Own = Own()
-    api_key: str | None = None
-    concurrency: int = CONCURRENCY
-    timeout: float = TIMEOUT
-    log: PathLike | None = None
-    lora: PathLike | None = None
-    max_length: int | None = None
-    hosts: Hosts = field(default_factory=Hosts)  # whoever starts an engine closes them
+    def __init__(self, **given: Any) -> None:
+        self.options = options = with_defaults(**given)
+        self.model, self.speculative_config = options["model"], options["speculative_config"]
+        self.candidate, self.reference = (
+            Own(*(given.get(f"{role}_{name}") for name in Own._fields))
+            for role in ("candidate", "reference")
+        )
+        self.hosts = Hosts()  # whoever starts an engine closes them
 
     @cached_property
     def secrets(self) -> Secrets:
         secrets = Secrets()
-        secrets.add(self.api_key, is_credential=True)
-        secrets.learn([{"model": self.model}, self.speculative_config, self.engine_kwargs])
+        secrets.add(self.options["api_key"], is_credential=True)
+        secrets.learn(
+            [{"model": self.model}, self.speculative_config, self.options["engine_kwargs"]]
+        )
         for role in ("candidate", "reference"):
             own: Own = getattr(self, role)
             secrets.learn([{"model": [own.url, own.model]}, own.kwargs])
@@ -75,7 +64,7 @@ class Sides:
 
     @cached_property
     def log_path(self) -> Path:
-        path = self.log
+        path = self.options["log"]
         if path is None:
             descriptor, path = tempfile.mkstemp(prefix="spec-decode-checks-", suffix=".log")
             os.close(descriptor)
@@ -117,7 +106,7 @@ class Sides:
         elif role == "candidate" and self.model and self.speculative_config is None:
             both = (self.candidate, self.reference)
             either = any(own.starts_an_engine or own.engine or own.model for own in both)
-            if not (either or self.engine_kwargs):
+            if not (either or self.options["engine_kwargs"]):
                 raise UsageError(
                     "--speculative-config is missing: give the candidate's as JSON, or what else "
                     "sets it apart as --candidate-kwargs, --candidate-env or --candidate-python"
@@ -125,42 +114,39 @@ class Sides:
         return self._launcher(role)
 
     def _ensure_no_engine_options(self) -> None:
-        if self.model or self.speculative_config or self.engine_kwargs:
+        if self.model or self.speculative_config or self.options["engine_kwargs"]:
             raise _server_keeps_its_settings(
                 "a MODEL with --speculative-config and --engine-kwargs"
             )
 
     def _launcher(self, role: Role) -> Launcher:
-        if not 0 < self.timeout < math.inf:
-            raise UsageError(f"the time-out is {self.timeout}: give a number of seconds above 0")
+        options, timeout = self.options, self.options["timeout"]
+        if not 0 < timeout < math.inf:
+            raise UsageError(f"the time-out is {timeout}: give a number of seconds above 0")
         own: Own = getattr(self, role)
         if not own.url:
             ensure_usable(side := self._side(role))
-            return offline_launcher(side, self.hosts, self.log_path, self.timeout, self.secrets)
+            return offline_launcher(side, self.hosts, self.log_path, timeout, self.secrets)
         if own.starts_an_engine or (role == "candidate" and self.speculative_config):
             raise _server_keeps_its_settings(f"the {role}'s own arguments")
-        if self.concurrency < 1:
-            raise UsageError(f"--concurrency is {self.concurrency}: give 1 or more")
-        key = self.api_key or os.environ.get("VLLM_API_KEY")
-        adapter = None if self.lora is None else os.fspath(self.lora)
+        if options["concurrency"] < 1:
+            raise UsageError(f"--concurrency is {options['concurrency']}: give 1 or more")
         # "vllm" is the default, and so says nothing of a URL.
-        is_a_kind = self.engine != "vllm" and str(self.engine).lower() in SERVER_KINDS
-        kind = server_kind(own.engine or (self.engine if is_a_kind else None))
+        is_a_kind = options["engine"] != "vllm" and str(options["engine"]).lower() in SERVER_KINDS
+        kind = server_kind(own.engine or (options["engine"] if is_a_kind else None))
         side = Side(url=own.url, engine=kind, model=os.fspath(own.model or ""))
-        return server_launcher(
-            side, key, self.timeout, self.concurrency, self.secrets, adapter, self.max_length
-        )
+        return server_launcher(side, options, self.secrets)
 
     def _side(self, role: Role) -> Side:
         own: Own = getattr(self, role)
         if (model := own.model or self.model) is None:
             raise UsageError("nothing to check: give a MODEL, or the URL of each server")
-        engine = importable_name(own.engine or self.engine)
-        kwargs = _settings("engine", self.engine_kwargs) | _settings(role, own.kwargs)
-        if self.lora is not None:
+        engine = importable_name(own.engine or self.options["engine"])
+        kwargs = _settings("engine", self.options["engine_kwargs"]) | _settings(role, own.kwargs)
+        if (adapter := self.options["lora"]) is not None:
             if engine != "vllm":
                 raise UsageError("only vLLM takes --lora: merge the adapter into the model instead")
-            kwargs = adapter_kwargs(Path(self.lora)) | kwargs
+            kwargs = adapter_kwargs(Path(adapter)) | kwargs
         config = kwargs.pop("speculative_config", None)
         if role == "candidate" and self.speculative_config is not None:
             if "speculative_config" in (own.kwargs or {}):

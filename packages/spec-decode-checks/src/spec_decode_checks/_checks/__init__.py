@@ -1,4 +1,4 @@
-"""All checks. A new family is one module here, with its `CHECKS` and their `PLACE` in a run."""
+"""All checks. A new family is one module here, with its `CHECKS`."""
 
 import importlib
 import pkgutil
@@ -6,15 +6,15 @@ import pkgutil
 from ._check import Check
 from ._unaimed import UNAIMED
 
-_FAMILIES = [
-    importlib.import_module(f"{__name__}.{module.name}")
-    for module in pkgutil.iter_modules(__path__)
-    if not module.name.startswith("_")
-]
-
+# The plainest first, since it gets the findings that several checks share. Any other runs last.
+_ORDER = (
+    *("greedy", "logprobs", "constraints", "min_p", "endings", "pairs", "lengths", "cache"),
+    *("recurrent", "scheduling", "delivery", "chat", "inputs", "sampling", "token_budget"),
+)
+_FOUND = (module.name for module in pkgutil.iter_modules(__path__) if module.name[0] != "_")
 REGISTRY: dict[str, Check] = {
     check.name: check
-    for family in sorted(_FAMILIES, key=lambda family: family.PLACE)
-    for check in family.CHECKS
+    for family in dict.fromkeys((*_ORDER, *_FOUND))
+    for check in importlib.import_module(f"{__name__}.{family}").CHECKS
 }
 EVERY_CHECK = REGISTRY | {UNAIMED.name: UNAIMED}

@@ -2,16 +2,23 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from .._model.requests import COLD, TOP, Completion, Tokens, fields_set
+from .._model.parameters import Spot
+from .._model.requests import (
+    COLD,
+    IN_THE_PROTOCOL,
+    MODELLED,
+    TOP,
+    UNMODELLED,
+    Completion,
+    Tokens,
+    fields_set,
+)
 from .._model.scenario import Submit
 from .._model.scores import common_prefix
-from .._model.spelling import IN_THE_PROTOCOL
 from .._oracles.judgement import Judgement
-from .._oracles.shaping import MODELLED, UNMODELLED
 from ._check import Check, Covered, Observed, Plan
 from ._material import Fields, Material, Window
 
@@ -25,26 +32,6 @@ OTHER_PATHS: tuple[Fields, ...] = (
 )
 _SAMPLED_LENGTH = 20
 _IN_TEXT = IN_THE_PROTOCOL | {"max_tokens"}
-
-
-class Spot(NamedTuple):
-    """One expected token, and what precedes it."""
-
-    earlier: Tokens
-    token: int
-    earlier_text: str
-    text: str
-    pair_text: str  # of the token before it and itself
-    prompt: Tokens
-    previous_text: str
-
-    @property
-    def is_new(self) -> bool:
-        return self.token not in self.earlier
-
-    def new_texts(self) -> list[str]:
-        texts = dict.fromkeys((self.text, self.pair_text))
-        return [t for t in texts if t.strip() and t.isascii() and t not in self.earlier_text]
 
 
 class BoundaryCheck(Check):

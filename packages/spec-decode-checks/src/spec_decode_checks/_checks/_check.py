@@ -7,17 +7,17 @@ from typing import NamedTuple, TypeVar
 
 import msgspec
 
-from .._model.options import Effort
+from .._model.kinds import Kind
 from .._model.recording import Episode, Exchange, exchanges
 from .._model.report import Status
-from .._model.requests import Request, fields_set, is_pinned
+from .._model.requests import MODELLED, UNMODELLED, Request, fields_set, is_pinned
 from .._model.scenario import Crashed, Refused, Scenario, Submit, Trace
 from .._model.side import Capabilities, EngineInfo, Feature
+from .._model.workload import Effort
 from .._oracles.assessment import Assessment
 from .._oracles.judgement import Judgement
 from .._oracles.lookup import offsets_of
 from .._oracles.problems import Problem
-from .._oracles.shaping import MODELLED, UNMODELLED
 from ._material import Material
 
 _Result = TypeVar("_Result")
@@ -72,7 +72,7 @@ class Check(ABC):
     name: str
     needs: frozenset[Feature] = frozenset()
     # Kinds of problem that are this check's, whichever check's request shows them.
-    claims: frozenset[str] = frozenset()
+    claims: frozenset[Kind] = frozenset()
     # The fields that it is about: a check that mixes them with others leaves their faults to it.
     parameters: frozenset[str] = frozenset()
     # Many engines or models cannot give it its situation, so a run is conclusive without it.

@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from .._model.options import Effort
 from .._model.prompts import Encoded
 from .._model.recording import Exchange
-from .._model.requests import TOP, Chat, Completion, Request, Tokens, with_at_most
+from .._model.requests import IN_THE_PROTOCOL, TOP, Chat, Completion, Request, Tokens, with_at_most
 from .._model.scenario import Submit
 from .._model.side import Identity
-from .._model.spelling import IN_THE_PROTOCOL
+from .._model.workload import Effort
 from .._oracles.lookup import blocks_of
 
 Fields = dict[str, Any]

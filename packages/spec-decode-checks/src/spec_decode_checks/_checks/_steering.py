@@ -46,7 +46,7 @@ def to_a_tool_call(material: Material, outputs: Sequence[Tokens]) -> Steered:
         if found and CLOSING_TAG.fullmatch(material.decode(call[end - 1 : end])):
             for count, text, run_up in _texts(material, outputs, after):
                 bias = _as_usual(material, before + text + after, run_up)
-                regex = _literal(before + text + after)
+                regex = as_regex(before + text + after)
                 yield asked.one_call(count), {"regex": regex, "logit_bias": bias}
             return
 
@@ -81,6 +81,6 @@ def _as_usual(material: Material, text: str, more: Tokens) -> dict[int, float]:
     return {t: min(_BIAS_A_CHARACTER * len(material.decode((t,))), _SURE) for t in tokens}
 
 
-def _literal(text: str) -> str:
+def as_regex(text: str) -> str:
     """`re.escape` also escapes spaces, which grammar backends take for a mistake."""
     return re.sub(r"[][{}()*+?.\\^$|]", r"\\\g<0>", text).replace("\n", r"\n")

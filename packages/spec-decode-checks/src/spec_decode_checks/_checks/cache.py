@@ -84,4 +84,4 @@ def _hits(episodes: Sequence[Episode]) -> Iterator[tuple[int, int]]:
         yield hits, max(hits - explained, 0) * follows_an_answer
 
 
-PLACE, CHECKS = 44, (PrefixCache(),)
+CHECKS = (PrefixCache(),)

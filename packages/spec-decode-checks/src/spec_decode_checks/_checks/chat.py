@@ -261,4 +261,4 @@ def _end(exchange: Exchange) -> list[int]:
     return [*range(len(exchange.tokens))][-2:] if has_ended else []
 
 
-PLACE, CHECKS = 47, (JsonSchema(), ToolCalls(), Reasoning(), ThinkingBudget())
+CHECKS = (JsonSchema(), ToolCalls(), Reasoning(), ThinkingBudget())

@@ -1,15 +1,17 @@
 """Parameters that change which token is chosen."""
 
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 
+from .._model.parameters import Spot
 from .._model.requests import Completion
 from .._model.scenario import Submit
 from .._oracles.rerun import largest_flip
-from ._boundary import BOUNDARY_TOP, AimedCheck, Spot
+from ._boundary import BOUNDARY_TOP, AimedCheck
 from ._check import Covered, Observed
 from ._material import Fields, Material
-from ._parameters import as_regex
+from ._steering import as_regex
 
 _PENALTIES: tuple[Fields, ...] = (
     # A negative penalty favours what was just emitted, which shows whether the block counts.
@@ -117,13 +119,14 @@ def _logit_bias(spot: Spot) -> list[Fields]:
 
 
 def _structured_output(spot: Spot) -> list[Fields]:
-    if (escaped := as_regex(spot.earlier_text)) is None:
+    # A grammar cannot spell a special token, or half a character.
+    text = spot.earlier_text.replace("\n", " ")
+    if not (text.isascii() and text.isprintable()) or re.search(r"<\S+>", text):
         return []
     ending = "[a-z]{2}" if spot.text[:1].isdigit() else "[0-9]{2}"
-    return [{"regex": escaped + ending, "ignore_eos": False}]
+    return [{"regex": as_regex(spot.earlier_text) + ending, "ignore_eos": False}]
 
 
-PLACE = 30
 CHECKS = (
     Penalties(),
     AimedCheck("allowed-tokens", _allowed_tokens, "allowed_token_ids"),

@@ -2,9 +2,11 @@
 
 import random
 
+from .._model.kinds import Kind
+from .._model.parameters import Spot
 from .._model.requests import TOP
 from .._model.scenario import Chunk, Submit
-from ._boundary import Spot, aimed
+from ._boundary import aimed
 from ._check import Covered, Observed, Plan, Situation
 from ._material import Fields, Material
 
@@ -55,7 +57,7 @@ class Streaming(Situation):
 class Choices(Situation):
     name = "choices"
     needs = frozenset({"choices"})
-    claims = frozenset({"dependent choices"})
+    claims = frozenset({Kind.DEPENDENT_CHOICES})
     is_seeded = True
 
     def plan(self, material: Material) -> Plan[None]:
@@ -119,4 +121,4 @@ def _streamed_endings(spot: Spot) -> list[Fields]:
     return [ending | {"stream": True} for ending in endings]
 
 
-PLACE, CHECKS = 46, (Streaming(), Choices(), PromptLogprobs())
+CHECKS = (Streaming(), Choices(), PromptLogprobs())

@@ -3,10 +3,11 @@
 import itertools
 from typing import Any
 
+from .._model.parameters import Spot
 from .._model.recording import Exchange
 from .._model.requests import Request, Tokens
 from .._model.scenario import PREFILL_SPEEDUP, Submit
-from ._boundary import BOUNDARY_TOP, OTHER_PATHS, AimedCheck, BoundaryCheck, Spot, aimed, changed
+from ._boundary import BOUNDARY_TOP, OTHER_PATHS, AimedCheck, BoundaryCheck, aimed, changed
 from ._check import Covered, Observed, Plan
 from ._material import Fields, Material, Window
 from ._steering import towards
@@ -160,7 +161,6 @@ def _endings(token: int, text: str, length: int) -> list[Fields]:
     return [{"stop_token_ids": (token,)}, {"stop": (text,)}, {"max_tokens": length}]
 
 
-PLACE = 40
 CHECKS = (
     AimedCheck("stop-tokens", _stop_tokens, "stop_token_ids"),
     AimedCheck("stop-strings", _stop_strings, "stop"),

@@ -36,4 +36,4 @@ class Greedy(Check):
 
 
 GREEDY = Greedy()
-PLACE, CHECKS = 10, (GREEDY,)
+CHECKS = (GREEDY,)

@@ -100,4 +100,4 @@ def _has_an_effect(
     return False
 
 
-PLACE, CHECKS = 48, (Lora(), Images())
+CHECKS = (Lora(), Images())

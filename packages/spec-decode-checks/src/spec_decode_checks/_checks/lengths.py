@@ -150,4 +150,4 @@ def _offsets_at(mark: int, answered: Sequence[Exchange], info: EngineInfo) -> It
             yield offsets_of(prompt, answer, info)[mark - len(prompt)]
 
 
-PLACE, CHECKS = 43, (LongOutputs(), LongPrompts())
+CHECKS = (LongOutputs(), LongPrompts())

@@ -3,6 +3,7 @@
 import itertools
 from typing import Any, get_args
 
+from .._model.kinds import Kind
 from .._model.requests import TOP, LogprobsMode, Request, Tokens
 from .._model.scenario import Submit
 from .._oracles.gaps import all_gaps
@@ -22,7 +23,7 @@ _VARIANTS: tuple[dict[str, Any], ...] = (
 class Logprobs(Check):
     name = "logprobs"
     claims = frozenset(
-        {"wrong raw_logprobs", "wrong rank", "steady logprob error", "missing logprobs"}
+        {Kind.WRONG_RAW_LOGPROBS, Kind.WRONG_RANK, Kind.STEADY_ERROR, Kind.MISSING_LOGPROBS}
     )
     works_on_text = True
 
@@ -67,4 +68,4 @@ def _chunked_prompts(material: Material) -> list[Tokens]:
     ]
 
 
-PLACE, CHECKS = 20, (Logprobs(),)
+CHECKS = (Logprobs(),)

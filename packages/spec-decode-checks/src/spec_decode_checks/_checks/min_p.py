@@ -47,4 +47,4 @@ def _excluded_share(judgement: Judgement) -> float:
     return float(((weights * (weights < request.min_p)).sum(axis=1) / weights.sum(axis=1)).sum())
 
 
-PLACE, CHECKS = 35, (MinP(),)
+CHECKS = (MinP(),)

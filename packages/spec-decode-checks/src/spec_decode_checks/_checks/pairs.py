@@ -8,14 +8,12 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from msgspec.structs import replace
 
 from .._model.recording import Exchange
-from .._model.requests import COLD, Request, fields_set
+from .._model.requests import BANS, COLD, ENDINGS, PARAMETERS, UNMODELLED, Request, fields_set
 from .._model.scenario import Submit
-from .._oracles.shaping import UNMODELLED
 from ._boundary import spot_at
 from ._check import Covered, Observed, Plan, Situation
 from ._dead_ends import dead_ends, dead_ends_reached
 from ._material import Fields, Material
-from ._parameters import AIMS, BANS, ENDINGS, GENERAL
 
 Group = tuple[str, ...]
 
@@ -25,8 +23,8 @@ _SEEDED_PROMPT, _SEEDED_BATCH = 8, 4
 _BATCH = 48
 
 
-_NAMES = tuple(AIMS)
-_SAMPLING = {"temperature", "top_k", "top_p", "min_p", "seed", "n"}
+_NAMES = tuple(name for name, row in PARAMETERS.items() if row.values or row.at)
+_SAMPLING = {name for name, row in PARAMETERS.items() if row.needs_sampling}
 
 
 class Pairs(Situation):
@@ -67,7 +65,7 @@ class Pairs(Situation):
     def _cover(
         self, material: Material, groups: Sequence[Group], chance: random.Random
     ) -> Plan[set[Group]]:
-        general = [tuple(name for name in group if name in GENERAL) for group in groups]
+        general = [tuple(name for name in group if name not in BANS + ENDINGS) for group in groups]
         latest = list(_first_tries(material, general, chance, _LENGTH))
         answered = yield from self._send([*latest, *_left_to_chance(material, groups, chance)])
         for stage in (BANS, ENDINGS):
@@ -118,7 +116,7 @@ def _fields(material: Material, group: Collection[str], chance: random.Random) -
     position = material.lead + chance.randrange(window.block) if window else 0
     # Some plain English is always allowed, since a grammar may forbid all of the prompt.
     spot = spot_at(material, sum(material.english, prompt), expected, position)
-    fields = {name: AIMS[name](spot) for name in group}
+    fields = {name: PARAMETERS[name].value_at(spot) for name in group}
     if "seed" in group:
         fields["seed"] = chance.getrandbits(30)
     if _SAMPLING & fields.keys():
@@ -152,7 +150,7 @@ def _aimed(
     fields: Fields = {}
     for name in names:
         spot = spot_at(material, request.prompt, tokens, chance.choice(places))
-        fields[name] = AIMS[name](spot)
+        fields[name] = PARAMETERS[name].value_at(spot)
         if name == "min_tokens":
             fields["stop_token_ids"] = (spot.token,)  # for it to hold back
     return _fitting(replace(request, **fields))
@@ -179,4 +177,4 @@ def _pairs_in(answered: Iterable[Exchange]) -> set[Group]:
     return {pair for names in ordered for pair in itertools.combinations(names, 2)}
 
 
-PLACE, CHECKS = 42, (Pairs(),)
+CHECKS = (Pairs(),)

@@ -101,4 +101,4 @@ def _has_preempted_a_prefill(episode: Episode) -> bool:
     return Preempt() in episode.scenario and is_whole and chunks[:2] == [0, 0]
 
 
-PLACE, CHECKS = 44, (RecurrentState(),)
+CHECKS = (RecurrentState(),)

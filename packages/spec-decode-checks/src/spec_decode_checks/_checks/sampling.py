@@ -5,11 +5,12 @@ import random
 from collections.abc import Iterator
 from typing import Any
 
+from .._model.kinds import Kind
 from .._model.requests import TOP, Request
 from .._model.scenario import Submit
+from .._model.spelling import SHORT_OUTPUT
 from .._oracles.evidence import Evidence
 from .._oracles.gaps import own_scores
-from .._oracles.spelled.pairs import SHORT_OUTPUT
 from ._check import Check, Covered, Observed, Plan
 from ._contexts import DRAW_LENGTH
 from ._focus import focus
@@ -48,7 +49,7 @@ _FEWEST_PAIRS = 100
 
 class Sampling(Check):
     name = "sampling"
-    claims = frozenset({"wrong distribution"})
+    claims = frozenset({Kind.WRONG_DISTRIBUTION})
     parameters = frozenset({"temperature"})
     is_seeded = True
     works_on_text = True
@@ -91,8 +92,8 @@ class Sampling(Check):
         if not any(judgement.exchange.request.temperature for judgement in observed.judged):
             return Covered("uncovered", "no sampled request was judged")
         if observed.capabilities.is_text_only:
-            detail = f"{observed.run.paired.count:,} texts, each beside one of the reference's"
-            if observed.run.paired.count < _FEWEST_PAIRS:
+            detail = f"{observed.run.paired:,} texts, each beside one of the reference's"
+            if observed.run.paired < _FEWEST_PAIRS:
                 return Covered("inconclusive", f"only {detail}: raise --sampled-tokens")
             return Covered("passed", detail)
         sampled = observed.run.sampled
@@ -151,4 +152,4 @@ def rounds(material: Material, remaining: int) -> Iterator[list[Submit]]:
         yield batch
 
 
-PLACE, CHECKS = 50, (Sampling(),)
+CHECKS = (Sampling(),)

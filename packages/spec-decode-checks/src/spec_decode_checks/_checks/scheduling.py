@@ -215,4 +215,4 @@ def _cut_off(episode: Episode) -> int:
     return max(count - max(ran_on, 0), 0)
 
 
-PLACE, CHECKS = 45, (LateArrivals(), OneTokenPrompts(), Aborts(), Preemption())
+CHECKS = (LateArrivals(), OneTokenPrompts(), Aborts(), Preemption())

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from .._model.kinds import Kind
 from .._model.recording import Episode
 from .._model.scenario import Crashed, ProfileRun, ReadBudget, Submit, TokenBudget
 from .._oracles.lookup import draft_length
@@ -34,7 +35,7 @@ class FullStep(Check):
                 f"(max_num_batched_tokens), but the runner holds {budget.runner_tokens} "
                 "(max_num_tokens)"
             )
-            yield episodes[0], Problem("too small", None, message)
+            yield episodes[0], Problem(Kind.RUNNER_TOO_SMALL, None, message)
 
     def explain(self, crash: Crashed, episode: Episode, episodes: Sequence[Episode]) -> str:
         if episode.scenario != (ProfileRun(),) or (budget := _budget(episodes)) is None:
@@ -77,4 +78,4 @@ def _full_batch(material: Material, budget: TokenBudget) -> list[Submit]:
     ]
 
 
-PLACE, CHECKS = 60, (FullStep(),)
+CHECKS = (FullStep(),)

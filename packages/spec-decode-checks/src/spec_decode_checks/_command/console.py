@@ -18,8 +18,8 @@ from rich.progress import (
 from rich.progress import Progress as Bar
 
 from .._model.report import Result
+from .._model.workload import Progress
 from .._report.terminal import WIDTH, render
-from .._runner.progress import Progress
 
 
 def say(text: str, stream: TextIO | None, end: str = "\n") -> None:
@@ -53,7 +53,7 @@ def progress_display(log: Path | None) -> Iterator[Progress]:
         done = share if _starts_anew(step, shown[0]) else max(done, share)
         if (step, int(10 * done)) != shown:
             shown = step, int(10 * done)
-            say(f"{step} ... {1 - done:.0%} left", sys.stderr)
+            say(f"[{done:4.0%}] {step}", sys.stderr)
 
     if not (sys.stderr and sys.stderr.isatty()):
         yield as_line

@@ -1,33 +1,33 @@
 """Run a command, and turn its outcome into an exit code."""
 
 import argparse
-import dataclasses
-import functools
 import shlex
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 from .._conformance import conformance
 from .._engines.launch import in_text
 from .._explore import explore
+from .._findings.causes import with_estimates
+from .._findings.comparison import Judged
 from .._model.errors import UsageError
-from .._model.options import Effort, Limits
-from .._model.prompts import Prompts
+from .._model.options import OPTIONS, with_defaults
 from .._model.recording import CandidateRecording, ReferenceRecording
 from .._model.report import exit_code
 from .._model.side import Role
-from .._report.causes import with_estimates
+from .._model.workload import Limits
+from .._reference import record_reference
 from .._report.report import Report
-from .._report.verdict import Judged
-from .._run import log_of, make_effort, read_prompts, run
+from .._report.verdict import report_of
+from .._run import log_of, make_effort, prepare, read_prompts, run
 from .._runner.candidate import record_candidate
-from .._runner.reference import record_reference
 from .._secrets import Secrets
 from .._session import CutShort, FollowUp, Interrupted
-from .._sides import Own, Sides
+from .._sides import Sides
 from .._signals import interruptible
 from .._storage import recordings
 from .._storage.files import ensure_writable
@@ -48,7 +48,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             _ensure_outputs(options)
             if options.command == "compare":
                 return _compare(options)
-            sides = _sides(options)
+            sides = Sides(**_given(options))
             secrets = sides.secrets
             commands = {"record": _record, "conformance": _conformance}
             with closing(sides.hosts):
@@ -75,30 +75,26 @@ def _saving_what_was_found(options: argparse.Namespace) -> Iterator[None]:
 
 
 def _run_both(options: argparse.Namespace, sides: Sides) -> int:
-    effort, limits, prompts = _effort(options), _limits(options), _prompts(options)
-    launchers = sides.both()
-    follow_up, log = _follow_up(options, options.shrink_minutes), log_of(sides, *launchers)
-    command: Callable[..., Report] = functools.partial(run, *launchers, effort)
-    if options.command == "explore":
-        command = functools.partial(explore, *launchers, effort, options.minutes)
-    with progress_display(log) as progress:
-        report = command(limits, prompts, follow_up=follow_up, log=log, progress=progress)
+    session, effort = prepare(sides)
+    with progress_display(session.log) as progress:
+        if options.command == "explore":
+            report = explore(session, effort, options.minutes, progress)
+        else:
+            report = run(session, effort, progress)
     return _deliver(report, options)
 
 
 def _record(options: argparse.Namespace, sides: Sides) -> int:
     role: Role = "reference" if options.candidate else "candidate"
     theirs = options.candidate and recordings.load(options.candidate, CandidateRecording)
-    effort, prompts = _effort(options), _prompts(options)
+    effort, prompts = make_effort(**sides.options), read_prompts(sides.options)
     if theirs and (prompts.given or effort != make_effort() or options.speculative_config):
         raise UsageError(
             f"{options.candidate} decides what the reference is asked: drop the prompts, the "
             "options that size the run, and --speculative-config, which is the candidate's"
         )
     if theirs:
-        sides = dataclasses.replace(
-            sides, lora=theirs.effort.lora, max_length=theirs.effort.max_length
-        )
+        sides.options |= {"lora": theirs.effort.lora, "max_length": theirs.effort.max_length}
     launcher = sides.one(role)
     if theirs and theirs.identity and theirs.identity.capabilities.is_text_only:
         launcher = in_text(launcher)
@@ -116,9 +112,6 @@ def _record(options: argparse.Namespace, sides: Sides) -> int:
 
 
 def _conformance(options: argparse.Namespace, sides: Sides) -> int:
-    if options.url:
-        server = Own(options.url, model=options.model)
-        sides = dataclasses.replace(sides, model=None, reference=server)
     launcher = sides.one("candidate" if options.speculative_config else "reference")
     has_failed = False
     for row in conformance(launcher):
@@ -128,13 +121,14 @@ def _conformance(options: argparse.Namespace, sides: Sides) -> int:
 
 
 def _compare(options: argparse.Namespace) -> int:
-    limits, follow_up = _limits(options), _follow_up(options, minutes=0)
+    given = with_defaults(**_given(options), shrink_minutes=0)
+    limits, follow_up = Limits.of(given), FollowUp.of(given)
     reference = recordings.load(options.reference, ReferenceRecording)
     candidate = recordings.load(options.candidate, CandidateRecording)
     try:
         judged = Judged(reference, candidate, limits, recorded_apart=True)
         causes = with_estimates([], judged.failures)
-        report = judged.report(causes)
+        report = report_of(judged, causes)
     except (LookupError, TypeError, ValueError) as error:
         if isinstance(error, UsageError) or (reference.verified and candidate.verified):
             raise
@@ -143,50 +137,13 @@ def _compare(options: argparse.Namespace) -> int:
     return _deliver(follow_up.apply(report, causes, judged), options)
 
 
-def _sides(options: argparse.Namespace) -> Sides:
-    def own(role: Role) -> Own:
-        names = (field.name for field in dataclasses.fields(Own))
-        given = Own(*(getattr(options, f"{role}_{name}", None) for name in names))
-        return dataclasses.replace(given, url=given.url or getattr(options, "url", None))
-
-    return Sides(
-        model=options.model,
-        speculative_config=options.speculative_config,
-        engine=options.engine,
-        engine_kwargs=options.engine_kwargs,
-        candidate=own("candidate"),
-        reference=own("reference"),
-        api_key=options.api_key,
-        concurrency=options.concurrency,
-        timeout=options.timeout,
-        log=options.log,
-        lora=getattr(options, "lora", None),
-        max_length=getattr(options, "max_length", None),
-    )
-
-
-def _effort(options: argparse.Namespace) -> Effort:
-    return make_effort(
-        options.only,
-        options.quick,
-        options.sampled_tokens,
-        options.seed,
-        options.max_length,
-        options.lora,
-        options.skip,
-    )
-
-
-def _prompts(options: argparse.Namespace) -> Prompts:
-    return read_prompts(options.prompts, options.prompt_column, options.seed)
-
-
-def _follow_up(options: argparse.Namespace, minutes: float) -> FollowUp:
-    return FollowUp.of(minutes, options.update_known, options.known, options.reproducers)
-
-
-def _limits(options: argparse.Namespace) -> Limits:
-    return Limits(tolerance=options.tolerance, min_acceptance=options.min_acceptance)
+def _given(options: argparse.Namespace) -> dict[str, Any]:
+    given = {name: value for name, value in vars(options).items() if name in OPTIONS}
+    if url := getattr(options, "url", None):
+        given |= {name: given.get(name) or url for name in ("candidate_url", "reference_url")}
+        if options.command == "conformance":
+            given["reference_model"] = given.pop("model")
+    return given
 
 
 def _ensure_outputs(options: argparse.Namespace) -> None:

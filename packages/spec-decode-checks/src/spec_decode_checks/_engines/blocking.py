@@ -4,16 +4,22 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from .._model.requests import UNSCORED, Chat, Prompt, Refusal, Request, Tokens, fields_set
+from .._model.requests import (
+    BEYOND_AN_ENGINE,
+    UNSCORED,
+    Chat,
+    Prompt,
+    Refusal,
+    Request,
+    Tokens,
+    fields_set,
+)
 from .._model.scenario import Finished, Malformed, Outcome, Refused, Scenario, Trace, submits
 from .._model.scores import Scores
-from .._model.side import Dialect, EngineInfo, Feature, Layout, Setup
+from .._model.side import Description, Dialect, EngineInfo
 from .answers import MalformedAnswer, one_each, outcome_of, scores_of, text_of, tokens_of
 from .interface import Driver, Engine
 from .setup import own_setup
-
-# An engine that was written before them would ignore these, and then look broken.
-_NEVER_GIVEN = {"n", "json_schema", "thinking_token_budget", "lora", "chat"}
 
 
 class BlockingDriver(Driver):
@@ -21,25 +27,17 @@ class BlockingDriver(Driver):
         self._engine = engine
         self._speculates = speculates
 
-    def info(self) -> EngineInfo:
+    def describe(self) -> Description:
         if not isinstance(info := self._engine.info(), EngineInfo):
             raise MalformedAnswer(f"info() returned {info!r}")
-        return info
-
-    def features(self) -> frozenset[Feature]:
-        return frozenset({"text"})
-
-    def layout(self) -> Layout:
-        return Layout()
-
-    def dialect(self) -> Dialect:
-        return getattr(self._engine, "_dialect", Dialect())
-
-    def setup(self) -> Setup:
-        return own_setup(**getattr(self._engine, "_hardware", {}))
-
-    def speculates(self) -> bool:
-        return self._speculates or bool(self.info().draft_length)
+        package = getattr(self._engine, "_package", type(self._engine).__module__.partition(".")[0])
+        return Description(
+            info=info,
+            features=frozenset({"text"}),
+            speculates=self._speculates or bool(info.draft_length),
+            setup=own_setup(package, **getattr(self._engine, "_hardware", {})),
+            dialect=getattr(self._engine, "_dialect", Dialect()),
+        )
 
     def tokenize(self, prompts: Sequence[Prompt | Chat]) -> list[Tokens | Refusal]:
         plain = [prompt for prompt in prompts if not isinstance(prompt, Chat)]
@@ -55,7 +53,7 @@ class BlockingDriver(Driver):
         outcomes: dict[int, Outcome] = {}
         given = {}
         for number, submit in enumerate(submits(scenario)):
-            if lacking := sorted(fields_set(submit.request) & _NEVER_GIVEN):
+            if lacking := sorted(fields_set(submit.request) & BEYOND_AN_ENGINE):
                 outcomes[number] = Refused(number, f"it takes no {lacking[0]}")
             else:
                 given[number] = submit.request

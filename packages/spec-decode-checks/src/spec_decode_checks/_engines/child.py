@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from .._model.errors import EngineCrash, RefusedArguments, UsageError
-from .offline._preload import preload
+from .preload import preload
 from .registry import build
 
 

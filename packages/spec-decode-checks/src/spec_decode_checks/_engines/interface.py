@@ -1,12 +1,13 @@
 """The public interface for another engine, and the one that the runner uses."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import ClassVar
 
 from .._model.requests import Chat, Completion, Prompt, Refusal, Request, Tokens
 from .._model.scenario import Scenario, Trace
 from .._model.scores import Scores
-from .._model.side import Dialect, EngineInfo, Feature, Layout, Setup
+from .._model.side import Description, EngineInfo
 
 
 class Engine(ABC):
@@ -44,29 +45,11 @@ class Engine(ABC):
 class Driver(ABC):
     """An engine that runs whole scenarios. All but `run` mean what they mean in `Engine`."""
 
-    @abstractmethod
-    def info(self) -> EngineInfo: ...
+    # Each imports more of the engine, ahead of its boots, and returns the type of its device.
+    imports: ClassVar[Sequence[Callable[[], str]]] = ()
 
     @abstractmethod
-    def features(self) -> frozenset[Feature]:
-        """What a scenario may hold beside plain requests."""
-
-    @abstractmethod
-    def layout(self) -> Layout: ...
-
-    @abstractmethod
-    def dialect(self) -> Dialect: ...
-
-    @abstractmethod
-    def setup(self) -> Setup: ...
-
-    def instance(self) -> str:
-        """Of a server: it changes when that is started again. Empty if unknown."""
-        return ""
-
-    @abstractmethod
-    def speculates(self) -> bool:
-        """False only if it surely does not."""
+    def describe(self) -> Description: ...
 
     @abstractmethod
     def tokenize(self, prompts: Sequence[Prompt | Chat]) -> list[Tokens | Refusal]: ...

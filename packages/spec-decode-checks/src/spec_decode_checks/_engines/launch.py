@@ -1,5 +1,6 @@
 """A side that can be started, as often as crashes make that necessary."""
 
+import os
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -7,8 +8,9 @@ from pathlib import Path
 
 import msgspec
 
-from .._model.options import TIMEOUT
+from .._model.options import Options
 from .._model.side import Side
+from .._model.workload import TIMEOUT
 from .._secrets import Secrets
 from .host import Hosts
 from .interface import Driver
@@ -49,23 +51,18 @@ def offline_launcher(
     )
 
 
-def server_launcher(
-    side: Side,
-    api_key: str | None,
-    timeout: float,
-    concurrency: int,
-    secrets: Secrets,
-    adapter: str | None = None,
-    max_length: int | None = None,
-) -> Launcher:
+def server_launcher(side: Side, options: Options, secrets: Secrets) -> Launcher:
     # httpx takes a while to import, and most runs have no server.
     from .servers._detect import connect
     from .servers._http import Http, public_url
     from .servers._server import Wanted
 
+    api_key = options["api_key"] or os.environ.get("VLLM_API_KEY")
+    timeout, concurrency, adapter = options["timeout"], options["concurrency"], options["lora"]
     secrets.add(api_key, is_credential=True)
     dropped: list[str] = []
-    url, wanted = side.url or "", Wanted(side.engine, side.model, adapter, max_length)
+    url, adapter = side.url or "", None if adapter is None else os.fspath(adapter)
+    wanted = Wanted(side.engine, side.model, adapter, options["max_length"])
     return Launcher(
         msgspec.structs.replace(side, url=public_url(url)),
         lambda: connect(Http(url, api_key, timeout, concurrency, secrets, dropped), wanted),
@@ -89,7 +86,7 @@ def in_text(launcher: Launcher) -> Launcher:
     def open_in_text() -> Driver:
         engine = launcher.open()
         try:
-            return engine if "text-only" in engine.features() else TextView(engine)
+            return engine if "text-only" in engine.describe().features else TextView(engine)
         except BaseException:
             engine.close()
             raise

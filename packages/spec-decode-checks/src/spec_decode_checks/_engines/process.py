@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any, cast
 
 from .._model.errors import EngineCrash, RefusedArguments, UsageError
-from .._model.options import patience
 from .._model.requests import Chat, Prompt, Refusal, Tokens
 from .._model.scenario import Scenario, Trace, submits
 from .._model.scores import Scores
-from .._model.side import Dialect, EngineInfo, Feature, Layout, Setup, Side
+from .._model.side import Description, Side
+from .._model.workload import patience
 from .._secrets import Secrets
 from .emulation import noting_references, refusal_behind
 from .host import Hosts
@@ -51,23 +51,8 @@ class EngineProcess(Driver):
             self.close()
             raise
 
-    def info(self) -> EngineInfo:
-        return cast(EngineInfo, self._call("info"))
-
-    def features(self) -> frozenset[Feature]:
-        return frozenset(self._call("features"))
-
-    def layout(self) -> Layout:
-        return cast(Layout, self._call("layout"))
-
-    def dialect(self) -> Dialect:
-        return cast(Dialect, self._call("dialect"))
-
-    def setup(self) -> Setup:
-        return cast(Setup, self._call("setup"))
-
-    def speculates(self) -> bool:
-        return bool(self._call("speculates"))
+    def describe(self) -> Description:
+        return cast(Description, self._call("describe"))
 
     def tokenize(self, prompts: Sequence[Prompt | Chat]) -> list[Tokens | Refusal]:
         return list(self._call("tokenize", prompts))

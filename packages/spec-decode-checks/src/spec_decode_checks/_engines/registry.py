@@ -1,23 +1,30 @@
 """From an engine's name to its driver."""
 
+import importlib
 import inspect
 import pkgutil
 from importlib.metadata import entry_points
+from pathlib import Path
 from typing import Any
 
 from .._model.errors import UsageError
 from .._model.side import Side
-from . import offline
 from .blocking import BlockingDriver
 from .interface import Driver, Engine
 
-BUILT_IN = tuple(m.name for m in pkgutil.iter_modules(offline.__path__) if m.name[0] != "_")
-# In the order in which they are tried. Each is a module in `servers`.
-SERVER_KINDS = ("vllm", "llama.cpp", "sglang", "openai")
+
+def _folders(name: str) -> dict[str, str]:
+    """By their engines' names. OpenAI's protocol fits any server, and so is tried last."""
+    found = pkgutil.iter_modules([str(Path(__file__).with_name(name))])
+    folders = sorted((module.name for module in found if module.ispkg), key="openai".__eq__)
+    return {folder.replace("_", "."): f"_engines.{name}.{folder}" for folder in folders}
+
+
+BUILT_IN, SERVER_KINDS = _folders("offline"), _folders("servers")
 GROUP = "spec_decode_checks.engines"
 
 
-def importable_name(engine: str | type[Engine]) -> str:
+def importable_name(engine: str | type) -> str:
     name = engine if isinstance(engine, str) else f"{engine.__module__}:{engine.__qualname__}"
     if name in BUILT_IN or (":" in name and "<locals>" not in name and "__main__:" not in name):
         return name
@@ -36,7 +43,7 @@ def importable_name(engine: str | type[Engine]) -> str:
     )
 
 
-def server_kind(engine: str | type[Engine] | None) -> str:
+def server_kind(engine: str | type | None) -> str:
     """Empty if it is to be detected."""
     kind = engine.lower() if isinstance(engine, str) else engine or ""
     if kind not in (*SERVER_KINDS, ""):
@@ -45,13 +52,15 @@ def server_kind(engine: str | type[Engine] | None) -> str:
     return str(kind)
 
 
+def driver_in(folder: str) -> Any:
+    return importlib.import_module(f"..{folder}.driver", __package__).DRIVER
+
+
 def build(side: Side) -> Driver:
     """Start the engine in this process."""
     name = side.engine
     try:
-        cls: Any = pkgutil.resolve_name(
-            f"{offline.__name__}.{name}:ENGINE" if name in BUILT_IN else name
-        )
+        cls: Any = driver_in(BUILT_IN[name]) if name in BUILT_IN else pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
         raise UsageError(
             f"cannot import the engine {name!r} ({error}): put its module on PYTHONPATH"

@@ -3,7 +3,11 @@
 import os
 import platform
 import re
+import subprocess
 import sys
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from .._model.side import Setup
@@ -22,7 +26,8 @@ _LOCAL = re.compile(
 _INHERITED = dict(os.environ)
 
 
-def own_setup(**known: Any) -> Setup:
+def own_setup(package: str, **known: Any) -> Setup:
+    file = Path(getattr(sys.modules.get(package), "__file__", None) or "")
     loaded = {name: getattr(sys.modules.get(name), "__version__", None) for name in _PACKAGES}
     versions = {name: str(version) for name, version in loaded.items() if version}
     system = f"{platform.system()} {platform.machine()}"
@@ -33,8 +38,22 @@ def own_setup(**known: Any) -> Setup:
             for name, value in sorted(_INHERITED.items())
             if _RELEVANT.fullmatch(name) and not _LOCAL.search(name)
         },
+        source=str(file.parent if file.stem == "__init__" else file) if file.name else "",
+        commit=_commit(file),
         **known,
     )
+
+
+def _commit(file: Path) -> str:
+    """Only of a checkout that tracks the file: an environment may lie within another's."""
+    git = ["git", "--no-optional-locks", "-C", str(file.parent)]
+    read = partial(subprocess.check_output, text=True, stderr=subprocess.DEVNULL, timeout=30)
+    with suppress(OSError, subprocess.SubprocessError):
+        if file.name and read([*git, "ls-files", "--", file.name]):
+            is_changed = bool(read([*git, "status", "--porcelain", "--", "."]))
+            head = read([*git, "rev-parse", "--short=10", "HEAD"]).strip()
+            return head + " with uncommitted changes" * is_changed
+    return ""
 
 
 def device_name(device: Any) -> str:

@@ -8,7 +8,7 @@ from .._model.case import changed
 from .._model.requests import Chat, Completion, Prompt, Refusal, Request, Tokens
 from .._model.scenario import Event, Finished, Refused, Scenario, Trace, submits
 from .._model.scores import Scores
-from .._model.side import Dialect, EngineInfo, Feature, Layout, Setup
+from .._model.side import Description, Layout
 from .._model.spelling import CHARACTERS, Piece, Spelling, as_text, as_tokens, beyond_the_protocol
 from .interface import Driver
 
@@ -29,23 +29,11 @@ class TextView(Driver):
         self._engine = engine
         self._pieces: dict[int, str] = {}
 
-    def info(self) -> EngineInfo:
-        return replace(self._engine.info(), vocabulary_size=CHARACTERS, lookup_range=None)
-
-    def features(self) -> frozenset[Feature]:
-        return self._engine.features() & {"steps", "draft-totals"} | {"text-only"}
-
-    def layout(self) -> Layout:
-        return Layout()
-
-    def dialect(self) -> Dialect:
-        return self._engine.dialect()
-
-    def setup(self) -> Setup:
-        return self._engine.setup()
-
-    def speculates(self) -> bool:
-        return self._engine.speculates()
+    def describe(self) -> Description:
+        own = self._engine.describe()
+        info = replace(own.info, vocabulary_size=CHARACTERS, lookup_range=None)
+        features = own.features & {"steps", "draft-totals"} | {"text-only"}
+        return replace(own, info=info, features=features, layout=Layout())
 
     def tokenize(self, prompts: Sequence[Prompt | Chat]) -> list[Tokens | Refusal]:
         return [t if isinstance(t, Refusal) else as_tokens(t) for t in map(chat_as_text, prompts)]

@@ -77,6 +77,19 @@ class Tally(NamedTuple):
     def counts(self, token: int) -> bool:
         return (token in self.tokens) != self.is_negated
 
+    def event(self, pieces: dict[int, str]) -> str:
+        if len(self.tokens) > 1:
+            return f"a token {'outside' if self.is_negated else 'of'} {list(self.tokens)}"
+        named = "".join(f"{pieces.get(token, '')!r} ({token})" for token in self.tokens)
+        return f"a token other than {named}" if self.is_negated else named
+
+    def sentence(self, pieces: dict[int, str]) -> str:
+        return (
+            f"{self.event(pieces)} came {self.hits:,} times in {self.draws:,} draws "
+            f"({self.hits / self.draws:.1%}), and should {self.chance * self.draws:,.0f} times "
+            f"({self.chance:.1%})"
+        )
+
 
 def changed(scenario: Scenario, change: Callable[[int, Request], Request]) -> Scenario:
     numbers = iter(range(len(scenario)))

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import msgspec
 
-from .options import TIMEOUT, Effort
 from .requests import Completion, Message, Request, Tokens
 from .scenario import Finished, Outcome, Scenario, Submit, Trace, outcomes, submits
 from .scores import Scores
 from .side import Identity, Side
 from .spelling import Odds
+from .workload import TIMEOUT, Effort
 
 # Stands in place of a check for what happens before the first.
 START = "start"
@@ -31,6 +31,10 @@ class Exchange(NamedTuple):
     submit: Submit
     outcome: Outcome
     choice: int = 0
+
+    @property
+    def check(self) -> str:
+        return self.episode.check
 
     @property
     def request(self) -> Request:

@@ -8,6 +8,7 @@ from typing import Literal
 import msgspec
 from msgspec import UNSET, UnsetType
 
+from .kinds import Kind
 from .requests import Request
 from .scenario import Scenario
 from .side import Role, Setup
@@ -76,6 +77,8 @@ class Coverage(msgspec.Struct, frozen=True, kw_only=True):
     smallest_logprob_error: float
     smallest_leniency: float | None
     smallest_scale_error: float | UnsetType | None = UNSET
+    # By check, where any failed: how many of its requests did, and how many there were.
+    failed_requests: dict[str, tuple[int, int]] | UnsetType = UNSET
 
 
 class Bounds(msgspec.Struct, frozen=True, kw_only=True):
@@ -136,5 +139,5 @@ def exit_code(result: Result) -> int:
         return _EXIT_CODES[result.verdict]
     unsure = {row.detail for row in result.checks if row.status == "inconclusive"}
     is_blind = any(not detail.startswith(ECHO) for detail in unsure)
-    is_explained = any(finding.kind == "crash" for finding in result.findings)
+    is_explained = any(finding.kind == Kind.CRASH for finding in result.findings)
     return _EXIT_CODES["inconclusive"] if LOST in unsure or (is_blind and not is_explained) else 0

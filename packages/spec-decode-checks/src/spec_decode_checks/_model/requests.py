@@ -1,9 +1,11 @@
 """One request to an engine, and its answer."""
 
-from typing import Any, Literal
+from functools import partial
+from typing import Annotated, Any, Literal, get_type_hints
 
 import msgspec
 
+from .parameters import Parameter, Spot
 from .scores import Scores
 
 Tokens = tuple[int, ...]
@@ -18,6 +20,13 @@ COLD = 0.01
 # A prompt's logprobs are compared from here on: some engines cannot score after a single token.
 UNSCORED = 2
 
+_sampling = partial(Parameter, effect="none", needs_sampling=True, check="sampling", chance=0.2)
+_output = partial(Parameter, effect="none", taken_by="engine")
+_penalty = partial(Parameter, effect="known", taken_by="openai", check="penalties", chance=0.12)
+_aimed = partial(Parameter, taken_by="engine", chance=0.08)
+_ban = partial(_aimed, stage="ban")
+_ending = partial(_aimed, stage="ending", effect="none", chance=0.1)
+
 
 class Chat(msgspec.Struct, frozen=True, omit_defaults=True):
     """As in OpenAI's chat API."""
@@ -31,35 +40,80 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     prompt: Tokens
     max_tokens: int | None  # None: until the context is full
-    temperature: float = 0.0
-    top_k: int = 0
-    top_p: float = 1.0
-    seed: int | None = None
-    logprobs: int | None = None
-    logprobs_mode: LogprobsMode = "raw_logprobs"
-    ignore_eos: bool = False
-    min_tokens: int = 0
-    presence_penalty: float = 0.0
-    frequency_penalty: float = 0.0
-    repetition_penalty: float = 1.0
-    logit_bias: dict[int, float] | None = None
-    allowed_token_ids: Tokens | None = None
-    bad_words: tuple[str, ...] = ()
-    stop_token_ids: Tokens = ()
-    stop: tuple[str, ...] = ()
-    regex: str | None = None
-    min_p: float = 0.0
-    # An `Engine` is never given the fields below.
-    n: int = 1
-    stream: bool = False
-    prompt_logprobs: int | None = None
-    json_schema: str | None = None
-    thinking_token_budget: int | None = None
-    lora: str | None = None
-    chat: Chat | None = None  # sent in place of `prompt`, which holds its tokens
+    temperature: Annotated[
+        float, _sampling((0.9,), taken_by="openai", chance=0, words="sampling")
+    ] = 0.0
+    top_k: Annotated[int, _sampling((4, 2, 3, 12), taken_by="engine")] = 0
+    top_p: Annotated[float, _sampling((0.6, 0.5, 0.8, 0.95), taken_by="openai")] = 1.0
+    min_p: Annotated[
+        float, _sampling((0.3, 0.1, 0.6), effect="known", taken_by="engine", check="min-p")
+    ] = 0.0
+    seed: Annotated[int | None, _sampling((0,), taken_by="openai", chance=0, words="a seed")] = None
+    n: Annotated[int, _sampling((2, 3, 4), check="choices", words="several choices")] = 1
+    logprobs: Annotated[int | None, _output((TOP,), taken_by="openai", chance=0)] = None
+    logprobs_mode: Annotated[LogprobsMode, _output(chance=0)] = "raw_logprobs"
+    prompt_logprobs: Annotated[
+        int | None, _output((3, 1, TOP), check="prompt-logprobs", chance=0.04)
+    ] = None
+    stream: Annotated[
+        bool, _output((True,), taken_by="openai", check="streaming", chance=0.15, words="streaming")
+    ] = False
+    ignore_eos: Annotated[bool, _output((True,), chance=0)] = False
+    presence_penalty: Annotated[float, _penalty((-1.8, -0.5, 0.6, 2.0))] = 0.0
+    frequency_penalty: Annotated[float, _penalty((1.9, -0.7, 0.1, 0.5))] = 0.0
+    repetition_penalty: Annotated[
+        float, _penalty((1.3, 0.85, 1.15), effect="opaque", taken_by="engine")
+    ] = 1.0
+    allowed_token_ids: Annotated[
+        Tokens | None, _aimed(at=Spot.other_tokens, effect="known", check="allowed-tokens")
+    ] = None
+    regex: Annotated[
+        str | None, _aimed(at=Spot.grammar_without_it, check="structured-output", words="a grammar")
+    ] = None
+    logit_bias: Annotated[
+        dict[int, float] | None,
+        _ban(at=lambda spot: {spot.token: -20.0}, effect="known", check="logit-bias"),
+    ] = None
+    bad_words: Annotated[
+        tuple[str, ...],
+        _ban(at=lambda spot: spot.new_text(" the"), check="bad-words"),
+    ] = ()
+    min_tokens: Annotated[
+        int, _ending(at=lambda spot: len(spot.earlier) + 1, effect="opaque", check="min-tokens")
+    ] = 0
+    stop_token_ids: Annotated[
+        Tokens, _ending(at=lambda spot: (spot.token,), check="stop-tokens", words="a stop token")
+    ] = ()
+    stop: Annotated[
+        tuple[str, ...],
+        _ending(
+            at=lambda spot: spot.new_text(spot.text or "."),
+            taken_by="openai",
+            check="stop-strings",
+            words="a stop string",
+        ),
+    ] = ()
+    json_schema: Annotated[str | None, Parameter(chance=0, words="a JSON schema")] = None
+    thinking_token_budget: Annotated[int | None, Parameter(chance=0)] = None
+    lora: Annotated[str | None, Parameter(chance=0, words="the adapter")] = None
+    # It is sent in place of `prompt`, which holds its tokens.
+    chat: Annotated[Chat | None, Parameter(chance=0, words="a chat")] = None
 
 
-_DEFAULTS = {f.name: f.default for f in msgspec.structs.fields(Request) if not f.required}
+DEFAULTS = {f.name: f.default for f in msgspec.structs.fields(Request) if not f.required}
+PARAMETERS: dict[str, Parameter] = {
+    name: hint.__metadata__[0]
+    for name, hint in get_type_hints(Request, include_extras=True).items()
+    if name in DEFAULTS
+}
+MODELLED = {name for name, row in PARAMETERS.items() if row.effect == "known"}
+UNMODELLED = {name for name, row in PARAMETERS.items() if row.effect == "opaque"}
+BANS = tuple(name for name, row in PARAMETERS.items() if row.stage == "ban")
+ENDINGS = tuple(name for name, row in PARAMETERS.items() if row.stage == "ending")
+# OpenAI's protocol takes `logit_bias` too, but by token id.
+IN_THE_PROTOCOL = {name for name, row in PARAMETERS.items() if row.taken_by == "openai"}
+# An engine that was written before them would ignore these, and then look broken.
+BEYOND_AN_ENGINE = {name for name, row in PARAMETERS.items() if row.taken_by == "vllm"}
 
 
 class Completion(msgspec.Struct, frozen=True, kw_only=True, tag="completion"):
@@ -94,7 +148,7 @@ def token_limit(request: Request, context: int) -> int:
 
 def fields_set(request: Request) -> set[str]:
     """The names of those that differ from their defaults."""
-    return {name for name, default in _DEFAULTS.items() if getattr(request, name) != default}
+    return {name for name, default in DEFAULTS.items() if getattr(request, name) != default}
 
 
 def unscored(request: Request) -> int:

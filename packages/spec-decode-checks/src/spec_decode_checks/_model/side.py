@@ -112,6 +112,20 @@ class Setup(msgspec.Struct, frozen=True, kw_only=True):
     variables: dict[str, str] = {}
     defaults: dict[str, int] = {}  # arguments that this tool chose
     emulation: Emulation | None = None
+    source: str = ""  # from where the engine was imported
+    commit: str = ""  # of the checkout that holds it
+
+
+class Description(msgspec.Struct, frozen=True, kw_only=True):
+    """What an engine says of itself."""
+
+    info: EngineInfo
+    features: frozenset[Feature]  # what a scenario may hold beside plain requests
+    speculates: bool  # False only if it surely does not
+    setup: Setup = msgspec.field(default_factory=Setup)
+    layout: Layout = Layout()
+    dialect: Dialect = Dialect()
+    instance: str = ""  # of a server: it changes when that is started again
 
 
 class Identity(msgspec.Struct, frozen=True, kw_only=True):

@@ -5,14 +5,11 @@ from collections.abc import Iterable
 
 import msgspec
 
-from .requests import Request, Tokens, fields_set
+from .requests import IN_THE_PROTOCOL, Request, Tokens, fields_set
 
 CHARACTERS = 0x110000
-# OpenAI's protocol has these. It takes `logit_bias` too, but by token id.
-IN_THE_PROTOCOL = frozenset(
-    {"temperature", "top_p", "seed", "presence_penalty", "frequency_penalty"}
-    | {"stop", "logprobs", "stream"}
-)
+# Up to this many tokens, many outputs share their prompt, and are weighed apart from the others.
+SHORT_OUTPUT = 5
 
 
 class Piece(msgspec.Struct, frozen=True, array_like=True):

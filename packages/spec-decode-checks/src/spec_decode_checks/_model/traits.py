@@ -1,12 +1,11 @@
 """What a failure may need. These names are part of findings' ids, and so never change."""
 
 from collections.abc import Collection
-from typing import Any
 
 import msgspec
 
 from .case import Case
-from .requests import COLD, Request, fields_set, is_pinned
+from .requests import COLD, DEFAULTS, Request, fields_set, is_pinned
 from .scenario import Abort, Preempt, ProfileRun, Scenario, Squeeze, Submit, Wait, submits
 
 Traits = frozenset[str]
@@ -23,10 +22,6 @@ COMPANY = AMBIENT | {LATE_ARRIVAL, ABORT, PREEMPTION, PROFILE_RUN}
 SHOWING = frozenset({"logprobs", "logprobs_mode"})
 LONGEST_SHORT, LATEST_EARLY = 100, 48
 
-_NEUTRAL: dict[str, Any] = {
-    field.name: field.default for field in msgspec.structs.fields(Request) if not field.required
-}
-
 
 def parameters_of(request: Request) -> Traits:
     """Those that `keeping` can take away."""
@@ -36,7 +31,7 @@ def parameters_of(request: Request) -> Traits:
 
 def keeping(request: Request, names: Collection[str]) -> Request:
     """Without its other parameters. One that had a single right answer still has."""
-    fields = {name: value for name, value in _NEUTRAL.items() if name not in names}
+    fields = {name: value for name, value in DEFAULTS.items() if name not in names}
     plainer = msgspec.structs.replace(request, **fields)
     heeds_eos = not request.ignore_eos and (EOS in names or _has_grammar(plainer))
     temperature = COLD if is_pinned(request) and not is_pinned(plainer) else plainer.temperature

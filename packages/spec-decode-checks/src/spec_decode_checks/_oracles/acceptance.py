@@ -32,7 +32,7 @@ def impossible_counts(exchanges: Sequence[Exchange], draft_length: int | None) -
     """Why the candidate's draft counts cannot be true, or None if they can."""
     claimed, emitted, room = Counter[str](), Counter[str](), Counter[str]()
     for exchange in exchanges:
-        check, request, answer = exchange.episode.check, exchange.request, exchange.completion
+        check, request, answer = exchange.check, exchange.request, exchange.completion
         if isinstance(exchange.outcome, Aborted | Malformed):
             # A server's counters hold their drafts too.
             room[check] += request.n * ((request.max_tokens or 0) + (draft_length or 0))

@@ -5,17 +5,16 @@ from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
+from .._model.kinds import Kind
 from .._model.recording import CandidateRecording, Exchange, ReferenceRecording, exchanges
 from .._model.scenario import Malformed
-from .._model.side import EngineInfo, Identity
+from .._model.side import EngineInfo
 from .gaps import Comparison
 from .judgement import Judge, Judgement
 from .lookup import offsets_of
 from .noise import Noise
 from .problems import STEADY, Problem, Standard
 from .sampling import SampledTokens
-from .spelled.judge import TextJudge
-from .spelled.pairs import PairedDraws
 from .spikes import Spikes, count_spikes
 from .steady import SteadyErrors
 from .suspects import Suspect, may_repeat, suspect_in
@@ -30,6 +29,7 @@ class Assessment:
         reference: ReferenceRecording,
         candidate: CandidateRecording,
         noise: Noise,
+        judge: type[Judge],
         repeated: Collection[int] = (),
     ) -> None:
         """`repeated` numbers the judgements whose spike came again in other batches."""
@@ -37,9 +37,9 @@ class Assessment:
         info, is_text = identity.info, identity.capabilities.is_text_only
         standard = Standard(noise, reference.pieces)
         self.noise = noise
-        self.judgements = judge_each(reference, candidate, noise)
+        self.judgements = judge_each(reference, candidate, noise, judge)
         self.sampled = SampledTokens([] if is_text else self.judgements, info, standard)
-        self.paired = PairedDraws(self.judgements if is_text else [])
+        self.paired = judge.weigh_pairs(self.judgements)
         self.spikes = _usual_spikes(self.judgements, noise)
         self.suspects = [*_excuse_spikes(self.judgements, noise, repeated)] if self.spikes else []
         self.repeated = len(repeated)
@@ -51,12 +51,14 @@ class Assessment:
         self.smallest_scale_error = steady.smallest_scale_error()
         symptoms = [*steady.symptoms(), *(f"after a draft, {s}" for s in verified.symptoms())]
         kinds = {problem.kind for judgement in self.judgements for problem in judgement.problems}
-        if symptoms and "wrong raw_logprobs" not in kinds:
+        if symptoms and Kind.WRONG_RAW_LOGPROBS not in kinds:
             self._blame_the_widest(symptoms[0])
         prompted = [(j, j.prompt_comparison) for j in self.judgements if j.prompt_comparison]
-        if "wrong prompt logprobs" not in kinds:
+        if Kind.WRONG_PROMPT_LOGPROBS not in kinds:
             for symptom in SteadyErrors([c for _, c in prompted], standard).symptoms():
-                prompted[0][0].note(Problem("wrong prompt logprobs", None, symptom, variant=STEADY))
+                prompted[0][0].note(
+                    Problem(Kind.WRONG_PROMPT_LOGPROBS, None, symptom, variant=STEADY)
+                )
 
     @property
     def raw_comparisons(self) -> list[Comparison]:
@@ -74,34 +76,27 @@ class Assessment:
         compared = [(j, j.comparison.gaps) for j in self.judgements if j.comparison is not None]
         judgement, gaps = max(compared, key=lambda pair: float(np.median(pair[1])))
         judgement.note(
-            Problem("steady logprob error", int(gaps.argmax()), symptom, needs_whole_run=True)
+            Problem(Kind.STEADY_ERROR, int(gaps.argmax()), symptom, needs_whole_run=True)
         )
 
 
-def judge_of(
-    asked: Sequence[Exchange], candidate: Identity, reference: ReferenceRecording, noise: Noise
-) -> Judge:
-    kind = TextJudge if candidate.capabilities.is_text_only else Judge
-    return kind(asked, candidate, reference, Standard(noise, reference.pieces))
-
-
 def judge_each(
-    reference: ReferenceRecording, candidate: CandidateRecording, noise: Noise
+    reference: ReferenceRecording, candidate: CandidateRecording, noise: Noise, kind: type[Judge]
 ) -> list[Judgement]:
     def counts(exchange: Exchange) -> bool:
         """The greedy prompts always run. Unless they are asked for, they need only be readable."""
         unreadable = isinstance(exchange.outcome, Malformed)
         unreadable |= reference.unknown_token in exchange.tokens
-        return unreadable or exchange.episode.check in candidate.effort.checks
+        return unreadable or exchange.check in candidate.effort.checks
 
     identity, effort = candidate.identity or reference.identity, candidate.effort
     everything = list(exchanges(*candidate.episodes))
-    judge = judge_of(everything, identity, reference, noise)
+    judge = kind(everything, identity, reference, noise)
     pairs = zip(everything, reference.answers, strict=True)
     judgements = [judge(exchange, answer) for exchange, answer in pairs if counts(exchange)]
     if identity.capabilities.dialect.lacks_draft_logprobs and "logprobs" not in effort.wanted:
         for judgement in judgements:
-            judgement.problems = [p for p in judgement.problems if p.kind != "missing logprobs"]
+            judgement.problems = [p for p in judgement.problems if p.kind != Kind.MISSING_LOGPROBS]
     return judgements
 
 
@@ -125,7 +120,7 @@ def _spikes_by_check(judgements: Sequence[Judgement], noise: Noise) -> list[Spik
     """Of the whole run, then of each check: a fault at a boundary is rare only in the whole."""
     groups = defaultdict(list)
     for judgement in judgements:
-        groups[judgement.exchange.episode.check].append(judgement)
+        groups[judgement.exchange.check].append(judgement)
     return [_count(group, noise) for group in (judgements, *groups.values())]
 
 

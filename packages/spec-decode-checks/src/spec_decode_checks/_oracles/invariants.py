@@ -7,8 +7,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from .._model.kinds import Kind
 from .._model.requests import Completion, Request, token_limit, unscored
-from .._model.scenario import Finished
+from .._model.scenario import MISSING, Finished
 from .._model.scores import ROUNDING, Scores, common_prefix, listed
 from . import messages
 from .gaps import own_scores
@@ -31,7 +32,7 @@ class Invariants:
         count, limit = len(answer.tokens), token_limit(request, self.context)
         if answer.logprobs is not None and len(answer.logprobs) != count:
             message = f"{count} tokens came with {len(answer.logprobs)} positions of logprobs"
-            yield Problem("wrong number of logprobs", None, message)
+            yield Problem(Kind.WRONG_NUMBER_OF_LOGPROBS, None, message)
         elif (own := own_scores(answer)) is not None:
             yield from self._wrong_rank(answer, own)
         # Engines differ by a token in where their context ends.
@@ -50,25 +51,26 @@ class Invariants:
             outside = ~np.isin(answer.tokens, request.allowed_token_ids)
             for position in np.flatnonzero(outside)[:1].tolist():
                 token = self.standard.name(answer.tokens[position])
-                yield Problem("wrong token", position, f"{token} is not in allowed_token_ids")
+                yield Problem(Kind.WRONG_TOKEN, position, f"{token} is not in allowed_token_ids")
         if finished.message is not None:
             yield from messages.breaches(request, answer, finished.message, readings)
         elif readings and not is_decoded(request, answer, readings, self.standard.pieces):
             start = max(common_prefix([*map(ord, answer.text)], [*map(ord, readings[0])]) - 10, 0)
             given, decoded = (t[start:][:_SHOWN_CHARACTERS] for t in (answer.text, readings[0]))
             message = f"the text has {given!r} where the tokens say {decoded!r}"
-            yield Problem("wrong text", None, message)
+            yield Problem(Kind.WRONG_TEXT, None, message)
         if request.prompt_logprobs and request.n == 1:
             yield from self._prompt_logprobs(request, finished.prompt_scores)
         for field, message in finished.contradictions.items():
-            yield Problem(f"wrong {field}", None, message)
+            kind = Kind.MISSING_FIELD if field.endswith(MISSING) else Kind.WRONG_FIELD
+            yield Problem(kind, None, message, variant=field.removesuffix(MISSING))
 
     def _ending(self, request: Request, answer: Completion) -> Iterator[Problem]:
         count, limit = len(answer.tokens), token_limit(request, self.context)
         reason = answer.finish_reason
         if reason not in ("stop", "length") or (reason == "stop" and not _may_stop(request)):
             message = f"the finish reason is {reason!r} after {count} of {limit} tokens"
-            yield Problem("wrong finish reason", None, message)
+            yield Problem(Kind.WRONG_FINISH_REASON, None, message)
         stops = [n for n, token in enumerate(answer.tokens) if token in request.stop_token_ids]
         other_stops = not request.ignore_eos or request.stop or request.regex
         if stops and stops[-1] >= request.min_tokens and stops != [count - 1]:
@@ -90,7 +92,7 @@ class Invariants:
         if scores is None:
             if request.logprobs:
                 message = f"asked for {request.logprobs} logprobs a token, and got none"
-                yield Problem("missing logprobs", None, message)
+                yield Problem(Kind.MISSING_LOGPROBS, None, message)
             return
         if not request.logprobs or not 0 < len(scores) == len(answer.tokens):
             return
@@ -98,19 +100,20 @@ class Invariants:
         if listed(scores) < wanted:
             counts = (scores.ids >= 0).sum(axis=1)
             message = f"asked for {request.logprobs} logprobs a token, and got {counts.min()}"
-            yield Problem("missing logprobs", int(counts.argmin()), message)
+            yield Problem(Kind.MISSING_LOGPROBS, int(counts.argmin()), message)
             return
         for variant, message, where in _misshapen(request, answer, scores):
             for position in np.flatnonzero(where)[:1].tolist():
-                yield Problem("malformed logprobs", position, message, variant=variant)
+                yield Problem(Kind.MALFORMED_LOGPROBS, position, message, variant=variant)
 
     def _prompt_logprobs(self, request: Request, scores: Scores | None) -> Iterator[Problem]:
         tokens = request.prompt[unscored(request) :]
         if scores is None or len(scores) != len(tokens):
             given = 0 if scores is None else len(scores) + unscored(request)
             message = f"a prompt of length {len(request.prompt)} got logprobs for {given} tokens"
-            fault = "surplus" if given > len(request.prompt) else "missing"
-            yield Problem(f"{fault} prompt logprobs", None, message)
+            has_more = given > len(request.prompt)
+            kind = Kind.SURPLUS_PROMPT_LOGPROBS if has_more else Kind.MISSING_PROMPT_LOGPROBS
+            yield Problem(kind, None, message)
             return
         as_output = Completion(tokens=tokens, finish_reason="length", logprobs=scores)
         asked = msgspec.structs.replace(request, logprobs=request.prompt_logprobs)
@@ -125,7 +128,7 @@ class Invariants:
         wrong = (own.ranks != 0) & ((own.ranks < least) | (own.ranks > most))
         for position in np.flatnonzero(wrong & ~np.isnan(own.chosen))[:1].tolist():
             yield Problem(
-                "wrong rank",
+                Kind.WRONG_RANK,
                 position,
                 f"{self.standard.name(answer.tokens[position])} has rank {own.ranks[position]}, "
                 f"but its logprob puts it at {least[position]}",
@@ -133,7 +136,7 @@ class Invariants:
 
 
 def _wrong_ending(message: str, is_late: bool) -> Problem:
-    return Problem("wrong ending", None, message, variant=LATE if is_late else EARLY)
+    return Problem(Kind.WRONG_ENDING, None, message, variant=LATE if is_late else EARLY)
 
 
 def _may_stop(request: Request) -> bool:

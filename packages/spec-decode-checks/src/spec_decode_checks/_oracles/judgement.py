@@ -5,13 +5,15 @@ import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from .._model.kinds import Kind
 from .._model.recording import Exchange, OwnAnswer, ReferenceAnswer, ReferenceRecording
 from .._model.requests import UNSCORED, Completion, Message, Request
-from .._model.scenario import MISSING, Finished, Malformed, Refused
+from .._model.scenario import Finished, Malformed, Refused
 from .._model.side import Identity
 from . import messages, rerun, rescoring
 from .gaps import Comparison, compare, compare_prompts
 from .invariants import Invariants
+from .noise import Noise
 from .problems import Flip, Problem, Remark, Standard, Undecided, in_the_prompt
 from .refusals import Served, needs_a_feature
 from .values import wrong_values
@@ -30,7 +32,7 @@ class Judgement:
     undecided: int = 0
     is_weighed: bool = False  # by the sampling tests
     # Breaches of an invariant that the reference does not keep either.
-    excused: set[str] = field(default_factory=set)
+    excused: list[Problem] = field(default_factory=list)
     starts: Sequence[int] | None = None  # in an answer's text, of each row of its comparison
 
     def row_of(self, position: int) -> int:
@@ -46,7 +48,7 @@ class Judgement:
             self.flips.append(remark.margin)
         elif isinstance(remark, Undecided):
             self.undecided += 1
-        elif not any(p.kind == remark.kind and not p.may_be_spike for p in self.problems):
+        elif not any(p.label == remark.label and not p.may_be_spike for p in self.problems):
             self.problems.append(remark)
 
 
@@ -56,8 +58,9 @@ class Judge:
         exchanges: Sequence[Exchange],
         candidate: Identity,
         reference: ReferenceRecording,
-        standard: Standard,
+        noise: Noise,
     ) -> None:
+        standard = Standard(noise, reference.pieces)
         self._standard, self._reference = standard, reference
         self._context = context = candidate.info.max_model_len
         dialect = reference.identity.capabilities.dialect
@@ -73,15 +76,20 @@ class Judge:
         self._habits = self._breaches_in(reference.own_answers)
         self._reruns = [answer.rerun for answer in reference.answers if answer.rerun is not None]
 
+    @staticmethod
+    def weigh_pairs(judgements: Sequence[Judgement]) -> int:
+        """How many sampled answers were set against the reference's own. Logprobs need none."""
+        return 0
+
     def __call__(self, exchange: Exchange, reference: ReferenceAnswer) -> Judgement:
         judgement, outcome = Judgement(exchange, reference), exchange.outcome
         if isinstance(outcome, Malformed):
             if reference.limit is None or not needs_a_feature(exchange.request):
-                judgement.note(Problem("malformed answer", None, outcome.reason))
+                judgement.note(Problem(Kind.MALFORMED_ANSWER, None, outcome.reason))
         elif isinstance(outcome, Refused):
             if reference.rerun is not None and self._served.is_erratic(exchange):
                 message = f"it serves others like it, and the reference this one: {outcome.reason}"
-                judgement.note(Problem("erratic refusal", None, message))
+                judgement.note(Problem(Kind.ERRATIC_REFUSAL, None, message))
         elif isinstance(outcome, Finished):
             for remark in self._remarks(judgement, outcome):
                 judgement.note(remark)
@@ -97,7 +105,7 @@ class Judge:
         if self._unknown_token in answer.tokens:
             position = answer.tokens.index(self._unknown_token)
             message = f"the model has no token {self._unknown_token}"
-            yield Problem("unreadable tokens", position, message)
+            yield Problem(Kind.UNREADABLE_TOKENS, position, message)
         if reference.rerun is not None:
             theirs = reference.rerun.finished.completion
             if self._is_one_dialect or not rerun.differ_by_convention(request, answer, theirs):
@@ -116,24 +124,24 @@ class Judge:
             yield from map(in_the_prompt, wrong_values(request, tokens, comparison, standard))
         breaches = self._invariants.breaches(request, finished, reference.readings)
         for breach in breaches if self._shows_conventions else ():
-            if self._is_convention(breach.kind, request, answer, reference):
-                judgement.excused.add(breach.kind)
+            if self._is_convention(breach, request, answer, reference):
+                judgement.excused.append(breach)
             else:
                 yield breach
 
     def _is_convention(
-        self, kind: str, request: Request, answer: Completion, reference: ReferenceAnswer
+        self, breach: Problem, request: Request, answer: Completion, reference: ReferenceAnswer
     ) -> bool:
         """By the most similar answers that the reference gave."""
-        if kind.endswith(MISSING) and not (self._is_server and self._is_one_dialect):
+        if breach.kind == Kind.MISSING_FIELD and not (self._is_server and self._is_one_dialect):
             return True
         if (own := reference.rerun) is not None:
-            if kind in self._own_breaches(own):
+            if breach.label in self._own_breaches(own):
                 return True
             same_request = own.request.logprobs or not request.logprobs
             if same_request and own.finished.completion.tokens == answer.tokens:
                 return False
-        habit = _manner(request), kind
+        habit = _manner(request), breach.label
         return habit in self._habits or (reference.scores is None and habit in self._rerun_habits)
 
     @functools.cached_property
@@ -145,7 +153,7 @@ class Judge:
 
     def _own_breaches(self, answer: OwnAnswer) -> set[str]:
         breaches = self._own_invariants.breaches(answer.request, answer.finished, answer.readings)
-        return {breach.kind for breach in breaches}
+        return {breach.label for breach in breaches}
 
 
 def _other_message(own: Message | None, *given: Message | None) -> Iterator[Problem]:

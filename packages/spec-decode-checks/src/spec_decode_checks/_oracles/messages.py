@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from .._model.kinds import Kind
 from .._model.requests import Completion, Message, Request
 from .problems import Problem
 
@@ -24,7 +25,7 @@ def differing(own: Message, reference: Message) -> Problem:
     message = (
         f"the same tokens gave the {name} {theirs!r} in the candidate and {ours!r} in the reference"
     )
-    return Problem("wrong message", None, message)
+    return Problem(Kind.WRONG_MESSAGE, None, message)
 
 
 def breaches(
@@ -35,12 +36,12 @@ def breaches(
         return
     for name, arguments in message.calls:
         if not isinstance(_parsed(arguments), dict) and not _is_misspelt(readings[0], arguments):
-            yield Problem("broken tool call", None, f"{name!r} has the arguments {arguments!r}")
+            yield Problem(Kind.BROKEN_TOOL_CALL, None, f"{name!r} has the arguments {arguments!r}")
     if not (request.chat and request.chat.tools):
         said, decoded = _letters(message.reasoning + message.content), _letters(readings[0])
         if said != decoded:
             text = f"the tokens say {readings[0]!r}, and the message {message.reasoning!r}"
-            yield Problem("wrong message", None, f"{text} and {message.content!r}")
+            yield Problem(Kind.WRONG_MESSAGE, None, f"{text} and {message.content!r}")
 
 
 def _is_misspelt(text: str, arguments: str) -> bool:

@@ -4,13 +4,14 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from .._model.kinds import Kind
 from .._model.requests import UNSCORED
 from .._model.spelling import CHARACTERS
 from .noise import Noise
 
 
 class Problem(NamedTuple):
-    kind: str
+    kind: Kind
     position: int | None
     message: str
     # A rare spike of noise could explain it. Whether one does depends on how many there are.
@@ -22,8 +23,17 @@ class Problem(NamedTuple):
     margin: float = math.inf  # of a wrong token: the error in logprobs that would explain it
     behind: float = math.inf  # and how far the reference puts it behind its own choice
 
+    @property
+    def label(self) -> str:
+        """Its kind, with the name of the field if it is about one."""
+        return self.kind.format(self.variant)
+
 
 LATE, EARLY, STEADY = "late", "early", "steady"
+_IN_THE_PROMPT = {
+    Kind.MISSING_LOGPROBS: Kind.MISSING_PROMPT_LOGPROBS,
+    Kind.MALFORMED_LOGPROBS: Kind.MALFORMED_PROMPT_LOGPROBS,
+}
 
 
 def in_the_prompt(problem: Problem) -> Problem:
@@ -31,7 +41,7 @@ def in_the_prompt(problem: Problem) -> Problem:
     where = (
         "" if problem.position is None else f"at prompt position {problem.position + UNSCORED}, "
     )
-    kind = f"{problem.kind.split()[0]} prompt logprobs"
+    kind = _IN_THE_PROMPT.get(problem.kind, Kind.WRONG_PROMPT_LOGPROBS)
     return problem._replace(kind=kind, position=None, message=where + problem.message)
 
 

@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from .._model.requests import COLD, Completion, Request, Tokens, fields_set
+from .._model.kinds import Kind
+from .._model.requests import COLD, UNMODELLED, Completion, Request, Tokens, fields_set
 from .._model.scores import ROUNDING, common_prefix, value_of
 from .gaps import own_scores
 from .noise import FLOAT32_FLOOR, Noise
 from .problems import EARLY, LATE, Flip, Problem, Remark, Standard, Undecided
-from .shaping import UNMODELLED, added
+from .shaping import added
 
 # At the lowest temperature, a token this far behind is drawn twice in a billion.
 _COLD_SLACK = 20 * COLD
@@ -63,7 +64,7 @@ def judge_tokens(
         behind = _behind(request, answer, rerun, position).least if nudge is None else nudge
         scale = penalty_factor(request)
         yield Problem(
-            "wrong token",
+            Kind.WRONG_TOKEN,
             position,
             f"the candidate chose {standard.name(answer.tokens[position])} and the reference "
             f"{standard.name(rerun.tokens[position])}, which noise cannot explain",
@@ -117,7 +118,7 @@ def _other_ending(request: Request, answer: Completion, rerun: Completion) -> It
     if len(answer.tokens) != len(rerun.tokens) or answer.finish_reason != rerun.finish_reason:
         own, right = ((len(a.tokens), a.finish_reason == "length") for a in (answer, rerun))
         yield Problem(
-            "wrong ending",
+            Kind.WRONG_ENDING,
             min(position, len(answer.tokens) - 1),
             f"the candidate ended after {len(answer.tokens)} tokens ({answer.finish_reason}) and "
             f"the reference after {len(rerun.tokens)} ({rerun.finish_reason})",
@@ -125,7 +126,7 @@ def _other_ending(request: Request, answer: Completion, rerun: Completion) -> It
         )
     elif answer.text != rerun.text and request.chat is None:
         yield Problem(
-            "wrong text",
+            Kind.WRONG_TEXT,
             position - 1,
             f"the same tokens gave {answer.text!r} in the candidate and {rerun.text!r} in the "
             "reference",

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from .._model.kinds import Kind
 from .._model.requests import Completion
 from .._model.scores import ROUNDING, Scores
 from .gaps import own_scores
@@ -26,7 +27,7 @@ def judge_tokens(answer: Completion, reference: Scores, standard: Standard) -> I
         if margin > standard.flip_margin or passed_over:
             may_be_spike = not passed_over and margin <= standard.noise.ceiling
             yield Problem(
-                "wrong token",
+                Kind.WRONG_TOKEN,
                 position,
                 f"the candidate chose {standard.name(answer.tokens[position])}, but the reference "
                 f"puts {standard.name(int(reference.ids[position, 0]))} {margin:.3g} ahead",

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from .._model.requests import Completion, fields_set, is_pinned
+from .._model.kinds import Kind
+from .._model.requests import UNMODELLED, Completion, fields_set, is_pinned
 from .._model.scores import Scores
 from .._model.side import EngineInfo
 from . import repeats
@@ -15,7 +16,7 @@ from .evidence import Evidence
 from .gaps import own_scores
 from .judgement import Judgement
 from .problems import Problem, Standard
-from .shaping import UNMODELLED, modelled_in
+from .shaping import modelled_in
 
 
 class SampledTokens:
@@ -37,11 +38,11 @@ class SampledTokens:
                 judgement.note(problem)
         self.contexts = self._repeats.contexts()
         if blamed := self._lost_bet(judgements) or self._wrong_context(judgements):
-            elsewhere = blamed[0].exchange.episode.check != "sampling"
+            elsewhere = blamed[0].exchange.check != "sampling"
             blamed[0].note(blamed[1]._replace(needs_whole_run=elsewhere))
         if symptom := self.choices.symptom():
             second = next(j for j in judgements if j.exchange.choice and _is_drawn(j))
-            second.note(Problem("dependent choices", None, symptom))
+            second.note(Problem(Kind.DEPENDENT_CHOICES, None, symptom))
 
     def _weigh(self, number: int, judgement: Judgement) -> Iterator[Problem]:
         request, answer = judgement.exchange.request, judgement.exchange.completion
@@ -64,7 +65,7 @@ class SampledTokens:
             token = self._standard.name(answer.tokens[position])
             by = "what its parameters allow" if modelled_in(request) else "top-k or top-p"
             yield Problem(
-                "forbidden token", position, f"{token} lies outside {by}", scores is not own
+                Kind.FORBIDDEN_TOKEN, position, f"{token} lies outside {by}", scores is not own
             )
         if request.n > 1:
             draws = draws_of(request, answer.tokens, scores, error, self._info.vocabulary_size)
@@ -80,7 +81,7 @@ class SampledTokens:
                 message = f"{symptom} (p < 1e-{strength}, plain after {evidence.alarm_at:,} tokens)"
                 bias = evidence.draft_bias()
                 return judgements[number], Problem(
-                    "wrong distribution", None, message, variant=bias
+                    Kind.WRONG_DISTRIBUTION, None, message, variant=bias
                 )
         return None
 
@@ -100,7 +101,7 @@ class SampledTokens:
             if (repeats.alike(j.exchange.request), j.exchange.tokens[:position])
             == (worst.request, worst.earlier)
         )
-        return judgement, Problem("wrong distribution", position, message)
+        return judgement, Problem(Kind.WRONG_DISTRIBUTION, position, message)
 
 
 def _is_drawn(judgement: Judgement) -> bool:

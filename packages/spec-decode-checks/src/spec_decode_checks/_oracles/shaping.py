@@ -5,15 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._model.requests import Request, Tokens, fields_set
+from .._model.requests import MODELLED, Request, Tokens, fields_set
 from .._model.scores import IMPOSSIBLE, ROUNDING, Array, Scores
 
-# Their effect follows from logprobs alone. That of the others needs the logits, or the tokenizer.
-MODELLED = {"presence_penalty", "frequency_penalty", "logit_bias", "allowed_token_ids", "min_p"}
-UNMODELLED = {
-    *("repetition_penalty", "bad_words", "min_tokens"),
-    *("regex", "json_schema", "thinking_token_budget", "lora", "chat"),
-}
 PADDING = -3
 _OUT_OF_REACH = 60.0
 

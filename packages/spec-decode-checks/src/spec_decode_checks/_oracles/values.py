@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from .._model.kinds import WRONG_VALUES
 from .._model.requests import Request, Tokens
 from .._model.scores import IMPOSSIBLE, entry_gaps, value_of
 from .gaps import Comparison
@@ -26,7 +27,7 @@ def wrong_values(
             token = int(ids[position, entries[position].argmax()])
             ours, theirs = value_of(reference, position, token), value_of(own, position, token)
         yield Problem(
-            f"wrong {request.logprobs_mode}",
+            WRONG_VALUES[request.logprobs_mode],
             position,
             f"{standard.name(token)} is {_shown(theirs)} in the candidate and {_shown(ours)} in "
             f"the reference; the tolerance is {tolerance:.2g}",

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from msgspec import UNSET
 
 from .._checks import REGISTRY
+from .._model.kinds import Kind
 from .._model.report import Bounds
 from .._model.requests import TOP
-from .._model.scenario import MISSING
 from .._model.side import Capabilities, Role, Setup
 from .._oracles.assessment import Assessment
-from .._oracles.spelled.judge import NEAR_TIE
+from .._text_only.judge import NEAR_TIE
 from .rows import BEYOND_TEXT, CheckRow
 from .wording import emulation_limits
 
@@ -60,10 +60,10 @@ def _not_tested(
         yield f"more than {candidate.top_logprobs} logprobs (unsupported)"
     if run.noise.is_coarse and run.sampled.unreported.tokens and not run.sampled.reported.tokens:
         yield "a sampling bias within the noise (the candidate gives too few logprobs)"
-    excused = {kind for judgement in run.judgements for kind in judgement.excused}
+    excused = (breach for judgement in run.judgements for breach in judgement.excused)
     # A field that neither side has leaves nothing to test.
-    for kind in sorted(kind for kind in excused if not kind.endswith(MISSING)):
-        yield f"{kind} (the reference has it too)"
+    for label in sorted({breach.label for breach in excused if breach.kind != Kind.MISSING_FIELD}):
+        yield f"{label} (the reference has it too)"
     if not candidate.speculates:
         is_sure = not candidate.is_text_only
         yield "speculation (the candidate has none)" if is_sure else "whether a draft was accepted"
@@ -86,5 +86,5 @@ def _beyond_text(run: Assessment, checks: int) -> Iterator[str]:
         yield "text after a flip by noise"
         if not run.noise.is_known:
             yield f"a wrong choice between tokens that are under {NEAR_TIE} nats apart"
-    if run.paired.count:
+    if run.paired:
         yield "a slight sampling bias"

@@ -1,12 +1,13 @@
-"""The geometry of the page's three charts. The template draws it."""
+"""The geometry of the page's charts. The template draws it."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from .._model.report import Acceptance, NoiseFloor, Sampling
+from .._model.report import Acceptance, Coverage, NoiseFloor, Sampling
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 430, 16, 190
+_MOST_CHECKS = 4
 
 
 @dataclass
@@ -39,6 +40,21 @@ def _scaled(value: float, span: tuple[float, float], start: float, end: float) -
 
 def _percent_ticks() -> list[tuple[float, str]]:
     return [(share, f"{share:.0%}") for share in (0, 0.25, 0.5, 0.75, 1)]
+
+
+def failure_chart(coverage: Coverage) -> Chart | None:
+    """The others can look clean, as they do for a wrong ending."""
+    if not (most := list((coverage.failed_requests or {}).items())[:_MOST_CHECKS]):
+        return None
+    chart = Chart(
+        "Requests that failed", "check", "share of its requests", (0, len(most)), (0, 1), []
+    )
+    chart.y_ticks = _percent_ticks()
+    for place, (check, (failed, total)) in enumerate(most):
+        chart.x_ticks.append((place + 0.5, check))
+        height, label = max(failed / total, 0.015), f"{failed:,} of {total:,}"
+        chart.bars.append((2, place + 0.3, place + 0.7, height, label))
+    return chart
 
 
 def gap_chart(noise: NoiseFloor) -> Chart:

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from msgspec import UNSET
 from msgspec.structs import replace
 
+from .._findings.causes import Cause
+from .._findings.conditions import conditions
+from .._findings.failures import Failure
 from .._model.report import Excerpt, Finding
 from .._model.scenario import submits
 from .._model.spelling import as_text
 from .._model.traits import stated
-from .causes import Cause
-from .conditions import conditions
-from .failures import Failure
 
 _BEFORE, _AFTER = 24, 8
 
@@ -30,7 +30,7 @@ def finding_of(cause: Cause, replay: Replay, is_text: bool) -> Finding:
     return Finding(
         id=cause.id,
         check=first.check,
-        kind=smallest.kind,
+        kind=smallest.problem.label,
         message=smallest.problem.message,
         count=len(at_home),
         requests=requests,

@@ -15,6 +15,7 @@ def page(report: Result) -> str:
         lstrip_blocks=True,
     )
     drawn = (
+        charts.failure_chart(report.coverage),
         charts.gap_chart(report.noise),
         charts.acceptance_chart(report.acceptance),
         charts.evidence_chart(report.sampling),

@@ -5,12 +5,13 @@ from collections.abc import Iterator, Mapping
 from msgspec.structs import replace
 
 from .._checks import REGISTRY
+from .._findings.comparison import Judged
+from .._findings.failures import CONNECTIONS
+from .._model.kinds import Kind
 from .._model.recording import START
 from .._model.report import Finding, Known
 from .._storage.known import Entry
-from .failures import CONNECTIONS, CRASH
 from .report import Report
-from .verdict import Judged
 
 # The measured tolerance varies from run to run.
 _COARSER = 3
@@ -38,7 +39,7 @@ def gone(report: Report, entries: Mapping[str, Entry], judged: Judged) -> list[s
         # An entry that does not say how it was found may need float32.
         is_fine = noise.tolerance <= _COARSER * entry.tolerance or not noise.is_coarse
         is_as_large = entry.quick or not effort.quick
-        return entry.check in done and is_as_large and (is_fine or id_.startswith(CRASH))
+        return entry.check in done and is_as_large and (is_fine or id_.startswith(Kind.CRASH))
 
     return [
         id_

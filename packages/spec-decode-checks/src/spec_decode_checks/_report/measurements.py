@@ -1,44 +1,26 @@
 """The figures of a report."""
 
 import math
+from collections import Counter
 
 import numpy as np
+from msgspec import UNSET
 
-from .._model.recording import CandidateRecording, exchanges
+from .._findings.comparison import Judged
 from .._model.report import Acceptance, Coverage, NoiseFloor, Sampling
 from .._model.scores import Array
-from .._model.side import Capabilities, EngineInfo, Identity
-from .._oracles.acceptance import acceptance
+from .._model.side import EngineInfo
 from .._oracles.assessment import Assessment
 from .._oracles.evidence import ALARM
 from .._oracles.gaps import all_gaps
-from .._oracles.repeats import LONGEST_OUTPUT
 
 _CURVE_POINTS = 200
 _SMALLEST_DECADE = -4
 
 
-def acceptance_rates(
-    candidate: CandidateRecording, capabilities: Capabilities
-) -> dict[str, Acceptance]:
-    """Over the prompts as given: the other checks' requests are chosen for their acceptance."""
-    rates = {}
-    for check in ("greedy", "sampling"):
-        asked = exchanges(*(episode for episode in candidate.episodes if episode.check == check))
-        # The many draws at one context are chosen for their acceptance too.
-        asked = (
-            e for e in asked if check == "greedy" or (e.request.max_tokens or 0) > LONGEST_OUTPUT
-        )
-        answers = [e.completion for e in asked if e.completion is not None]
-        stepwise = [answer for answer in answers if not capabilities.sums_up(answer)]
-        if rate := acceptance([a.drafts for a in stepwise or answers], are_totals=not stepwise):
-            rates[check] = rate
-    return rates
-
-
-def coverage(
-    run: Assessment, identity: Identity, rates: dict[str, Acceptance], with_drafts: bool
-) -> Coverage:
+def coverage(compared: Judged) -> Coverage:
+    run, identity, rates = compared.run, compared.identity, compared.rates
+    with_drafts = not compared.doubt
     judged = (judgement.exchange.completion for judgement in run.judgements if judgement.is_judged)
     answers = [answer for answer in judged if answer is not None]
     steps = [step for answer in answers for step in answer.drafts if step[0] and with_drafts]
@@ -58,16 +40,27 @@ def coverage(
         smallest_logprob_error=run.noise.tolerance,
         smallest_leniency=_smallest_leniency(run, identity.info, rates) if steps else None,
         smallest_scale_error=run.smallest_scale_error if run.noise.is_coarse else None,
+        failed_requests=_failed_requests(compared) or UNSET,
     )
 
 
+def _failed_requests(compared: Judged) -> dict[str, tuple[int, int]]:
+    """A failure without an answer, such as a crash, counts as one."""
+    others = Counter(failure.check for failure in compared.failures if not failure.judgement)
+    asked = [(j.exchange.check, bool(j.problems)) for j in compared.run.judgements]
+    failed = others + Counter(check for check, has_failed in asked if has_failed)
+    total = others + Counter(check for check, _ in asked)
+    return {check: (count, total[check]) for check, count in failed.most_common()}
+
+
 def noise_floor(run: Assessment) -> NoiseFloor:
-    noise = run.noise
+    noise, both = run.noise, ((j.comparison, j.prompt_comparison) for j in run.judgements)
+    compared = [c._replace(gaps=c.gaps / c.allowance) for pair in both for c in pair if c]
     return NoiseFloor(
         tolerance=noise.tolerance,
         largest_gaps={kind: float(all_gaps(pairs).max()) for kind, pairs in noise.by_kind.items()},
         reference_decades=_decades(all_gaps(noise.comparisons), noise.tolerance),
-        candidate_decades=_decades(all_gaps(run.raw_comparisons), noise.tolerance),
+        candidate_decades=_decades(all_gaps(compared), noise.tolerance),
     )
 
 

@@ -3,10 +3,10 @@
 from msgspec.structs import replace
 
 from .._checks._unaimed import UNAIMED
+from .._findings.comparison import Judged
 from .._model.report import Bounds, Row
 from .._model.scenario import crash_in
 from .report import Report
-from .verdict import Judged
 from .wording import bounds_phrase, emulation_limits
 
 _COUNTS = ("tokens", "accepted", "rejected", "bonus")

@@ -6,30 +6,27 @@ from typing import NamedTuple
 import msgspec
 
 from .._checks._check import Check, Observed
-from .._model.options import Effort
-from .._model.report import ECHO, Acceptance, Row, Status
+from .._model.report import ECHO, Row
 from .._model.scenario import Aborted, Refused
 from .._model.side import Feature, Identity
-from .._oracles.acceptance import LaterRate
+from .._model.workload import Effort
 from .._oracles.assessment import Assessment
 from .._oracles.gaps import all_gaps
 from .._oracles.judgement import Judgement
 from .._oracles.noise import LARGEST_USEFUL_TOLERANCE
 from .._oracles.refusals import Served
 
-# A drafter whose acceptance fell this many times counts as dead.
-_DEAD = 3
-BEYOND_TEXT = "it takes more than OpenAI's protocol"
+BEYOND_TEXT = "needs more than OpenAI's protocol"
 _LACKING: dict[Feature, str] = {
     "token-budget": "this engine does not show its token budget",
     "steps": "this engine does not show its steps",
     "choices": "this engine gives one choice",
     "json-schema": "this engine takes no JSON schema",
     "tools": "this engine takes no tools",
-    "reasoning": "it takes vLLM with a reasoning parser",
-    "lora": "it takes vLLM or SGLang, and an adapter in --lora",
-    "recurrent": "it takes vLLM, and a model with recurrent layers",
-    "images": "it takes vLLM, and a model that reads images",
+    "reasoning": "needs vLLM's `reasoning_parser`",
+    "lora": "needs vLLM or SGLang, and an adapter in --lora",
+    "recurrent": "needs vLLM, and a model with recurrent layers",
+    "images": "needs vLLM, and a model that reads images",
 }
 
 
@@ -72,55 +69,6 @@ def _less_noise(identity: Identity, effort: Effort) -> str:
     is_narrow = effort.lora or "no-float32" in features or ("recurrent" in features and not dtype)
     finest = "float16" if is_narrow else "float32"
     return "settings that make runs repeatable" if dtype == finest else finest
-
-
-def acceptance_row(
-    greedy: Acceptance | None, judgements: Sequence[Judgement], floor: float | None
-) -> Row:
-    if not _accepted(judgements):
-        advice = "check that speculation is on, or give prompts that repeat themselves"
-        return Row("acceptance", "inconclusive", f"no draft was accepted: {advice}")
-    if greedy is None:
-        status: Status = "passed" if floor is None else "inconclusive"
-        return Row("acceptance", status, "the greedy prompts got no drafts")
-    rate, length = greedy.rate, greedy.mean_length
-    detail = f"{rate.value:.0%} of greedy drafts ({rate.low:.0%} to {rate.high:.0%})"
-    if length is not None:
-        detail += f"; {length.value:.2f} tokens a verification"
-        detail += f" ({length.low:.2f} to {length.high:.2f})"
-    if floor is None or rate.value >= floor:
-        return Row("acceptance", "passed", detail)
-    status = "failed" if rate.high < floor else "inconclusive"
-    return Row("acceptance", status, f"{detail}; the floor is {floor:.0%}")
-
-
-def worn_row(
-    greedy: Acceptance | None, later: Sequence[LaterRate], floor: float | None
-) -> Row | None:
-    """If the same prompts get fewer drafts accepted than they did at the start."""
-    worst = min(later, key=lambda again: again.rate.high, default=None)
-    if greedy is None or worst is None or worst.rate.high >= worst.first.low:
-        return None
-    rate, detail = worst.rate, f"{worst.first.value:.0%} of greedy drafts at first"
-    detail += f", and {rate.value:.0%} ({rate.low:.0%} to {rate.high:.0%}) after {worst.after}"
-    if floor is not None and rate.value < floor:
-        status: Status = "failed" if rate.high < floor else "inconclusive"
-        return Row("acceptance", status, f"{detail}; the floor is {floor:.0%}")
-    if rate.high * _DEAD < worst.first.low:
-        advice = "the later checks met little speculation; --min-acceptance makes this a failure"
-        return Row("acceptance", "inconclusive", f"{detail}: {advice}")
-    return None
-
-
-def uncounted_row(doubt: str) -> Row:
-    advice = "send a server no other traffic, and otherwise report the engine's counters"
-    return Row("acceptance", "inconclusive", f"the draft counts cannot be true: {doubt}; {advice}")
-
-
-def plain_row(floor: float | None, is_sure: bool) -> Row:
-    status: Status = "unsupported" if floor is None else "inconclusive"
-    why = "does not speculate" if is_sure else "counts no drafts, and may not speculate at all"
-    return Row("acceptance", status, f"the candidate {why}")
 
 
 def check_row(
@@ -193,8 +141,3 @@ def _why_declined(judgement: Judgement) -> str | None:
         return outcome.reason or "refused without a reason"
     limit = judgement.reference.limit
     return None if limit is None else f"the reference says: {limit}"
-
-
-def _accepted(judgements: Sequence[Judgement]) -> bool:
-    answers = (judgement.exchange.completion for judgement in judgements)
-    return any(accepted for answer in answers if answer for _, accepted in answer.drafts)

@@ -39,7 +39,8 @@ def render(report: Result, console: Console) -> None:
     table = Table("check", "result", "detail", box=None, pad_edge=False)
     for row in report.checks:
         table.add_row(text(row.name), text(row.status, _STYLES[row.status]), text(row.detail))
-    console.print(text(f"{report.model} on {report.candidate}\n"), soft_wrap=True)
+    for line in (f"{report.model} on {report.candidate}", *wording.source_lines(report), ""):
+        console.print(text(line), soft_wrap=True)
     console.print(table)
     for finding in report.findings:
         heading, *lines = wording.finding_text(finding)

@@ -2,162 +2,78 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
-
-import msgspec
+from collections.abc import Iterator, Sequence
 
 from .._checks import EVERY_CHECK
 from .._checks._check import Observed
-from .._model.case import Case
-from .._model.errors import UsageError
-from .._model.options import SAMPLED_TOKENS, Limits
-from .._model.recording import AGAIN, CandidateRecording, ReferenceRecording, exchanges
+from .._findings.causes import Cause, with_estimates
+from .._findings.comparison import Judged
+from .._model.recording import CandidateRecording, ReferenceRecording
 from .._model.report import LOST, Acceptance, Bounds, Row, Verdict
 from .._model.scenario import crash_in
 from .._model.side import Identity, Role, Setup
-from .._oracles.acceptance import impossible_counts, later_rates
+from .._model.workload import SAMPLED_TOKENS
 from .._oracles.assessment import Assessment
-from .._oracles.noise import measure
-from .._oracles.problems import Problem, Standard
 from .._secrets import has_a_mask
 from . import measurements, rows
 from .bounds import bounds
-from .causes import Cause, with_estimates
-from .echoes import mark_echoes
-from .failures import BELOW_THE_FLOOR, Failure, answer_failures, crash_failures, other_failures
 from .findings import finding_of
 from .replay import replay_command
 from .report import Report
 from .wording import bounds_phrase
 
 
-def judge(
-    reference: ReferenceRecording,
-    candidate: CandidateRecording,
-    limits: Limits,
-    recorded_apart: bool = False,
-) -> Report:
-    """Without an engine, and so with nothing shrunk."""
-    judged = Judged(reference, candidate, limits, recorded_apart)
-    return judged.report(with_estimates([], judged.failures))
-
-
-class Judged:
-    def __init__(
-        self,
-        reference: ReferenceRecording,
-        candidate: CandidateRecording,
-        limits: Limits,
-        recorded_apart: bool = False,
-        repeated: Collection[int] = (),
-    ) -> None:
-        everything = list(exchanges(*candidate.episodes))
-        if reference.run_id != candidate.run_id or len(reference.answers) != len(everything):
-            raise UsageError(
-                "the reference's recording answers another candidate recording: "
-                "record the reference again, with --candidate"
-            )
-        self.reference, self.candidate, self.limits = reference, candidate, limits
-        self._recorded_apart = recorded_apart
-        self.identity = identity = candidate.identity or reference.identity
-        speculates = identity.capabilities.speculates or bool(candidate.side.speculative_config)
-        self.is_text = identity.capabilities.is_text_only
-        if identity.capabilities.dialect.name.startswith("openai"):
-            speculates = any(e.completion.drafts for e in everything if e.completion)
-        self._capabilities = msgspec.structs.replace(identity.capabilities, speculates=speculates)
-        noise = measure(reference.noise, limits.tolerance)
-        self.run = Assessment(reference, candidate, noise, repeated)
-        mark_echoes(self.run.judgements, candidate.effort.checks)
-        self._doubt = impossible_counts(everything, identity.info.draft_length)
-        self._rates = (
-            {} if self._doubt else measurements.acceptance_rates(candidate, identity.capabilities)
-        )
-        self._accepted, is_worn = self._acceptance_row()
-        standard = Standard(noise, reference.pieces)
-        self.failures = [
-            *answer_failures(self.run.judgements, candidate, identity.info, standard),
-            *crash_failures(candidate, reference),
-            *other_failures(candidate, reference),
-            *self._below_the_floor(is_worn),
-        ]
-
-    def report(self, causes: Sequence[Cause]) -> Report:
-        reference, candidate, run = self.reference, self.candidate, self.run
-        identity, rates, is_counted = self.identity, self._rates, not self._doubt
-        checks = list(_check_rows(candidate, identity, run, rates, reference.pieces, is_counted))
-        replay = functools.partial(replay_command, candidate, reference, self.limits)
-        findings = [finding_of(cause, replay, self.is_text) for cause in causes]
-        shared = _shared_crashes(reference, candidate)
-        table = [
-            rows.noise_row(run, identity, candidate.effort),
-            *(check.row for check in checks),
-            self._accepted,
-        ]
-        table = _with_failures(table, causes, shared)
-        order = [row.name for row in table]
-        findings.sort(key=lambda finding: order.index(finding.check))
-        reference_drafts = any(own.finished.completion.drafts for own in reference.own_answers)
-        effort = candidate.effort
-        limit = effort.length_limit(identity.info.max_model_len)
-        cap = limit if limit < identity.info.max_model_len else None
-        final = {row.name: row for row in table}
-        checks = [check._replace(row=final[check.row.name]) for check in checks]
-        environment: dict[Role, Setup] = {
-            "reference": reference.identity.setup,
-            "candidate": identity.setup,
-        }
-        reach = bounds(
-            run, checks, self._capabilities, reference_drafts, cap, effort.wanted, environment
-        )
-        verdict, reason = _verdict(table, shared, reach)
-        sameness = self._recorded_apart and _sameness(reference, candidate)
-        if verdict == "lossless" and sameness:
-            verdict, reason = "inconclusive", sameness
-        is_verified = reference.verified and candidate.verified
-        return Report(
-            verdict=verdict,
-            reason=reason,
-            model=identity.info.model,
-            reference=reference.identity.info.name,
-            candidate=identity.info.name,
-            checks=table,
-            findings=findings,
-            coverage=measurements.coverage(run, identity, rates, with_drafts=is_counted),
-            noise=measurements.noise_floor(run),
-            acceptance=rates,
-            sampling=measurements.sampling(run),
-            notes=list(
-                _notes(candidate, reference, may_be_damaged=bool(findings) and not is_verified)
-            ),
-            bounds=reach,
-            environment=environment,
-        )
-
-    def _acceptance_row(self) -> tuple[Row, bool]:
-        """And whether it is about a later part of the run."""
-        floor, greedy = self.limits.min_acceptance, self._rates.get("greedy")
-        if self._doubt:
-            return rows.uncounted_row(self._doubt), False
-        if not self._capabilities.speculates:
-            return rows.plain_row(floor, is_sure=not self.is_text), False
-        first = rows.acceptance_row(greedy, self.run.judgements, floor)
-        if first.status == "failed":
-            return first, False
-        worn = rows.worn_row(greedy, [*later_rates(self.candidate.episodes)], floor)
-        return worn or first, bool(worn)
-
-    def _below_the_floor(self, is_worn: bool) -> Iterator[Failure]:
-        row, episodes = self._accepted, self.candidate.episodes
-        if row.status == "failed":
-            greedy = next(episode.scenario for episode in episodes if episode.check == "greedy")
-            worst = min(later_rates(episodes), key=lambda again: again.rate.high, default=None)
-            wearing = worst.after if worst and is_worn else None
-            yield Failure(
-                check=row.name,
-                problem=Problem(BELOW_THE_FLOOR, None, row.detail, variant="later" * is_worn),
-                case=Case(greedy, None, tuple(e.scenario for e in episodes if e.check == wearing)),
-                source=AGAIN if is_worn else row.name,
-            )
+def report_of(judged: Judged, causes: Sequence[Cause] | None = None) -> Report:
+    """Without causes, they are guessed from what the failures share."""
+    causes = with_estimates([], judged.failures) if causes is None else causes
+    reference, candidate, run = judged.reference, judged.candidate, judged.run
+    identity, rates, is_counted = judged.identity, judged.rates, not judged.doubt
+    checks = list(_check_rows(candidate, identity, run, rates, reference.pieces, is_counted))
+    replay = functools.partial(replay_command, candidate, reference, judged.limits)
+    findings = [finding_of(cause, replay, judged.is_text) for cause in causes]
+    shared = _shared_crashes(reference, candidate)
+    table = [
+        rows.noise_row(run, identity, candidate.effort),
+        *(check.row for check in checks),
+        judged.acceptance_row,
+    ]
+    table = _with_failures(table, causes, shared)
+    order = [row.name for row in table]
+    findings.sort(key=lambda finding: order.index(finding.check))
+    reference_drafts = any(own.finished.completion.drafts for own in reference.own_answers)
+    effort = candidate.effort
+    limit = effort.length_limit(identity.info.max_model_len)
+    cap = limit if limit < identity.info.max_model_len else None
+    final = {row.name: row for row in table}
+    checks = [check._replace(row=final[check.row.name]) for check in checks]
+    environment: dict[Role, Setup] = {
+        "reference": reference.identity.setup,
+        "candidate": identity.setup,
+    }
+    reach = bounds(
+        run, checks, judged.capabilities, reference_drafts, cap, effort.wanted, environment
+    )
+    verdict, reason = _verdict(table, shared, reach)
+    sameness = judged.recorded_apart and _sameness(reference, candidate)
+    if verdict == "lossless" and sameness:
+        verdict, reason = "inconclusive", sameness
+    is_verified = reference.verified and candidate.verified
+    return Report(
+        verdict=verdict,
+        reason=reason,
+        model=identity.info.model,
+        reference=reference.identity.info.name,
+        candidate=identity.info.name,
+        checks=table,
+        findings=findings,
+        coverage=measurements.coverage(judged),
+        noise=measurements.noise_floor(run),
+        acceptance=rates,
+        sampling=measurements.sampling(run),
+        notes=list(_notes(candidate, reference, may_be_damaged=bool(findings) and not is_verified)),
+        bounds=reach,
+        environment=environment,
+    )
 
 
 def _check_rows(
@@ -175,7 +91,7 @@ def _check_rows(
         if name in candidate.unfinished and EVERY_CHECK[name].runs_on(capabilities):
             yield rows.CheckRow(Row(name, "inconclusive", LOST))
             continue
-        judgements = [j for j in run.judgements if j.exchange.episode.check == name]
+        judgements = [j for j in run.judgements if j.exchange.check == name]
         observed = Observed(
             episodes=[episode for episode in candidate.episodes if episode.check == name],
             judged=[judgement for judgement in judgements if judgement.is_judged],
@@ -211,7 +127,7 @@ def _with_failures(
     for cause in causes:
         home = cause.at_home[0].check
         for check in {home, *(f.check for f in cause.failures if not f.problem.echoes)}:
-            kinds[check].append(cause.smallest.kind + f" (see {home})" * (check != home))
+            kinds[check].append(cause.smallest.problem.label + f" (see {home})" * (check != home))
     for check in sorted(kinds.keys() - {last.name}):
         by_name[check] = Row(check, "failed", ", ".join(dict.fromkeys(kinds[check])))
     return [*by_name.values(), last]
@@ -241,7 +157,7 @@ def _verdict(
 def _sameness(reference: ReferenceRecording, candidate: CandidateRecording) -> str | None:
     """Two recordings can be of one engine, and would agree."""
     side, ours, theirs = candidate.side, reference.identity, candidate.identity
-    if theirs is None or theirs.info != ours.info:
+    if theirs is None or (theirs.info, theirs.setup.commit) != (ours.info, ours.setup.commit):
         return None
     if side.url:
         is_one = ours.instance and ours.instance == theirs.instance

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 
 import msgspec
 
-from .._model.case import Tally
 from .._model.report import Bounds, Finding, Result
 from .._model.requests import Request
 from .._model.scenario import submits
@@ -95,22 +94,17 @@ def finding_facts(finding: Finding) -> list[tuple[str, str]]:
     return [(name, value) for name, value in facts.items() if value]
 
 
-def tally_event(tally: Tally, pieces: dict[int, str]) -> str:
-    if len(tally.tokens) > 1:
-        return f"a token {'outside' if tally.is_negated else 'of'} {list(tally.tokens)}"
-    named = "".join(f"{pieces.get(token, '')!r} ({token})" for token in tally.tokens)
-    return f"a token other than {named}" if tally.is_negated else named
+def source_lines(report: Result) -> list[str]:
+    setups = (report.environment or {}).items()
+    return [f"{role}: {_source(setup)}" for role, setup in setups if setup.source]
 
 
-def tally_sentence(tally: Tally, pieces: dict[int, str]) -> str:
-    return (
-        f"{tally_event(tally, pieces)} came {tally.hits:,} times in {tally.draws:,} draws "
-        f"({tally.hits / tally.draws:.1%}), and should {tally.chance * tally.draws:,.0f} times "
-        f"({tally.chance:.1%})"
-    )
+def _source(setup: Setup) -> str:
+    return setup.source + f", at commit {setup.commit}" * bool(setup.commit)
 
 
 def setup_lines(setup: Setup) -> Iterator[str]:
+    yield from [f"imported from: {_source(setup)}"] if setup.source else []
     yield from (f"{name}: {version}" for name, version in setup.versions.items())
     emulated = f", an emulated {setup.emulation.gpu}" if setup.emulation else ""
     yield f"device: {setup.device or 'not told'}{emulated}"

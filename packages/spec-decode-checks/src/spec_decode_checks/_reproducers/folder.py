@@ -6,16 +6,17 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+import jinja2
 from msgspec.structs import replace
 
+from .._findings.causes import Cause
+from .._findings.comparison import Judged
 from .._model.errors import UsageError
 from .._model.report import Finding
 from .._report import wording
-from .._report.causes import Cause
 from .._report.report import Report
-from .._report.verdict import Judged
 from .._storage.files import ensure_writable, write_atomically
-from .script import command_of, environment, script_of
+from .script import command_of, script_of
 
 # GitHub takes 65,536 characters.
 _LONGEST_QUOTED_SCRIPT = 40_000
@@ -54,21 +55,24 @@ def _issue(
         variables.append(f'PATH={shlex.quote(str(Path(side.python).parent))}:"$PATH"')
     setups = report.environment or {}
     differ = len(setups) > 1 and setups["reference"] != setups["candidate"]
-    return (
-        environment()
-        .get_template("issue.md.jinja")
-        .render(
-            report=report,
-            finding=finding,
-            wording=wording,
-            fenced=_fenced,
-            script=script if len(script) <= _LONGEST_QUOTED_SCRIPT else "",
-            stands_alone=stands_alone,
-            command=" ".join([*variables, command_of(finding, judged)]),
-            is_a_server=bool(side.url),
-            config=side.speculative_config,
-            setups={role: s for role, s in setups.items() if differ or role == "candidate"},
-        )
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(str(__package__), "."),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters["repr"] = repr
+    return environment.get_template("issue.md.jinja").render(
+        report=report,
+        finding=finding,
+        wording=wording,
+        fenced=_fenced,
+        script=script if len(script) <= _LONGEST_QUOTED_SCRIPT else "",
+        stands_alone=stands_alone,
+        command=" ".join([*variables, command_of(finding, judged)]),
+        is_a_server=bool(side.url),
+        config=side.speculative_config,
+        setups={role: s for role, s in setups.items() if differ or role == "candidate"},
     )
 
 

@@ -1,98 +1,78 @@
-"""One finding as a script: an engine's part, the requests, and a way of looking at the answers."""
+"""One finding as a script: an engine's part, the requests, and a way of judging the answers."""
 
 import itertools
 import math
-import pprint
-import re
 import shlex
-import textwrap
-from typing import Any
-
-import jinja2
+from typing import Any, NamedTuple
 
 from .._engines.interpreter import engine_folder
+from .._findings.causes import Cause
+from .._findings.comparison import Judged
+from .._findings.failures import Failure
 from .._model.case import Case
+from .._model.kinds import Kind
 from .._model.recording import START
 from .._model.report import Finding
 from .._model.requests import Request, is_pinned
 from .._model.scenario import Abort, Preempt, ProfileRun, Squeeze, Step, Submit, Wait
-from .._report.causes import Cause
-from .._report.failures import BELOW_THE_FLOOR, CRASH, DEPENDENT, STEADY_ERROR, Failure
 from .._report.replay import PROGRAM
-from .._report.verdict import Judged
-from .._report.wording import tally_event
 from .._runner.identity import PROBES
 from .engines import Fields, Target, target_of
 from .leads import leads_of
+from .linker import comment, link
 from .probes import probe_of
 from .text_probes import text_probe_of
 
-_WIDTH = 100
 # Beyond this, the script would be data and nobody would read it.
 _MOST_REQUESTS, _MOST_TOKENS = 300, 100_000
-_UNANSWERED = (CRASH, "malformed answer", "erratic refusal")
+_UNANSWERED = (Kind.CRASH, Kind.MALFORMED_ANSWER, Kind.ERRATIC_REFUSAL)
 _LEAST_TRIES, _MOST_TRIES = 3, 300
 _MISSED_ONCE_IN = 1000
+_HEADING = '''\
+#!/usr/bin/env python3
+"""Exits with 1 while the bug is there, 0 once it is fixed, and 125 if it cannot be tried."""
+
+'''
+_DATA = "_engines.script_data"
+_SNIPPETS = [f"_reproducers.snippets.{name}" for name in ("observations", "judges", "starts")]
+_EVENTS = {Preempt: "preempt", Squeeze: "exhaust_kv_cache", ProfileRun: "profile"}
 
 
-def environment() -> jinja2.Environment:
-    found = jinja2.Environment(
-        loader=jinja2.PackageLoader("spec_decode_checks._reproducers"),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    found.filters |= {"literal": _literal, "comment": _comment, "repr": repr, "ascii": ascii}
-    found.filters["to_dict"] = dict
-    return found
+class _Plan(NamedTuple):
+    case: Case
+    arguments: Fields
+    aliases: dict[str, str]
 
 
 def script_of(finding: Finding, cause: Cause, judged: Judged) -> tuple[str, bool]:
     """And whether it needs only the engine. If not, it runs the finding's replay command."""
-    view, case, details = _view(cause, judged) or ("replay", Case(()), {})
-    if len(case.requests) > _MOST_REQUESTS or case.tokens > _MOST_TOKENS:
-        view, case = "replay", Case(())
-    heading = {"finding": finding, "view": view, "command": command_of(finding, judged)}
-    if view == "replay":
-        parts = itertools.groupby(shlex.split(finding.replay), lambda word: word != "&&")
-        lines = (list(words) for is_a_command, words in parts if is_a_command)
-        commands = [words[words.index(PROGRAM) + 1 :] for words in lines]
-        checkout = judged.candidate.side.env.get("PYTHONPATH")
-        if checkout is not None:
-            place = next(
-                n
-                for n, pair in enumerate(itertools.pairwise(commands[0]))
-                if pair == ("--candidate-env", f"PYTHONPATH={checkout}")
-            )
-            del commands[0][place : place + 2]
-        settings = {
-            "folder": engine_folder(judged.candidate.side.engine),
-            "checkout": bool(checkout),
-        }
-        return _render("replay", commands=commands, **settings, **heading), False
-    target = target_of(judged.candidate.side, judged.candidate.identity, case)
-    shared, scenarios = _spelled(case, target)
-    probe = details.get("probe")
-    source = f"{probe.got} {probe.expected}" if probe else details.pop("reads", "")
-    names = {
-        name for fields in map(target.fields, case.requests) for name in fields if fields[name]
+    candidate, plan = judged.candidate, _plan(cause, judged)
+    lines = [f"{finding.id}: {finding.message}"]
+    lines += [f"When: {finding.conditions}."] if finding.conditions else []
+    lines += [f"Run it as: {command_of(finding, judged)}", *_texts(cause.smallest)]
+    heading = _HEADING + "".join(map(comment, lines)) + "\n"
+    if not plan or len(plan.case.requests) > _MOST_REQUESTS or plan.case.tokens > _MOST_TOKENS:
+        data = _for_a_replay(finding, judged)
+        return heading + link([_DATA, *_SNIPPETS], data, {}, "run_the_checks_again"), False
+    case, aliases, context = plan.case, plan.aliases, judged.identity.info.max_model_len
+    target = target_of(candidate.side, candidate.identity, context)
+    shared, (*earlier, steps) = _as_data(case, target)
+    data = target.data | {
+        "PARAMETERS": shared,
+        "EARLIER": earlier,
+        "STEPS": steps,
+        "ARGUMENTS": plan.arguments,
+        "CONTEXT": context,
+        "TIMEOUT": candidate.timeout,
+        "LOGPROBS_MODE": case.requests[-1].logprobs_mode if case.requests else "raw_logprobs",
+        "COUNTS_DRAFTS": finding.kind == Kind.LOW_ACCEPTANCE,
     }
-    events = {step[0] for steps in scenarios for step in steps if isinstance(step, tuple)}
-    script = _render(
-        "script",
-        engine=target.template,
-        shared=shared,
-        scenarios=scenarios,
-        victim=case.victim,
-        reads={"tokens", *re.findall(r"answer\.(\w+)", source)},
-        uses=names | events,
-        events=events,
-        timeout=judged.candidate.timeout,
-        context=judged.identity.info.max_model_len,
-        **heading | target.settings | details,
-    )
-    return script, True
+    data |= {"TOLERATED_ERRORS": []} if finding.kind in _UNANSWERED else {}
+    has_events = any(isinstance(step, tuple) for some in (*earlier, steps) for step in some)
+    is_stepwise = has_events or any(request.stream for request in case.requests)
+    if is_stepwise and candidate.side.engine == "vllm" and not candidate.side.url:
+        aliases |= {"generate": "generate_in_steps"}
+    return heading + link([_DATA, *_SNIPPETS, *target.modules], data, aliases, target.entry), True
 
 
 def command_of(finding: Finding, judged: Judged) -> str:
@@ -102,35 +82,57 @@ def command_of(finding: Finding, judged: Judged) -> str:
     return shlex.join([*before, "python", f"{finding.id}.py"])
 
 
-def _view(cause: Cause, judged: Judged) -> tuple[str, Case, Fields] | None:
-    failure, info = cause.smallest, judged.identity.info
+def _for_a_replay(finding: Finding, judged: Judged) -> Fields:
+    parts = itertools.groupby(shlex.split(finding.replay), lambda word: word != "&&")
+    lines = (list(words) for is_a_command, words in parts if is_a_command)
+    commands = [words[words.index(PROGRAM) + 1 :] for words in lines]
+    if (checkout := judged.candidate.side.env.get("PYTHONPATH")) is not None:
+        pairs = list(itertools.pairwise(commands[0]))
+        place = pairs.index(("--candidate-env", f"PYTHONPATH={checkout}"))
+        del commands[0][place : place + 2]
+    return {
+        "ARGUMENTS": {"commands": commands, "has_a_checkout": bool(checkout), "kind": finding.kind},
+        "FOLDERS": [engine_folder(judged.candidate.side.engine)],
+    }
+
+
+def _plan(cause: Cause, judged: Judged) -> _Plan | None:
+    failure, info, tolerance = cause.smallest, judged.identity.info, judged.run.noise.tolerance
     case, kind, tally = failure.case, failure.kind, failure.tally
-    if judged.is_text and (kind == BELOW_THE_FLOOR or not judged.candidate.side.url):
+
+    def by(judge: str, case: Case = case, observe: str = "nothing", /, **arguments: Any) -> _Plan:
+        return _Plan(case, arguments, {"judge": judge, "observe": observe})
+
+    if judged.is_text and (kind == Kind.LOW_ACCEPTANCE or not judged.candidate.side.url):
         return None
     if kind in _UNANSWERED:
-        is_at_the_start = failure.check == START and judged.candidate.identity is None
-        if is_at_the_start:
+        if fails_to_start := failure.check == START and judged.candidate.identity is None:
             case = Case((Submit(Request(prompt=(1, 2, 3), max_tokens=1, logprobs=1)),))
-        details = {"tries": _tries(cause), "at_the_start": is_at_the_start}
-        reads = "answer.text answer.finish_reason answer.logprobs" * (kind != CRASH)
-        return ("survives", case, details | {"reads": reads}) if case.scenario else None
+        ensure = "ensure_text" if judged.is_text else "ensure_whole"
+        aliases = {"observe": "nothing" if kind == Kind.CRASH else ensure}
+        arguments = {"tries": _tries(cause), "fails_to_start": fails_to_start}
+        plan = _Plan(case, arguments, aliases | {"attempt": "attempt_in_a_child"})
+        return plan if case.scenario else None
+    if tally is not None and kind == Kind.DEPENDENT_CHOICES:
+        return by("count_equal_choices", requests=tally.batches, border=tally.border)
     if tally is not None:
-        event = tally_event(tally, failure.pieces)
-        return "choices" if kind == DEPENDENT else "draws", case, {"tally": tally, "event": event}
-    if kind == STEADY_ERROR and not judged.is_text:
+        what = ascii(tally.event(failure.pieces))[1:-1]
+        own = {k: v for k, v in tally._asdict().items() if k not in ("hits", "draws")}
+        return by("count_draws", request=case.victim, what=what, border=tally.border, **own)
+    if kind == Kind.STEADY_ERROR and not judged.is_text:
         greedy = next(episode for episode in judged.candidate.episodes if episode.check == "greedy")
         leads = leads_of(judged.run.judgements, greedy, info)
-        return leads and ("leads", leads.case, {"leads": leads, "reads": "answer.logprobs"})
-    if kind == BELOW_THE_FLOOR:
-        return "acceptance", case, {"floor": judged.limits.min_acceptance, "reads": "answer.drafts"}
-    if kind == "wrong prompt":
-        expected = dict(zip(PROBES, map(list, judged.reference.identity.probes), strict=False))
-        return "tokenizer", case, {"expected": expected}
-    if kind == "too small":
-        return "budget", Case(()), {}
+        error = abs(leads.error) if leads else 0
+        return leads and by("compare_leads", leads.case, tolerance=error / 2, leads=leads.rows)
+    if kind == Kind.LOW_ACCEPTANCE:
+        return by("measure_acceptance", floor=judged.limits.min_acceptance)
+    if kind == Kind.WRONG_PROMPT:
+        prompts = dict(zip(PROBES, map(list, judged.reference.identity.probes), strict=False))
+        return by("compare_tokenizers", prompts=prompts)
+    if kind == Kind.RUNNER_TOO_SMALL:
+        return by("compare_budgets", Case(()))
     if failure.judgement is None or failure.is_of_the_whole_run:
         return None
-    tolerance = judged.run.noise.tolerance
     probe = (
         text_probe_of(failure.judgement, failure.problem, tolerance)
         if judged.is_text
@@ -139,7 +141,11 @@ def _view(cause: Cause, judged: Judged) -> tuple[str, Case, Fields] | None:
     if probe is None:
         return None
     tries = _tries(cause) if is_pinned(case.request) or not probe.after else _MOST_TRIES
-    return "answer", case, {"probe": probe, "tries": tries, "texts": _texts(failure)}
+    own = {k: v for k, v in probe._asdict().items() if k != "observe"}
+    within = "" if probe.tolerance is None else f", to within {probe.tolerance}"
+    own |= {"what": ascii(probe.what.capitalize() + within)[1:-1], "where": list(probe.where)}
+    observe = probe.observe.__name__
+    return by("compare_answers", case, observe, request=case.victim, tries=tries, **own)
 
 
 def _tries(cause: Cause) -> int:
@@ -151,9 +157,9 @@ def _tries(cause: Cause) -> int:
 
 
 def _texts(failure: Failure) -> list[str]:
-    if failure.is_in_text:
+    if failure.is_in_text or failure.judgement is None:
         return []
-    said = failure.judgement.exchange.tokens if failure.judgement else ()
+    said = failure.judgement.exchange.tokens
     parts = {"The prompt": failure.case.request.prompt[-60:], "The wrong answer": said[-30:]}
     return [
         f"{name} ends: {''.join(failure.pieces.get(token, '?') for token in tokens)!r}"
@@ -161,7 +167,7 @@ def _texts(failure: Failure) -> list[str]:
     ]
 
 
-def _spelled(case: Case, target: Target) -> tuple[Fields, list[list[Any]]]:
+def _as_data(case: Case, target: Target) -> tuple[Fields, list[list[Any]]]:
     """Every parameter stands once for all requests, or in each."""
     each = [target.fields(request) for request in case.requests]
     shared = {
@@ -171,7 +177,7 @@ def _spelled(case: Case, target: Target) -> tuple[Fields, list[list[Any]]]:
         and all(f.get(name, f) == value for f in each)
     }
 
-    def spelled(step: Step) -> Any:
+    def as_data(step: Step) -> Any:
         match step:
             case Submit(request):
                 return {k: v for k, v in target.fields(request).items() if k not in shared}
@@ -179,24 +185,7 @@ def _spelled(case: Case, target: Target) -> tuple[Fields, list[list[Any]]]:
                 return "wait", request, tokens
             case Abort(request):
                 return "abort", request
-        name = {Preempt: "preempt", Squeeze: "squeeze", ProfileRun: "profile"}.get(type(step))
-        return name and (name,)
+        return (_EVENTS[type(step)],) if type(step) in _EVENTS else None
 
-    steps = ([spelled(step) for step in scenario] for scenario in (*case.earlier, case.scenario))
+    steps = ([as_data(step) for step in scenario] for scenario in (*case.earlier, case.scenario))
     return shared, [[step for step in some if step is not None] for some in steps]
-
-
-def _render(name: str, /, **values: Any) -> str:
-    text = environment().get_template(f"{name}.py.jinja").render(**values)
-    return re.sub(r"\n{4,}", "\n\n\n", text)
-
-
-def _literal(value: Any, indent: int = 0) -> str:
-    """For a place that far from the margin."""
-    lines = pprint.pformat(value, width=_WIDTH - indent, compact=True, sort_dicts=False)
-    return lines.replace("\n", "\n" + " " * indent)
-
-
-def _comment(text: str) -> str:
-    printable = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-    return "\n".join(f"# {line}" for line in textwrap.wrap(printable, _WIDTH - 2) or [""])

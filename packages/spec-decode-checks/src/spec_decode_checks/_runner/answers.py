@@ -8,18 +8,17 @@ from msgspec.structs import replace
 
 from .._checks import EVERY_CHECK
 from .._checks._check import Check
-from .._model.recording import Exchange, OwnAnswer, ReferenceAnswer
-from .._model.requests import UNSCORED, Refusal, Request, is_pinned, token_limit
+from .._model.recording import Exchange, OwnAnswer, ReferenceAnswer, ReferenceRecording
+from .._model.requests import UNSCORED, Refusal, Request, fields_set, is_pinned, token_limit
 from .._model.scenario import Finished, Malformed, work_of
 from .._model.scores import Scores
 from .._model.side import Identity
+from .._model.workload import Progress
 from .._oracles.messages import are_alike
 from .._oracles.refusals import Served, needs_a_feature
 from .._oracles.rerun import as_meant, needs_nudge
-from .dialects import mismatch
 from .meanings import Meanings
 from .nudge import nudge
-from .progress import Progress
 from .reference_engine import Pair, ReferenceEngine
 
 Pending = tuple[Exchange, ReferenceAnswer]
@@ -32,11 +31,12 @@ class Answers:
     def __init__(
         self,
         engine: ReferenceEngine,
+        recording: ReferenceRecording,
         candidate: Identity,
         served: Served,
         reruns_all_pinned: bool = False,
     ) -> None:
-        self._engine = engine
+        self._engine, self._recording = engine, recording
         self._reruns_all_pinned = reruns_all_pinned
         self._context = engine.identity.info.max_model_len
         self._candidate = candidate
@@ -50,7 +50,7 @@ class Answers:
         self._meanings = Meanings(self._engine, [e.request for e, _ in items if e.completion])
         total, done = work_of(*(exchange.request for exchange, _ in items)), 0.0
         for batch in _batches(items):
-            check = EVERY_CHECK[batch[0][0].episode.check]
+            check = EVERY_CHECK[batch[0][0].check]
             progress(f"reference: {check.name}", done / total)
             done += work_of(*(exchange.request for exchange, _ in batch))
             answered = [item for item in batch if item[0].completion and self._fits(*item)]
@@ -73,7 +73,7 @@ class Answers:
         ours, theirs = self._context, self._candidate_context
         if token_limit(exchange.request, ours) < token_limit(exchange.request, theirs):
             answer.limit = f"its max_model_len is {ours}, and the candidate's {theirs}"
-        elif reason := mismatch(exchange.request, self._engine.identity, self._candidate):
+        elif reason := _why_incomparable(exchange.request, self._engine.identity, self._candidate):
             answer.limit = reason
         return answer.limit is None
 
@@ -148,6 +148,16 @@ class Answers:
         return [self._reruns[key] for key in keys]
 
 
+def _why_incomparable(request: Request, reference: Identity, candidate: Identity) -> str | None:
+    ours, theirs = reference.capabilities.dialect, candidate.capabilities.dialect
+    if ours.name == theirs.name:
+        return None
+    if request.max_tokens is None:
+        return "it is another engine, whose context ends elsewhere"
+    names = sorted(fields_set(request) & (ours.own_meanings | theirs.own_meanings))
+    return f"it is another engine, which may mean another thing by {names[0]}" if names else None
+
+
 def _is_parsed_otherwise(theirs: Finished, ours: Finished) -> bool:
     if theirs.message is None or ours.message is None:
         return False
@@ -157,7 +167,7 @@ def _is_parsed_otherwise(theirs: Finished, ours: Finished) -> bool:
 
 def _batches(items: Sequence[Pending]) -> Iterator[list[Pending]]:
     def key(item: Pending) -> tuple[str, str]:
-        return item[0].episode.check, item[0].request.logprobs_mode
+        return item[0].check, item[0].request.logprobs_mode
 
     for _, group in itertools.groupby(items, key):
         while batch := list(itertools.islice(group, _BATCH)):

@@ -13,14 +13,13 @@ from .._checks.greedy import GREEDY
 from .._engines.emulation import with_emulation
 from .._engines.launch import Launcher
 from .._model.errors import Unavailable, UsageError
-from .._model.options import Effort
 from .._model.prompts import Prompts
 from .._model.recording import AGAIN, START, CandidateRecording, Episode, exchanges
 from .._model.requests import Chat, Refusal, Tokens, is_pinned
 from .._model.scenario import crash_in, submits, work_of
 from .._model.side import Identity
+from .._model.workload import Effort, Progress
 from .identity import identify, recorded_side
-from .progress import Progress
 from .prompts import encoded_prompts, ensure_words_fit
 from .supervisor import GaveUp, Supervisor
 

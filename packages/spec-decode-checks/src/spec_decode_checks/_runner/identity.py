@@ -5,18 +5,20 @@ import platform
 import statistics
 import sys
 import zlib
+from contextlib import closing, suppress
 
 import msgspec
 
 from .._engines.interface import Driver
-from .._engines.launch import Launcher
-from .._model.errors import UsageError
+from .._engines.launch import Launcher, are_one_server, in_text
+from .._model.errors import EngineCrash, UsageError
 from .._model.requests import TOP_LIMITS, Refusal, Request
 from .._model.scenario import Finished, Malformed, Refused, Submit, outcomes
 from .._model.scores import Scores, best, first, gaps, listed
 from .._model.side import Capabilities, Identity, Side
+from .._model.workload import Limits
 from .._oracles.gaps import own_scores
-from .._oracles.spelled.pieces import placed, scores_of
+from .._oracles.text_tokens import placed, scores_of
 from .._secrets import Secrets, public_variables
 from .traces import with_masked
 
@@ -46,8 +48,8 @@ def recorded_side(launcher: Launcher) -> Side:
 def identify(engine: Driver, secrets: Secrets) -> Identity:
     """A request's first token follows no draft, so it shows the model and not the speculation."""
     probes = tuple(p for p in engine.tokenize(PROBES) if p and not isinstance(p, Refusal))
-    features = engine.features()
-    is_text = "text-only" in features
+    own = engine.describe()
+    is_text, setup = "text-only" in own.features, own.setup
     declined = (Refused, Malformed) if is_text else (Refused,)
     for top in (*TOP_LIMITS, 0):
         batch = tuple(Submit(Request(prompt=p, max_tokens=1, logprobs=top or None)) for p in probes)
@@ -56,17 +58,16 @@ def identify(engine: Driver, secrets: Secrets) -> Identity:
             break
     served = [answer for answer in answers if isinstance(answer, Finished)]
     logprobs = [first(scores, 1) for scores in map(_scores, served) if scores is not None]
-    setup = engine.setup()
     return Identity(
-        info=with_masked(secrets, engine.info(), "name", "model"),
+        info=with_masked(secrets, own.info, "name", "model"),
         capabilities=Capabilities(
-            features=features,
-            speculates=engine.speculates(),
+            features=own.features,
+            speculates=own.speculates,
             top_logprobs=top if logprobs or not is_text else 0,
             # A list of texts lacks those that cannot be read.
             listed_logprobs=0 if is_text else min(map(listed, logprobs), default=0),
-            layout=engine.layout(),
-            dialect=engine.dialect(),
+            layout=own.layout,
+            dialect=own.dialect,
         ),
         probes=probes,
         first_logprobs=tuple(best(scores, _COMPARED_LOGPROBS) for scores in logprobs)
@@ -76,7 +77,7 @@ def identify(engine: Driver, secrets: Secrets) -> Identity:
         first_texts=tuple(secrets.mask_output(a.completion.text) for a in served)
         if is_text and len(served) == len(probes)
         else (),
-        instance=engine.instance(),
+        instance=own.instance,
     )
 
 
@@ -116,3 +117,40 @@ def ensure_same_model(reference: Identity, candidate: Identity, has_server: bool
         f"the reference ({ours.model}) and the candidate ({theirs.model}) are different models: "
         f"{difference}. Start both alike, but for the change under test"
     )
+
+
+def comparable(
+    reference: Launcher, candidate: Launcher, limits: Limits
+) -> tuple[Launcher, Launcher]:
+    """Servers are up already, so a mistake need not wait until the candidate's turn is over."""
+    if limits.min_acceptance is not None and not (
+        candidate.side.url or candidate.side.speculative_config
+    ):
+        raise UsageError("--min-acceptance needs a candidate that speculates: drop it")
+    servers = [_identified(launcher) for launcher in (reference, candidate) if launcher.side.url]
+    if len(servers) == 2 and _are_one(reference, candidate):
+        raise UsageError(
+            f"{reference.side.url} and {candidate.side.url} lead to one model on one server, which "
+            "would agree with itself: start a second server, or use `record`"
+        )
+    if any(server.capabilities.is_text_only for server in servers):
+        reference, candidate = in_text(reference), in_text(candidate)
+        if not all(server.capabilities.is_text_only for server in servers):
+            servers = [_identified(reference), _identified(candidate)]
+    if len(servers) == 2:
+        ensure_same_model(servers[0], servers[1], has_server=True)
+    return reference, candidate
+
+
+def _are_one(reference: Launcher, candidate: Launcher) -> bool:
+    with suppress(EngineCrash):  # the run will meet it again
+        return are_one_server(reference, candidate)
+    return False
+
+
+def _identified(launcher: Launcher) -> Identity:
+    try:
+        with closing(launcher.open()) as server:
+            return identify(server, launcher.secrets)
+    except EngineCrash as crash:
+        raise UsageError(f"{crash.summary}. Start the server, or correct its URL") from None

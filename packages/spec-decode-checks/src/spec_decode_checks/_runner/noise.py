@@ -1,38 +1,45 @@
 """Setting the reference against itself: decoded and rescored, and alone and in a batch."""
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import msgspec
 
 from .._checks._material import fitted
 from .._model.recording import (
     CandidateRecording,
-    Exchange,
     NoisePair,
     OwnAnswer,
     ReferenceRecording,
+    exchanges,
 )
 from .._model.requests import TOP, Tokens
 from .._model.scores import Scores, common_prefix, first
+from .._model.workload import Progress
 from .._oracles.assessment import judge_each, needs_more_noise
 from .._oracles.gaps import own_scores
+from .._oracles.judgement import Judge
 from .._oracles.noise import measure
-from .progress import Progress
 from .reference_engine import ReferenceEngine
-from .spelled.noise import spell_twice
 
 _ROOM = 16
 _BATCH = 64
 _LONGEST_PROMPT = 1024
+SampleNoise = Callable[
+    [ReferenceEngine, Sequence[Tokens], int], tuple[list[OwnAnswer], list[NoisePair]]
+]
 
 
 def measure_noise(
-    engine: ReferenceEngine, recording: ReferenceRecording, prompts: Sequence[Tokens], length: int
+    engine: ReferenceEngine,
+    recording: ReferenceRecording,
+    prompts: Sequence[Tokens],
+    length: int,
+    sample: SampleNoise,
 ) -> None:
     # Both a greedy request and a sampled one, however few prompts there are.
     prompts = prompts if len(prompts) > 1 else engine.identity.probes
-    recording.own_answers, recording.noise = _decode_twice(engine, prompts, length)
+    recording.own_answers, recording.noise = sample(engine, prompts, length)
     if not engine.identity.capabilities.is_text_only:
         recording.noise += _alone_and_batched(engine, recording.own_answers)
 
@@ -41,12 +48,16 @@ def settle_spikes(
     engine: ReferenceEngine,
     recording: ReferenceRecording,
     candidate: CandidateRecording,
-    asked: Sequence[Exchange],
+    sample: SampleNoise,
+    judge: type[Judge],
     progress: Progress,
 ) -> None:
     """A spike says little until the reference has had as many chances to show one."""
     chance, length = random.Random(candidate.effort.seed), candidate.effort.greedy_tokens
-    answered = [exchange for exchange in asked if exchange.completion and not exchange.request.chat]
+    asked = exchanges(*(e for e in candidate.episodes if e.check in candidate.effort.checks))
+    answered = [e for e in asked if e.completion and not e.request.chat]
+    # A token beyond the vocabulary would crash the reference, and settles the verdict anyway.
+    answered = answered if recording.unknown_token is None else []
 
     def some_prompt() -> Tokens:
         exchange = chance.choice(answered)
@@ -56,19 +67,17 @@ def settle_spikes(
     measured = 0
     while answered and len(recording.noise) > measured:
         noise, measured = measure(recording.noise), len(recording.noise)
-        if not needs_more_noise(judge_each(recording, candidate, noise), noise):
+        if not needs_more_noise(judge_each(recording, candidate, noise, judge), noise):
             return
         progress("reference: more noise, to judge rare spikes", 1)
         for _ in range(measured // _BATCH + 1):
             prompts = [some_prompt() for _ in range(_BATCH)]
-            recording.noise += _decode_twice(engine, prompts, length)[1]
+            recording.noise += sample(engine, prompts, length)[1]
 
 
-def _decode_twice(
+def decode_twice(
     engine: ReferenceEngine, prompts: Sequence[Tokens], length: int
 ) -> tuple[list[OwnAnswer], list[NoisePair]]:
-    if engine.identity.capabilities.is_text_only:
-        return spell_twice(engine, prompts, length)
     context = engine.identity.info.max_model_len
     # Sampled text reaches flatter distributions than greedy text does.
     requests = [

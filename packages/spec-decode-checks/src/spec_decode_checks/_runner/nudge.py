@@ -5,10 +5,9 @@ import math
 import msgspec
 
 from .._model.recording import OwnAnswer
-from .._model.requests import Request, Tokens, fields_set
+from .._model.requests import UNMODELLED, Request, Tokens, fields_set
 from .._model.scores import common_prefix
 from .._model.side import Dialect
-from .._oracles.shaping import UNMODELLED
 from .reference_engine import ReferenceEngine
 
 # Finer where 16-bit noise and faults meet.

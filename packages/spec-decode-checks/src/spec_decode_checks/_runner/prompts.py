@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from .._engines.interface import Driver
 from .._model.errors import UsageError
-from .._model.options import LEAST_LENGTH, Effort
 from .._model.prompts import Encoded, Given, Prompts
 from .._model.requests import Chat, Prompt, Refusal
 from .._model.side import EngineInfo
+from .._model.workload import LEAST_LENGTH, Effort
 
 _LEAST_ROOM = 16
 
@@ -69,7 +69,7 @@ def encoded_prompts(
     pairs = zip(prompts.given, answers, strict=True)
     if any(isinstance(g.prompt, Chat) and not getattr(a, "chat", True) for g, a in pairs):
         notes.append("The engine did not take the prompts' tools, so they were left out.")
-    if any(each.json_schema for each in kept) and "json-schema" not in engine.features():
+    if any(each.json_schema for each in kept) and "json-schema" not in engine.describe().features:
         notes.append("The engine takes no JSON schema, so response_format was ignored.")
     return kept
 

@@ -96,7 +96,7 @@ def _views(
     """With a tolerance, a probe drops out as soon as it comes out right."""
     views: dict[_Probe, list[_View]] = {probe: [] for probe in probes}
     with closing(side.open()) as engine:
-        can_forget = "preempt" in engine.features()
+        can_forget = "preempt" in engine.describe().features
         for shape in _BATCH_SHAPES:
             groups = defaultdict(list)
             for probe in views:

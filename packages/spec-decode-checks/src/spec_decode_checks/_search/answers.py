@@ -5,12 +5,12 @@ from functools import partial
 
 import msgspec
 
+from .._findings.failures import Failure
 from .._model.case import Case
 from .._model.report import Recurrence
 from .._model.requests import is_pinned
 from .._model.scenario import Submit
 from .._model.traits import COMPANY, LONG, SHOWING, keeping, parameters_of
-from .._report.failures import Failure
 from . import variants
 from .lab import Trial
 from .shrinker import Rounds, Shrinker, fewest, with_less_company

@@ -8,6 +8,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from msgspec.structs import replace
 
+from .._findings.comparison import Judged
+from .._findings.failures import Failure
 from .._model.case import Tally
 from .._model.requests import Completion, Request, Tokens
 from .._model.scores import Scores, at, common_prefix, first, value_of
@@ -16,8 +18,6 @@ from .._oracles.gaps import own_scores
 from .._oracles.judgement import Judgement
 from .._oracles.lookup import offsets_of
 from .._oracles.shaping import modelled_in
-from .._report.failures import Failure
-from .._report.verdict import Judged
 
 _LONGEST_PROMPT = 64
 _LOOKED_AT = 150

@@ -6,12 +6,12 @@ from functools import partial
 
 import msgspec
 
+from .._findings.failures import site_of
 from .._model.case import Case
 from .._model.report import Recurrence
 from .._model.requests import Request
 from .._model.scenario import Submit, submits
 from .._model.traits import LONG, keeping, parameters_of, traits_of
-from .._report.failures import site_of
 from .shrinker import Rounds, Shrinker, with_less_company
 from .variants import subsets
 

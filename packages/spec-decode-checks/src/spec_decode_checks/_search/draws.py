@@ -11,16 +11,15 @@ from dataclasses import replace
 
 import msgspec
 
+from .._findings.failures import Failure
 from .._model.case import Case, Tally
+from .._model.kinds import Kind
 from .._model.recording import exchanges
 from .._model.report import Recurrence
-from .._model.requests import TOP, Completion, Request, fields_set, with_at_most
+from .._model.requests import MODELLED, TOP, Completion, Request, fields_set, with_at_most
 from .._model.scenario import Scenario, Submit, submits
 from .._model.traits import keeping
 from .._oracles.problems import Problem
-from .._oracles.shaping import MODELLED
-from .._report.failures import FORBIDDEN, Failure
-from .._report.wording import tally_sentence
 from .contexts import Context, contexts, log_ratio
 from .lab import Trial
 from .shrinker import Rounds, Shrinker
@@ -83,7 +82,7 @@ class DrawShrinker(Shrinker):
 
         plain = sampled(set())
         alone = [sampled(kept) for kept in subsets(names)[:8]]
-        if original.kind != FORBIDDEN:
+        if original.kind != Kind.FORBIDDEN_TOKEN:
             alone[1:1] = [msgspec.structs.replace(plain, **fields) for fields in _USUAL_SETTINGS]
         alone = [plain, *alone, sampled(names), sampled(set(), None), sampled(names, own.logprobs)]
         yield from ((r, None) for r in {repr(request): request for request in alone}.values())
@@ -97,7 +96,10 @@ class DrawShrinker(Shrinker):
         request, neighbour = setting
         chance = random.Random(f"{effort} {request}")
         pool = contexts(self.lab.judged, self.original, request, _CONTEXTS * min(effort, 2), chance)
-        only_strays, draws = self.original.kind == FORBIDDEN, _FIRST_DRAWS * -(-effort // 2)
+        only_strays, draws = (
+            self.original.kind == Kind.FORBIDDEN_TOKEN,
+            _FIRST_DRAWS * -(-effort // 2),
+        )
         while pool:
             for context in pool:
                 case = _case(context.request, neighbour)
@@ -134,7 +136,7 @@ class DrawShrinker(Shrinker):
         named = {*tally.prefix, *tally.tokens[:1]}
         pieces = pieces | {token: self.lab.decode((token,)) for token in named - pieces.keys()}
         kind, variant = self.original.symptom
-        problem = Problem(kind, position, tally_sentence(tally, pieces), variant=variant)
+        problem = Problem(kind, position, tally.sentence(pieces), variant=variant)
         return replace(
             self.original,
             problem=problem,

@@ -12,8 +12,9 @@ from msgspec.structs import replace
 from .._checks._check import Plan
 from .._checks._material import Material
 from .._checks._unaimed import Unaimed
+from .._findings.causes import Cause
+from .._findings.comparison import Judged
 from .._model.case import Case
-from .._model.options import Effort
 from .._model.recording import Episode, exchanges
 from .._model.requests import LogprobsMode, Request, fields_set, is_pinned
 from .._model.scenario import (
@@ -32,9 +33,8 @@ from .._model.scenario import (
     work_of,
 )
 from .._model.traits import AMBIENT, Traits, keeping, traits_of
+from .._model.workload import Effort
 from .._oracles.lookup import draft_length
-from .._report.causes import Cause
-from .._report.verdict import Judged
 from . import requests as tag
 from .requests import Requests
 from .tags import ABORT, FULL, LATE, MODE, PREEMPT, PROFILE, SQUEEZE, Tags, usable_tags

@@ -7,10 +7,11 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 
+from .._findings.causes import Cause, covers, estimates, unexplained, with_estimates
+from .._findings.failures import Failure
+from .._model.kinds import DRAWN, Kind
 from .._model.traits import AMBIENT, COMPANY, HISTORY
-from .._report.causes import Cause, covers, estimates, unexplained, with_estimates
-from .._report.failures import DEPENDENT, DISTRIBUTION, DRAWN, Failure
-from .._runner.progress import Progress
+from .._model.workload import Progress
 from .answers import AnswerShrinker
 from .choices import ChoiceShrinker
 from .crashes import CrashShrinker
@@ -119,7 +120,7 @@ class Investigation:
     def _explain_the_distribution(self, lab: Lab) -> None:
         shrunk = [cause for cause in self.causes() if cause.is_shrunk]
         for place, failure in enumerate(self._failures):
-            if failure.kind == DISTRIBUTION and failure in lab.judged.failures:
+            if failure.kind == Kind.WRONG_DISTRIBUTION and failure in lab.judged.failures:
                 needs = needs_that_skew(failure, shrunk, lab.judged)
                 self._failures[place] = replace(failure, goes_with=needs) if needs else failure
 
@@ -138,7 +139,9 @@ class Investigation:
                     yield from [CrashShrinker(lab, failure)] if with_crashes else []
                     break
                 if failure.kind in DRAWN:
-                    kind = ChoiceShrinker if failure.kind == DEPENDENT else DrawShrinker
+                    kind = (
+                        ChoiceShrinker if failure.kind == Kind.DEPENDENT_CHOICES else DrawShrinker
+                    )
                     yield from [kind(lab, failure)] if with_draws else []
                     break
                 yield AnswerShrinker(lab, failure, self._as_met.get(failure))

@@ -11,21 +11,20 @@ import msgspec
 from .._checks._unaimed import UNAIMED
 from .._engines.interface import Driver
 from .._engines.launch import Launcher
+from .._findings.comparison import Judged
+from .._findings.failures import Failure, place_in
+from .._findings.severity import CARRIERS
 from .._model.case import Case
 from .._model.errors import EngineCrash, UsageError
 from .._model.recording import Episode, Exchange, ReferenceAnswer, ReferenceRecording, exchanges
 from .._model.requests import Tokens
 from .._model.scenario import Crashed, Preempt, Scenario
-from .._oracles.assessment import judge_of
 from .._oracles.judgement import Judge, Judgement
 from .._oracles.refusals import Served
-from .._report.failures import Failure, place_in
-from .._report.severity import CARRIERS
-from .._report.verdict import Judged
 from .._runner.reference_engine import ReferenceEngine
-from .._runner.spelled.answers import answers_of
 from .._runner.texts import add_texts
 from .._runner.traces import masked, with_masked
+from .._text_only import pipeline_for
 
 
 class Stopped(Exception):
@@ -55,6 +54,7 @@ class Lab:
         self._is_used = False
         self._is_lost = ""
         self._everything = list(exchanges(*judged.candidate.episodes))
+        self._pipeline = pipeline_for(judged.identity)
         self._judge = self._judge_by(judged.reference)
 
     def run(self, case: Case, *, fresh: bool = False, again: bool = False) -> Trial:
@@ -137,7 +137,7 @@ class Lab:
             with closing(ReferenceEngine(self._reference, may_crash=True)) as engine:
                 served = Served(self._everything)
                 identity = self.judged.identity
-                answers = answers_of(engine, recording, identity, served, reruns_all_pinned=True)
+                answers = self._pipeline.answers(engine, recording, identity, served, True)
                 answers.fill(items, lambda step, share: None)
                 has_text = "text" in identity.capabilities.features
                 add_texts(engine, recording, items, has_text)
@@ -154,7 +154,8 @@ class Lab:
             engine.close()
 
     def _judge_by(self, reference: ReferenceRecording) -> Judge:
-        return judge_of(self._everything, self.judged.identity, reference, self.judged.run.noise)
+        identity, noise = self.judged.identity, self.judged.run.noise
+        return self._pipeline.judge(self._everything, identity, reference, noise)
 
     def _running(self) -> Driver:
         if self._engine is None and not self._is_lost:

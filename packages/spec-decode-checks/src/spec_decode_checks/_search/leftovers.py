@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from .._findings.causes import Cause
+from .._findings.comparison import Judged
+from .._findings.failures import Failure
 from .._model.case import Case
+from .._model.kinds import MAY_SKEW, Kind
 from .._model.traits import LATEST_EARLY, LONG, Traits, traits_of
 from .._oracles.judgement import Judgement
 from .._oracles.problems import Standard
 from .._oracles.sampling import SampledTokens
-from .._report.causes import Cause
-from .._report.failures import DISTRIBUTION, MAY_SKEW, Failure
-from .._report.verdict import Judged
 
 
 def needs_that_skew(failure: Failure, causes: Sequence[Cause], judged: Judged) -> Traits | None:
@@ -21,7 +22,11 @@ def needs_that_skew(failure: Failure, causes: Sequence[Cause], judged: Judged) -
     others = (j for j in judged.run.judgements if not any(some <= _traits(j) for some in needs))
     rest = [replace(judgement, problems=[]) for judgement in others]
     SampledTokens(rest, judged.identity.info, Standard(judged.run.noise, judged.reference.pieces))
-    if any(problem.kind == DISTRIBUTION for judgement in rest for problem in judgement.problems):
+    if any(
+        problem.kind == Kind.WRONG_DISTRIBUTION
+        for judgement in rest
+        for problem in judgement.problems
+    ):
         return None
     return next((some for some in needs if some <= _traits(failure.judgement)), needs[0])
 

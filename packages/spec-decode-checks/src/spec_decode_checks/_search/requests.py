@@ -3,33 +3,33 @@
 import random
 from collections import deque
 from collections.abc import Callable, Collection
-from typing import Any
 
 from msgspec.structs import replace
 
 from .._checks import _conversations as asked
-from .._checks._boundary import Spot, spot_at
+from .._checks._boundary import spot_at
 from .._checks._material import Fields, Material
-from .._checks._parameters import AIMS, BANS, ENDINGS
 from .._model.images import question_about
+from .._model.parameters import Spot
 from .._model.recording import Exchange
-from .._model.requests import COLD, TOP, Chat, Request, Tokens, fields_set, is_pinned
+from .._model.requests import (
+    BANS,
+    COLD,
+    MODELLED,
+    PARAMETERS,
+    TOP,
+    UNMODELLED,
+    Chat,
+    Request,
+    Tokens,
+    fields_set,
+    is_pinned,
+)
 from .._model.side import Feature
 from .._oracles.lookup import offsets_of
-from .._oracles.shaping import UNMODELLED
 
-VALUES: dict[str, tuple[Any, ...]] = {
-    "top_k": (2, 3, 5, 12),
-    "top_p": (0.5, 0.7, 0.8, 0.95),
-    "min_p": (0.1, 0.3, 0.6),
-    "presence_penalty": (-1.8, -0.5, 0.6, 2.0),
-    "frequency_penalty": (-0.7, 0.1, 0.5, 1.9),
-    "repetition_penalty": (0.85, 1.15, 1.3),
-    "n": (2, 3, 4),
-    "stream": (True,),
-    "prompt_logprobs": (1, 3, TOP),
-}
-AIMED = (*BANS, *ENDINGS, "max_tokens", "allowed_token_ids", "regex")
+VALUES = {name: row.values for name, row in PARAMETERS.items() if row.values and row.chance}
+AIMED = (*(name for name, row in PARAMETERS.items() if row.at), "max_tokens")
 CHATS: dict[str, Feature] = {
     "json_schema": "json-schema",
     "tools": "tools",
@@ -45,7 +45,6 @@ REHEARSED, SHARED_PREFIX, NEXT_TURN = "rehearsed", "shared prefix", "next turn"
 ONE_TOKEN = "one token to compute"
 
 TEMPERATURES = (0.3, 0.5, 0.7, 1.0, 1.0, 1.3)
-_TRUNCATING = {"top_k", "top_p", "min_p"}
 # On a CPU, vLLM crashes on a seeded prompt that is prefilled in chunks, speculating or not.
 SEEDED_PROMPT = 12
 _NEEDS_ITS_OWN_PROMPT = {DRAWN, LONG_OUTPUT, LONG_PROMPT, MARK, SHARED_PREFIX, NEXT_TURN, ONE_TOKEN}
@@ -104,7 +103,9 @@ class Requests:
         if DRAWN in tags:
             # Those of whose effect logprobs tell are aimed at the prompt's last token.
             spot = spot_at(material, sum(material.english, prompt[-64:]), prompt[-1:], 0)
-            fields |= {n: AIMS[n](spot) for n in ("logit_bias", "allowed_token_ids") if n in tags}
+            fields |= {
+                n: PARAMETERS[n].value_at(spot) for n in AIMED if n in MODELLED and n in tags
+            }
             fields = {name: value for name, value in fields.items() if name not in UNMODELLED}
         if ONE_TOKEN in tags and not {DRAWN, SEED, CONTEXT_END} & {*tags}:
             cached = material.filler(min(material.kv_block + 1, material.limit - 8))
@@ -205,8 +206,11 @@ class Requests:
             # One that ends could leave no token beside another parameter that forbids some.
             has_reasoning = "reasoning" in self._material.capabilities.features
             ends = alone and has_reasoning and chance.random() < 0.7
-            return {name: "[0-9]{3}" if ends else AIMS[name](spot), "ignore_eos": False}
-        return {name: AIMS[name](spot)}
+            return {
+                name: "[0-9]{3}" if ends else PARAMETERS[name].value_at(spot),
+                "ignore_eos": False,
+            }
+        return {name: PARAMETERS[name].value_at(spot)}
 
     def _chat(self, kind: str, tags: Collection[str]) -> Request | None:
         material, chance = self._material, self._chance
@@ -244,7 +248,8 @@ class Requests:
     def _parameters(self, tags: Collection[str]) -> Fields:
         names = [name for name in VALUES if name in tags]
         if DRAWN not in tags:
-            names = [n for n in names if n not in _TRUNCATING and (n != "n" or PINNED in tags)]
+            kept = {"n"} if PINNED in tags else set()
+            names = [name for name in names if name in kept or not PARAMETERS[name].needs_sampling]
         fields = {name: self._chance.choice(VALUES[name]) for name in names}
         return fields | ({"lora": self._material.effort.lora} if LORA in tags else {})
 

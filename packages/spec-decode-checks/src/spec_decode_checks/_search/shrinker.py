@@ -4,12 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import TypeVar
 
+from .._findings.causes import Cause
+from .._findings.failures import Failure
 from .._model.case import Case, with_steps
 from .._model.report import Recurrence
 from .._model.scenario import Scenario
 from .._model.traits import HISTORY, Traits
-from .._report.causes import Cause
-from .._report.failures import Failure
 from .lab import Lab, Trial
 
 _Item = TypeVar("_Item")

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from .._checks import REGISTRY
 from .._checks._material import Material
-from .._model.side import Feature
+from .._model.requests import IN_THE_PROTOCOL, PARAMETERS
 from . import requests as tag
 
 LATE, ABORT, PREEMPT, SQUEEZE = "late arrival", "abort", "preempt", "squeeze"
@@ -15,7 +15,6 @@ _CHEAP_CONTEXT = 4096
 class _Row(NamedTuple):
     chance: float
     check: str = ""  # empty: always allowed
-    needs: Feature | None = None
 
 
 _OF_REQUESTS = {
@@ -23,22 +22,7 @@ _OF_REQUESTS = {
     tag.PINNED: _Row(0.2),
     tag.SILENT: _Row(0.2),
     tag.SEED: _Row(0.04, "sampling"),
-    "top_k": _Row(0.2, "sampling"),
-    "top_p": _Row(0.2, "sampling"),
-    "min_p": _Row(0.2, "min-p"),
-    "presence_penalty": _Row(0.12, "penalties"),
-    "frequency_penalty": _Row(0.12, "penalties"),
-    "repetition_penalty": _Row(0.1, "penalties"),
-    "n": _Row(0.15, "choices", "choices"),
-    "stream": _Row(0.15, "streaming", "steps"),
-    "prompt_logprobs": _Row(0.04, "prompt-logprobs"),
-    "logit_bias": _Row(0.07, "logit-bias"),
-    "bad_words": _Row(0.09, "bad-words"),
-    "allowed_token_ids": _Row(0.07, "allowed-tokens"),
-    "regex": _Row(0.08, "structured-output"),
-    "min_tokens": _Row(0.1, "min-tokens"),
-    "stop_token_ids": _Row(0.1, "stop-tokens"),
-    "stop": _Row(0.08, "stop-strings"),
+    **{name: _Row(row.chance, row.check) for name, row in PARAMETERS.items() if row.chance},
     "max_tokens": _Row(0.1, "max-tokens"),
     tag.EOS: _Row(0.25, "eos"),
     tag.REHEARSED: _Row(0.12),
@@ -47,23 +31,23 @@ _OF_REQUESTS = {
     tag.MARK: _Row(0.08, "long-prompts"),
     tag.SHARED_PREFIX: _Row(0.03, "prefix-cache"),
     tag.NEXT_TURN: _Row(0.02, "prefix-cache"),
-    tag.ONE_TOKEN: _Row(0.05, "one-token-prompts", "steps"),
-    tag.LORA: _Row(0.3, "lora", "lora"),
-    "json_schema": _Row(0.025, "json-schema", "json-schema"),
-    "tools": _Row(0.015, "tool-calls", "tools"),
-    "reasoning": _Row(0.04, "reasoning", "reasoning"),
-    "thinking_token_budget": _Row(0.04, "thinking-budget", "reasoning"),
-    "image": _Row(0.06, "images", "images"),
+    tag.ONE_TOKEN: _Row(0.05, "one-token-prompts"),
+    tag.LORA: _Row(0.3, "lora"),
+    "json_schema": _Row(0.025, "json-schema"),
+    "tools": _Row(0.015, "tool-calls"),
+    "reasoning": _Row(0.04, "reasoning"),
+    "thinking_token_budget": _Row(0.04, "thinking-budget"),
+    "image": _Row(0.06, "images"),
 }
 _OF_SCENARIOS = {
-    LATE: _Row(0.2, "late-arrivals", "steps"),
-    ABORT: _Row(0.15, "aborts", "steps"),
-    PREEMPT: _Row(0.15, "preemption", "preempt"),
-    SQUEEZE: _Row(0.06, "preemption", "squeeze"),
+    LATE: _Row(0.2, "late-arrivals"),
+    ABORT: _Row(0.15, "aborts"),
+    PREEMPT: _Row(0.15, "preemption"),
+    SQUEEZE: _Row(0.06, "preemption"),
     tag.CONTEXT_END: _Row(0.15, "max-model-len"),
     MODE: _Row(0.08, "logprobs"),
-    FULL: _Row(0.015, "token-budget"),
-    PROFILE: _Row(0.01, "token-budget", "token-budget"),
+    FULL: _Row(0.015),
+    PROFILE: _Row(0.01, "token-budget"),
 }
 
 
@@ -77,12 +61,15 @@ class Tags(NamedTuple):
 def usable_tags(material: Material) -> Tags:
     effort, capabilities = material.effort, material.capabilities
     in_text = capabilities.is_text_only
-    within = {"", *(name for name in effort.wanted if REGISTRY[name].works_on_text or not in_text)}
+    within = {"", *(name for name in effort.wanted if REGISTRY[name].runs_on(capabilities))}
     lacking = {
         tag.LORA: effort.lora is None,
         tag.CONTEXT_END: material.limit < material.info.max_model_len,
         MODE: in_text or not capabilities.top_logprobs,
-        **dict.fromkeys((tag.PINNED, "top_k", "repetition_penalty"), in_text),
+        FULL: in_text or "token-budget" not in effort.wanted,
+        PREEMPT: "preempt" not in capabilities.features,
+        SQUEEZE: "squeeze" not in capabilities.features,
+        **dict.fromkeys((tag.PINNED, *PARAMETERS.keys() - IN_THE_PROTOCOL), in_text),
     }
     cheapness = {tag.CONTEXT_END: min(_CHEAP_CONTEXT / material.limit, 1)}
     return Tags(
@@ -90,8 +77,7 @@ def usable_tags(material: Material) -> Tags:
             {
                 name: row.chance * cheapness.get(name, 1)
                 for name, row in rows.items()
-                if row.check in within and row.needs in (None, *capabilities.features)
-                if not lacking.get(name)
+                if row.check in within and not lacking.get(name)
             }
             for rows in (_OF_REQUESTS, _OF_SCENARIOS)
         )

@@ -5,13 +5,12 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from .._checks._boundary import Spot
-from .._checks._parameters import AIMS, BANS, ENDINGS
+from .._findings.failures import Failure
 from .._model.case import Case
-from .._model.requests import UNSCORED, Request, Tokens, is_pinned
+from .._model.parameters import Spot
+from .._model.requests import BANS, ENDINGS, PARAMETERS, UNSCORED, Request, Tokens, is_pinned
 from .._model.scenario import Submit
 from .._model.traits import SHOWING, keeping, parameters_of
-from .._report.failures import Failure
 from .lab import Lab
 
 _STRETCH = 16
@@ -55,10 +54,9 @@ def shorter(lab: Lab, failure: Failure) -> Iterator[Request]:
         for form in (request, *_anchored(failure)):
             yield form
             yield from (_with_prompt(form, prompt) for prompt in _cut(form.prompt, failure))
-    for name in ("allowed_token_ids", "stop_token_ids", "stop", "bad_words"):
-        values = getattr(request, name) or ()
-        for part in _halves(values):
-            yield replace(request, **{name: part})
+    for name in PARAMETERS:
+        if isinstance(values := getattr(request, name), tuple):
+            yield from (replace(request, **{name: part}) for part in _halves(values))
     if request.allowed_token_ids and failure.judgement:
         own = set(failure.judgement.exchange.tokens) & set(request.allowed_token_ids)
         yield replace(request, allowed_token_ids=tuple(sorted(own)) or request.allowed_token_ids)
@@ -132,7 +130,7 @@ def _aimed_anew(lab: Lab, request: Request) -> Iterator[Request]:
             texts = map(lab.decode, (earlier, (token,), tokens[position - 1 : position + 1]))
             before, own, pair = texts
             spot = Spot(earlier, token, before, own, pair, request.prompt, "")
-            aimed = replace(bare, **{name: AIMS[name](spot) for name in names})
+            aimed = replace(bare, **{name: PARAMETERS[name].value_at(spot) for name in names})
             yield aimed
             if "min_tokens" in names:
                 yield replace(aimed, min_tokens=position)

@@ -8,7 +8,6 @@ from typing import Any
 
 import msgspec
 
-from .._model.options import Effort
 from .._model.recording import (
     CandidateRecording,
     Episode,
@@ -21,6 +20,7 @@ from .._model.requests import TOP, Completion, Refusal, Request, Tokens, with_at
 from .._model.scenario import Crashed, Finished, ReadBudget, Refused, Submit, TokenBudget
 from .._model.scores import Scores
 from .._model.side import Capabilities, EngineInfo, Identity, Side
+from .._model.workload import Effort
 from .._secrets import Secrets
 
 # The request of a rerun was the candidate's, which this side's file does not hold.

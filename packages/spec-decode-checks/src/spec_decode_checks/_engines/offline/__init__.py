@@ -1,1 +1,1 @@
-"""Each public module is one `--engine`, and names its class `ENGINE`."""
+"""Each folder is one `--engine`."""

@@ -1,1 +1,1 @@
-"""Each public module speaks to one kind of server."""
+"""Each folder speaks to one kind of server."""

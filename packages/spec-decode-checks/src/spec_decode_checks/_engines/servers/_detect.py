@@ -1,11 +1,10 @@
 """From a URL to the driver for the server behind it."""
 
-import importlib
 from collections.abc import Sequence
 
 from ..._model.errors import UsageError
 from ..answers import MalformedAnswer
-from ..registry import SERVER_KINDS
+from ..registry import SERVER_KINDS, driver_in
 from ._errors import Errors
 from ._http import Http
 from ._server import Model, Models, Server, Wanted
@@ -31,8 +30,7 @@ def _first_that_fits(http: Http, models: Sequence[Model], wanted: Wanted) -> Ser
     """Behind a gateway that passes on only /v1, any server is just OpenAI-compatible."""
     complaint = ""
     for kind in (wanted.kind,) if wanted.kind else SERVER_KINDS:
-        module = importlib.import_module(f".{kind.replace('.', '_')}", __package__)
-        cls: type[Server] = module.SERVER
+        cls: type[Server] = driver_in(SERVER_KINDS[kind])
         if wanted.kind or cls.recognises(models[0]):
             try:
                 return cls(http, models, wanted)

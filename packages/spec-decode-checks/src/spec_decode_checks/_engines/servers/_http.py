@@ -14,8 +14,8 @@ import msgspec
 from httpx_sse import EventSource, SSEError
 
 from ..._model.errors import EngineCrash, Unavailable, UsageError
-from ..._model.options import patience
 from ..._model.requests import Refusal
+from ..._model.workload import patience
 from ..._secrets import Secrets
 from ..answers import MalformedAnswer
 from ._errors import Busy, Errors, Failed, retry_after

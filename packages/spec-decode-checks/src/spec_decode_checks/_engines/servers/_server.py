@@ -3,15 +3,15 @@
 import re
 import zlib
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from typing import Annotated, Any, ClassVar, NamedTuple, TypeVar
 
 import msgspec
 
 from ..._model.errors import EngineCrash, UsageError
-from ..._model.requests import Chat, Prompt, Refusal, Request, Tokens, fields_set
+from ..._model.requests import PARAMETERS, Chat, Prompt, Refusal, Request, Tokens, fields_set
 from ..._model.scenario import Counted, Malformed, Outcome, Refused, Scenario, Trace
-from ..._model.side import EngineInfo
+from ..._model.side import Description, Dialect, EngineInfo, Feature
 from ..answers import MalformedAnswer
 from ..interface import Driver
 from ._errors import Errors
@@ -47,10 +47,9 @@ class Wanted(NamedTuple):
 
 
 class Server(Driver):
-    """A new kind is one module beside this one, with its class as `SERVER`."""
-
     errors: ClassVar[Errors] = Errors()
-    lacks: ClassVar[frozenset[str]] = frozenset()  # fields of a request
+    takes: ClassVar[Set[str]] = PARAMETERS.keys()  # a request with any other is refused
+    dialect = Dialect()
 
     def __init__(self, http: Http, models: Sequence[Model], wanted: Wanted) -> None:
         http.errors = self.errors
@@ -62,15 +61,15 @@ class Server(Driver):
         self.weights = served.root or served.id
         self._adapters = [model.id for model in models if model.parent]
         self._counts: list[Counted] = []  # of the scenario's answers
-        self._info = self._describe()
+        self._info = self._connect()
 
     @classmethod
     @abstractmethod
     def recognises(cls, model: Model) -> bool:
-        """Whether it is worth trying. `_describe` has the last word."""
+        """Whether it is worth trying. `_connect` has the last word."""
 
     @abstractmethod
-    def _describe(self) -> EngineInfo:
+    def _connect(self) -> EngineInfo:
         """Raise `MalformedAnswer` if the server is of another kind."""
 
     @abstractmethod
@@ -82,8 +81,17 @@ class Server(Driver):
     @abstractmethod
     def _answer(self, number: int, request: Request, on_chunk: OnChunk) -> Outcome: ...
 
-    def info(self) -> EngineInfo:
-        return self._info
+    def _described(self, *features: Feature, speculates: bool, **more: Any) -> Description:
+        metrics = self._http.peek("/metrics")
+        births = re.findall(r"(?m)^(?:process_start_time|\S+_created).*", metrics)
+        return Description(
+            info=self._info,
+            features=frozenset({"steps", *features}),
+            speculates=speculates,
+            dialect=self.dialect,
+            instance=f"{zlib.crc32(min(births).encode()):08x}" if births else "",
+            **more,
+        )
 
     def tokenize(self, prompts: Sequence[Prompt | Chat]) -> list[Tokens | Refusal]:
         given = [Chat(tuple(prompt)) if isinstance(prompt, list) else prompt for prompt in prompts]
@@ -100,12 +108,6 @@ class Server(Driver):
         totals = (None if None in column else sum(column) for column in columns)
         return (*events, Counted(**dict(zip(Counted.__struct_fields__, totals, strict=False))))
 
-    def instance(self) -> str:
-        births = re.findall(
-            r"(?m)^(?:process_start_time|\S+_created).*", self._http.peek("/metrics")
-        )
-        return f"{zlib.crc32(min(births).encode()):08x}" if births else ""
-
     def activity(self) -> list[str]:
         """What changes with each request. Empty if it shows nothing."""
         counters = re.findall(r"(?m)^\S+tokens_total\b.*", self._http.peek("/metrics"))
@@ -117,8 +119,8 @@ class Server(Driver):
     def _complete(self, number: int, request: Request, on_chunk: OnChunk = bool) -> Outcome:
         if request.logprobs_mode != "raw_logprobs":
             return Refused(number, "a server keeps the logprobs_mode that it started with")
-        if lacking := sorted(fields_set(request) & self.lacks):
-            return Refused(number, f"{self.dialect().name} has no {lacking[0]}")
+        if lacking := sorted(fields_set(request) - self.takes):
+            return Refused(number, f"{self.dialect.name} has no {lacking[0]}")
         try:
             return self._http.patiently(lambda: self._answer(number, request, on_chunk))
         except MalformedAnswer as error:

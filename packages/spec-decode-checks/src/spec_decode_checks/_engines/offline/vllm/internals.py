@@ -1,0 +1,101 @@
+"""All that reaches into vLLM's internals, chosen by feature and not by version."""
+
+import copy
+import importlib
+from typing import Any
+
+from ...._model.requests import Chat
+
+
+def import_frontend() -> str:
+    from vllm import LLM  # noqa: F401
+    from vllm.platforms import current_platform
+
+    return str(current_platform.device_type)
+
+
+def import_worker() -> str:
+    from vllm.platforms import current_platform
+    from vllm.plugins import load_general_plugins
+
+    load_general_plugins()  # as in a boot, since they may patch what these modules import
+    if current_platform.is_cuda_alike() or current_platform.is_xpu():
+        for module in ("engine.core", "worker.gpu_worker", "worker.gpu.model_runner"):
+            importlib.import_module(f"vllm.v1.{module}")
+    return str(current_platform.device_type)
+
+
+def block_pool(engine: Any) -> Any:
+    """None if the engine's core has a process of its own."""
+    scheduler = getattr(getattr(engine.engine_core, "engine_core", None), "scheduler", None)
+    return getattr(getattr(scheduler, "kv_cache_manager", None), "block_pool", None)
+
+
+def rendered(llm: Any, chat: Chat) -> Any:
+    """The engine's input for a chat, with its images processed."""
+    # vLLM turns the arguments of tool calls into mappings, in place.
+    [prompt] = llm._preprocess_chat(
+        [copy.deepcopy(list(chat.messages))], tools=list(chat.tools) or None
+    )
+    return prompt
+
+
+def takes_images(llm: Any) -> bool:
+    processor = getattr(llm.llm_engine.renderer, "mm_processor", None)
+    return processor is not None and bool(processor.info.allowed_mm_limits.get("image"))
+
+
+class WorkerExtension:
+    """It runs inside vLLM's worker, as its `worker_extension_cls`."""
+
+    model_runner: Any
+    vllm_config: Any
+    _sdc_peak_verified = 0
+
+    def sdc_watch_steps(self) -> None:
+        execute = self.model_runner.execute_model
+        slots = getattr(self.vllm_config.speculative_config, "max_num_new_slots_for_drafting", 0)
+
+        def watched(scheduled: Any, *args: Any, **kwargs: Any) -> Any:
+            drafts = scheduled.scheduled_spec_decode_tokens
+            counts = scheduled.num_scheduled_tokens.items()
+            if drafts:
+                decoded = sum(n + slots for request, n in counts if n == 1 or request in drafts)
+                self._sdc_peak_verified = max(self._sdc_peak_verified, decoded)
+            return execute(scheduled, *args, **kwargs)
+
+        self.model_runner.execute_model = watched
+
+    def sdc_token_budget(self) -> list[int]:
+        return [self.model_runner.max_num_tokens, self._sdc_peak_verified]
+
+    def sdc_profile_run(self) -> None:
+        import torch
+
+        with torch.inference_mode():
+            self.model_runner.profile_run()
+
+    def sdc_set_logprobs_mode(self, mode: str) -> bool:
+        """Switch a setting that vLLM fixes at boot, which saves six boots a run."""
+        runner = self.model_runner
+        sampler = getattr(runner, "sampler", None)
+        if sampler is None or not hasattr(sampler, "logprobs_mode"):
+            return False
+        if hasattr(sampler, "topk_topp_sampler"):
+            # The V1 runner's samplers choose their kernels in their constructors.
+            runner.sampler = type(sampler)(mode, use_fp64_gumbel=sampler.use_fp64_gumbel)
+            if (verifier := getattr(runner, "rejection_sampler", None)) is not None:
+                runner.rejection_sampler = type(verifier)(
+                    runner.sampler, runner.speculative_config, runner.device
+                )
+        else:
+            sampler.logprobs_mode = mode
+        return True
+
+
+def client_error() -> type[Exception]:
+    """What a server answers with a status of 4xx."""
+    from vllm import exceptions
+
+    found: type[Exception] = getattr(exceptions, "VLLMClientError", exceptions.VLLMValidationError)
+    return found

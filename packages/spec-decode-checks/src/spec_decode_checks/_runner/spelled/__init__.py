@@ -1,1 +1,0 @@
-"""The reference's work where the answers are only text."""

@@ -1,0 +1,88 @@
+"""The reference's own draws, which stand in for the logprobs that it does not give."""
+
+import functools
+import math
+import random
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from .._model.recording import OwnAnswer
+from .._model.requests import Completion, Refusal, Request
+from .._model.scores import common_prefix
+from .._model.spelling import Odds, as_tokens
+from .._runner.reference_engine import ReferenceEngine
+
+# Temperatures and draws. The first shows a near tie, and the last a margin of nats.
+_ROUNDS = ((0.1, 48), (0.25, 48), (0.6, 192))
+_FEWEST_FOR_AN_ESTIMATE = 4
+# The root of a count is within this of its mean's, but once in some thousands.
+_ROOT_ERROR = 1.75
+_TRIALS = 8
+
+
+class Draws:
+    def __init__(self, engine: ReferenceEngine) -> None:
+        self._engine = engine
+        self._chance = random.Random(0)
+        self._varies = functools.cache(self._try)
+
+    def anew(self, requests: Sequence[Request]) -> list[OwnAnswer | Refusal]:
+        """One draw for each that owes nothing to the candidate's."""
+        if not requests or self._varies(seeded=False):
+            return self._drawn(requests, seeded=False)
+        # Some servers give all requests without a seed the same one, on both sides.
+        usable = [r.seed is not None and self._varies(seeded=True) for r in requests]
+        seeded = [request for request, is_usable in zip(requests, usable, strict=True) if is_usable]
+        drawn, refusal = iter(self._drawn(seeded, True)), Refusal("it always draws the same")
+        return [next(drawn) if is_usable else refusal for is_usable in usable]
+
+    def odds(self, request: Request, theirs: Completion, ours: Completion) -> Iterator[Odds]:
+        """Ever surer. A margin of m makes one text exp(m / temperature) times as frequent."""
+        position = common_prefix(theirs.tokens, ours.tokens)
+        request, start = self._shortened(request, theirs, ours, position)
+        wanted = [answer.text[start : position + 1] for answer in (theirs, ours)]
+        least = 0.0
+        for temperature, count in _ROUNDS:
+            drawn = self.anew([replace(request, temperature=temperature, seed=0)] * count)
+            texts = [a.finished.completion.text for a in drawn if isinstance(a, OwnAnswer)]
+            rare, usual = (sum(t[: position + 1 - start] == w for t in texts) for w in wanted)
+            low, high = math.sqrt(usual) - _ROOT_ERROR, math.sqrt(rare + 1) + _ROOT_ERROR
+            least = max(least, 2 * temperature * math.log(max(low / high, 1)))
+            is_estimate = rare >= _FEWEST_FOR_AN_ESTIMATE
+            likely = temperature * math.log(max(usual / rare, 1)) if is_estimate else math.inf
+            yield Odds(least, max(likely, least))
+
+    def _shortened(
+        self, request: Request, theirs: Completion, ours: Completion, position: int
+    ) -> tuple[Request, int]:
+        """With the text that both share in its prompt, if the reference then goes on as before."""
+        request = replace(request, logprobs=None, stream=False)
+        if any(len(a.text) == position and a.finish_reason == "length" for a in (theirs, ours)):
+            return request, 0
+
+        def starting_at(start: int) -> Request:
+            most = len(ours.text[start : position + 1].encode()) + len("".join(request.stop)) + 1
+            prompt = request.prompt + as_tokens(ours.text[:start])
+            return replace(request, prompt=prompt, max_tokens=min(request.max_tokens or most, most))
+
+        # A word begins a token, and a penalty would not count the prompt.
+        start = ours.text.rfind(" ", 0, position)
+        if start > 0 and not (request.presence_penalty or request.frequency_penalty):
+            [again] = self._engine.generate([starting_at(start)])
+            said = again.finished.completion.text if isinstance(again, OwnAnswer) else None
+            if said is not None and said[: position + 1 - start] == ours.text[start : position + 1]:
+                return starting_at(start), start
+        return starting_at(0), 0
+
+    def _drawn(self, requests: Sequence[Request], seeded: bool) -> list[OwnAnswer | Refusal]:
+        seeds = (self._chance.getrandbits(31) if seeded else None for _ in requests)
+        pairs = zip(requests, seeds, strict=True)
+        return self._engine.generate([replace(r, seed=seed, logprobs=None) for r, seed in pairs])
+
+    def _try(self, seeded: bool) -> bool:
+        prompt = self._engine.identity.probes[0]
+        trials = [Request(prompt=prompt, max_tokens=_TRIALS, temperature=1.0)] * _TRIALS
+        answers = (a for a in self._drawn(trials, seeded) if isinstance(a, OwnAnswer))
+        # Noise alone can make two texts of one.
+        return len({answer.finished.completion.text for answer in answers}) > 2

@@ -1,0 +1,109 @@
+"""Sampled texts, each beside one that the reference drew for the same request.
+
+If both sides draw alike, the two could as well be swapped. Any measure that is fixed before a pair
+is seen then favours each side as often, and by as much.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+
+from .._model.kinds import Kind
+from .._model.spelling import SHORT_OUTPUT, as_text
+from .._oracles.judgement import Judgement
+from .._oracles.problems import Problem
+
+ALARM = 1 / 5e-4
+_GRAM, _MATCH, _LONGEST_OPENING = 4, 5, 16
+_CHANCE_COUNT = 8
+_LARGEST_STEP, _PRIOR_PAIRS = 3.0, 25.0
+_MEASURES = {
+    "repeats": ("repeat themselves more than", "repeat themselves less than"),
+    "usual": ("are more usual than", "are less usual than"),
+    "length": ("are longer than", "are shorter than"),
+    "learned": ("can be told from", "are too much like"),
+}
+
+
+@dataclass
+class _Bet:
+    """A mixture of all sizes of stake, whose winnings are expected never to grow."""
+
+    total: float = 0
+    squares: float = 0
+    raw_squares: float = 0
+    count: int = 0
+
+    def add(self, difference: float) -> None:
+        if difference:
+            self.raw_squares += difference**2
+            self.count += 1
+            # Its size may depend on anything but its sign.
+            size = min(abs(difference) / math.sqrt(self.raw_squares / self.count), _LARGEST_STEP)
+            self.total += math.copysign(size, difference)
+            self.squares += size**2
+
+    @property
+    def log_winnings(self) -> float:
+        spread = _PRIOR_PAIRS + self.squares
+        return (self.total**2 / spread - math.log(spread / _PRIOR_PAIRS)) / 2
+
+
+class PairedDraws:
+    def __init__(self, judgements: Sequence[Judgement]) -> None:
+        """The first that is weighed gains the problem, if there is one."""
+        self._bets: defaultdict[tuple[bool, str], _Bet] = defaultdict(_Bet)
+        self._counts = Counter[Hashable](), Counter[Hashable]()
+        paired = [j for j in judgements if j.exchange.request.temperature and _is_paired(j)]
+        self.count = len(paired)
+        strongest, symptom = math.log(ALARM), ""
+        for judgement in paired:
+            self._weigh(judgement)
+            (_, name), best = max(self._bets.items(), key=lambda item: item[1].log_winnings)
+            if (evidence := best.log_winnings - math.log(2 * len(_MEASURES))) > strongest:
+                strongest, symptom = evidence, _MEASURES[name][best.total < 0]
+        if symptom:
+            message = f"the candidate's sampled texts {symptom} the reference's"
+            message += f" (p < 1e-{int(strongest / math.log(10))}, in {self.count:,} pairs)"
+            own = [j for j in paired if j.exchange.check == "sampling"]
+            problem = Problem(Kind.WRONG_DISTRIBUTION, None, message, needs_whole_run=not own)
+            (own or paired)[0].note(problem)
+
+    def _weigh(self, judgement: Judgement) -> None:
+        request, rerun = judgement.exchange.request, judgement.reference.rerun
+        prompt, is_short = as_text(request.prompt), (request.max_tokens or 0) <= SHORT_OUTPUT
+        texts = as_text(judgement.exchange.tokens), rerun.finished.completion.text if rerun else ""
+        context = (prompt, request.temperature) if is_short else None
+        features = [list(_features(prompt, text, context)) for text in texts]
+        own, other = (self._measures(prompt, *pair) for pair in zip(texts, features, strict=True))
+        for name in _MEASURES:
+            self._bets[is_short, name].add(own[name] - other[name])
+        for counts, some in zip(self._counts, features, strict=True):
+            counts.update(some)
+        judgement.is_weighed = True
+
+    def _measures(self, prompt: str, text: str, features: Sequence[Hashable]) -> dict[str, float]:
+        seen = [(self._counts[0][feature], self._counts[1][feature]) for feature in features]
+        whole, root = prompt + text, math.sqrt(len(text) + 1)
+        ends = range(max(len(prompt), _MATCH), len(whole))
+        repeats = sum(whole.find(whole[end - _MATCH : end + 1], 0, end) >= 0 for end in ends)
+        return {
+            "repeats": repeats / (len(text) + 1),
+            "usual": sum(math.log1p(a + b) for a, b in seen) / (len(seen) + 1),
+            "length": len(text),
+            "learned": sum((a - b) / (a + b + _CHANCE_COUNT) for a, b in seen) / root,
+        }
+
+
+def _is_paired(judgement: Judgement) -> bool:
+    return judgement.exchange.completion is not None and judgement.reference.rerun is not None
+
+
+def _features(prompt: str, text: str, context: Hashable) -> Iterator[Hashable]:
+    """Each opening of a short output, or each run of characters in a long one."""
+    if context is not None:
+        yield from ((context, text[:end]) for end in range(1, min(len(text), _LONGEST_OPENING) + 1))
+    else:
+        whole = prompt[1 - _GRAM :] + text
+        yield from dict.fromkeys(whole[n : n + _GRAM] for n in range(len(whole) - _GRAM + 1))
