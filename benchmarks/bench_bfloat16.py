@@ -12,22 +12,22 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
-from spec_decode_checks._findings.comparison import Judged
+from spec_decode_checks._findings.comparison import Comparison
 from spec_decode_checks._model.prompts import Prompts
-from spec_decode_checks._model.workload import Limits
+from spec_decode_checks._model.workload import Thresholds
 from spec_decode_checks._oracles.gaps import side_by_side
+from spec_decode_checks._oracles.mismatches import Tolerances
 from spec_decode_checks._oracles.noise import measure
-from spec_decode_checks._oracles.problems import Standard
-from spec_decode_checks._oracles.steady import SteadyErrors
+from spec_decode_checks._oracles.systematic import SystematicErrors
 from spec_decode_checks._reference import record_reference
 from spec_decode_checks._report.verdict import report_of
-from spec_decode_checks._run import make_effort
+from spec_decode_checks._run import make_workload
 from spec_decode_checks._runner.candidate import record_candidate
 from testbed.engine import ENGINE_ENV, NGRAM, tiny_engine_kwargs
 from testbed.launchers import launchers
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-EFFORT = make_effort(only=["greedy", "logprobs", "penalties"], quick=True)
+WORKLOAD = make_workload(only=["greedy", "logprobs", "penalties"], quick=True)
 SIZES = 0.002 * 1.25 ** np.arange(36)
 
 
@@ -58,7 +58,7 @@ def distorted(comparison, added):
 
 
 def table(reference, candidate):
-    report_of(judged := Judged(reference, candidate, Limits())).assert_lossless()
+    report_of(judged := Comparison(reference, candidate, Thresholds())).assert_lossless()
     noise = measure(reference.noise)
     clean = judged.run.raw_comparisons
     positions = sum(len(comparison.gaps) for comparison in clean)
@@ -70,8 +70,13 @@ def table(reference, candidate):
             return [distorted(c, size * direction(c.own, n)) for n, c in enumerate(clean)]
 
         largest = next(s for s in SIZES if any(c.beyond(noise.tolerance).any() for c in at(s)))
-        steady = next(s for s in SIZES if any(SteadyErrors(at(s), Standard(noise, {})).symptoms()))
-        print(f"| {name} | {largest:.2g} | {steady:.2g} | {largest / steady:.1f} |", flush=True)
+        systematic = next(
+            s for s in SIZES if any(SystematicErrors(at(s), Tolerances(noise, {})).symptoms())
+        )
+        print(
+            f"| {name} | {largest:.2g} | {systematic:.2g} | {largest / systematic:.1f} |",
+            flush=True,
+        )
 
 
 def main():
@@ -79,7 +84,7 @@ def main():
     kwargs = tiny_engine_kwargs(dtype="bfloat16", kv_cache_memory_bytes=2**29)
     with tempfile.TemporaryDirectory() as folder:
         ours, theirs = launchers(MODEL, NGRAM, Path(folder, "log"), engine_kwargs=kwargs)
-        candidate = record_candidate(theirs, EFFORT, Prompts(), lambda *_: None)
+        candidate = record_candidate(theirs, WORKLOAD, Prompts(), lambda *_: None)
         reference = record_reference(ours, candidate, lambda *_: None)
     table(reference, candidate)
 

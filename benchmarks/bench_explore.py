@@ -15,9 +15,9 @@ from pathlib import Path
 
 from spec_decode_checks._explore import explore
 from spec_decode_checks._model.options import with_defaults
-from spec_decode_checks._model.workload import Limits
-from spec_decode_checks._run import make_effort
-from spec_decode_checks._session import FollowUp, Session
+from spec_decode_checks._model.workload import Thresholds
+from spec_decode_checks._run import make_workload
+from spec_decode_checks._session import Session, TriageOptions
 from testbed.catalogue import sources
 from testbed.engine import ENGINE_ENV
 from testbed.faults import planted
@@ -32,14 +32,14 @@ def explored(name):
     log.write_bytes(b"")
     # A control's finding is a false alarm or a real bug, and only a script can tell which.
     kept = {} if entry.caught_by else {"shrink_minutes": 5, "reproducers": REPORTS / name}
-    follow_up = FollowUp.of(with_defaults(**{"shrink_minutes": 0} | kept))
-    limits = Limits(min_acceptance=entry.min_acceptance)
+    triage_options = TriageOptions.of(with_defaults(**{"shrink_minutes": 0} | kept))
+    thresholds = Thresholds(min_acceptance=entry.min_acceptance)
     start, report = time.monotonic(), None
     try:
         with planted(*entry.plugins) if entry.plugins else nullcontext():
             report = explore(
-                Session(*sources(entry, log), limits, follow_up=follow_up),
-                make_effort(lora=entry.lora()),
+                Session(*sources(entry, log), thresholds, triage_options=triage_options),
+                make_workload(lora=entry.lora()),
                 FAULT_MINUTES if entry.caught_by else CONTROL_MINUTES,
                 is_done=lambda causes: bool(entry.caught_by and causes),
             )

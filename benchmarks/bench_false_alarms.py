@@ -14,12 +14,12 @@ import numpy as np
 from scipy import stats
 
 from spec_decode_checks._model.prompts import Prompts
-from spec_decode_checks._model.recording import exchanges
-from spec_decode_checks._oracles import bets, evidence
+from spec_decode_checks._model.recording import responses
+from spec_decode_checks._oracles import alternatives, e_value
 from spec_decode_checks._oracles.draws import draws_of
 from spec_decode_checks._oracles.lookup import proposals
 from spec_decode_checks._oracles.tail import DEPTHS
-from spec_decode_checks._run import make_effort
+from spec_decode_checks._run import make_workload
 from spec_decode_checks._runner.candidate import record_candidate
 
 sys.path.append(str(Path(__file__).parents[1] / "packages/spec-decode-checks/tests"))
@@ -29,7 +29,7 @@ from noisy_engines import BFLOAT16, Spiky
 from toy_engine import ToyEngine
 
 REDRAWS = 5000
-LEVELS = (10, 100, evidence.ALARM)
+LEVELS = (10, 100, e_value.ALARM)
 NOISES = {"no noise": {}, "bfloat16 noise": BFLOAT16}
 # Without an alarm, 3,000 runs put the rate under 1 in 1,000 with 95% confidence.
 WHOLE_RUNS = {
@@ -44,13 +44,13 @@ def peak_evidence(kwargs):
     """The largest log evidence that each redrawn run reaches."""
     candidate = launcher(ToyEngine, {"length": 3}, **kwargs)
     recording = record_candidate(
-        candidate, make_effort(only=["sampling"]), Prompts(), lambda *_: None
+        candidate, make_workload(only=["sampling"]), Prompts(), lambda *_: None
     )
     info, random = recording.identity.info, np.random.default_rng(0)
-    winnings = np.zeros((REDRAWS, len(evidence._STRATA), len(bets.BETS)), np.float32)
+    winnings = np.zeros((REDRAWS, len(e_value._STRATA), len(alternatives.ALTERNATIVES)), np.float32)
     peaks = np.zeros(REDRAWS)
-    for exchange in exchanges(*recording.episodes):
-        request, answer = exchange.request, exchange.completion
+    for response in responses(*recording.scenario_runs):
+        request, answer = response.request, response.completion
         if request.temperature == 0 or answer.logprobs is None:
             continue
         draws = draws_of(request, answer.tokens, answer.logprobs, error=0)
@@ -64,16 +64,18 @@ def peak_evidence(kwargs):
         )
         gains = np.array(
             [
-                bets.settle(draws._replace(drawn=np.full(positions, column)), first, latest).gains
+                alternatives.settle(
+                    draws._replace(drawn=np.full(positions, column)), first, latest
+                ).gains
                 for column in range(columns)
             ],
             np.float32,
         )
         uniform = random.random((REDRAWS, positions, 1))
         drawn = (uniform > draws.probabilities.cumsum(axis=1)[:, :-1]).sum(axis=2)
-        strata = evidence._strata(request, np.array(first), draws.drawn == 0).astype(np.float32)
-        winnings += bets.close_request(strata @ gains[drawn, np.arange(positions)])
-        total = np.exp(winnings + evidence._LOG_WEIGHTS.astype(np.float32)).sum(axis=(1, 2))
+        strata = e_value._strata(request, np.array(first), draws.drawn == 0).astype(np.float32)
+        winnings += alternatives.close_request(strata @ gains[drawn, np.arange(positions)])
+        total = np.exp(winnings + e_value._LOG_WEIGHTS.astype(np.float32)).sum(axis=(1, 2))
         peaks = np.maximum(peaks, total)
     return peaks
 

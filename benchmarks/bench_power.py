@@ -25,13 +25,13 @@ from scipy import stats
 
 from spec_decode_checks import Request
 from spec_decode_checks._checks import sampling
-from spec_decode_checks._checks._material import Material
+from spec_decode_checks._checks._factory import RequestFactory
 from spec_decode_checks._checks.greedy import GREEDY
 from spec_decode_checks._model.prompts import Prompts
-from spec_decode_checks._model.recording import Episode, exchanges
-from spec_decode_checks._oracles import evidence
+from spec_decode_checks._model.recording import ScenarioRun, responses
+from spec_decode_checks._oracles import e_value
 from spec_decode_checks._oracles.draws import draws_of
-from spec_decode_checks._run import make_effort
+from spec_decode_checks._run import make_workload
 from spec_decode_checks._runner.identity import identify
 from spec_decode_checks._runner.prompts import encoded_prompts
 from spec_decode_checks._secrets import Secrets
@@ -41,7 +41,7 @@ from testbed.faults.entries import REPAIRS, SAMPLING_FAULTS
 from testbed.launchers import generate, launchers
 from testbed.tiny_model import tiny_model
 
-ALPHA = 1 / evidence.ALARM
+ALPHA = 1 / e_value.ALARM
 RESAMPLES = 200
 SHORT_REQUESTS, SHORT_LENGTH = 4800, 5
 POOL = np.geomspace(50, 28_000, 56)
@@ -50,15 +50,17 @@ GOAL = 20
 PLOT = Path("reports/power.svg")
 
 
-def material_of(engine):
-    prompts = encoded_prompts(engine, engine.describe().info, Prompts(), make_effort(), [])
-    given = identify(engine, Secrets()), make_effort(), prompts, engine
-    batch = next(GREEDY.baseline(Material(*given)))
-    return Material(*given, list(exchanges(Episode(GREEDY.name, batch, engine.run(batch)))))
+def factory_of(engine):
+    prompts = encoded_prompts(engine, engine.describe().info, Prompts(), make_workload(), [])
+    given = identify(engine, Secrets()), make_workload(), prompts, engine
+    batch = next(GREEDY.baseline(RequestFactory(*given)))
+    return RequestFactory(
+        *given, list(responses(ScenarioRun(GREEDY.name, batch, engine.run(batch))))
+    )
 
 
-def long_answers(engine, material):
-    for batch in sampling.rounds(material, material.effort.sampled_tokens):
+def long_answers(engine, factory):
+    for batch in sampling.rounds(factory, factory.workload.sampled_tokens):
         requests = [submit.request for submit in batch]
         for request, answer in zip(requests, generate(engine, requests), strict=True):
             if request.temperature and request.logprobs:
@@ -109,9 +111,9 @@ def resampled_power(info, answers):
     random = np.random.default_rng(0)
     gains, places, forbidden = [], [], []
     for request, answer in answers:
-        alone = evidence.Evidence(info)
+        alone = e_value.EValue(info)
         forbidden.append(len(alone.add(request, answer.tokens, answer.logprobs)) > 0)
-        gains.append(alone._winnings)
+        gains.append(alone._log_ratios)
         draws = draws_of(request, answer.tokens, answer.logprobs, error=0)
         at = np.arange(len(draws.drawn)), draws.drawn
         p = draws.probabilities
@@ -123,8 +125,8 @@ def resampled_power(info, answers):
     for _ in range(RESAMPLES):
         order = random.integers(len(answers), size=len(answers))
         spent = lengths[order].cumsum()
-        log_wealth = np.minimum(gains[order].cumsum(axis=0) + evidence._LOG_WEIGHTS, 50)
-        alarms = (np.exp(log_wealth).sum(axis=(1, 2)) >= evidence.ALARM) | forbidden[order]
+        log_wealth = np.minimum(gains[order].cumsum(axis=0) + e_value._LOG_WEIGHTS, 50)
+        alarms = (np.exp(log_wealth).sum(axis=(1, 2)) >= e_value.ALARM) | forbidden[order]
         ours += (spent[alarms.argmax()] if alarms.any() else np.inf) <= POOL
         stream = np.concatenate([places[n] for n in order])
         ranks += [
@@ -182,14 +184,14 @@ def measure(log):
         return launchers(tiny_model().target, NGRAM, log, engine_kwargs=kwargs)
 
     with planted(*REPAIRS), closing(sources(0)[0].open()) as reference:
-        prompts = [text[-24:] for text in material_of(reference).continued[:2]]
+        prompts = [text[-24:] for text in factory_of(reference).continued[:2]]
         expected = short_counts(reference, prompts, first_seed=0)
     for fault in SAMPLING_FAULTS:
         with planted(*fault.plugins), closing(sources(1)[1].open()) as engine:
-            material = material_of(engine)
-            answers = list(long_answers(engine, material))
+            factory = factory_of(engine)
+            answers = list(long_answers(engine, factory))
             observed = short_counts(engine, prompts, first_seed=SHORT_REQUESTS)
-        curves = *resampled_power(material.info, answers), chi_square_power(expected, observed)
+        curves = *resampled_power(factory.info, answers), chi_square_power(expected, observed)
         yield fault.name, curves
 
 

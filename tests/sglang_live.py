@@ -195,8 +195,8 @@ def planted(fault, url):
 def test_a_script_shows_a_planted_fault_and_its_absence(plain, tmp_path, fault, check):
     with planted(fault, plain) as faulty:
         sides = "--candidate-url", faulty, "--reference-url", plain
-        effort = "--quick", "--only", check
-        assert tool("run", *sides, *effort, "--reproducers", tmp_path).returncode == 1
+        workload = "--quick", "--only", check
+        assert tool("run", *sides, *workload, "--reproducers", tmp_path).returncode == 1
         scripts = sorted(tmp_path.glob("*.py"))
         assert set(statuses(scripts, faulty).values()) == {1}
     assert set(statuses(scripts, plain).values()) == {0}

@@ -10,8 +10,8 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from spec_decode_checks._checks import REGISTRY
-from spec_decode_checks._model.workload import Limits
-from spec_decode_checks._run import make_effort, run
+from spec_decode_checks._model.workload import Thresholds
+from spec_decode_checks._run import make_workload, run
 from spec_decode_checks._session import Session
 from testbed import published_criteria
 from testbed.engine import ENGINE_ENV, tiny_engine_kwargs
@@ -44,12 +44,12 @@ def _new_log(name):
 def _try(name, aimed):
     entry = ENTRIES[name]
     own = "long-prompts" if entry.caught_by == "acceptance" else entry.caught_by
-    effort = make_effort(only=[own] if aimed and own in REGISTRY else None, lora=entry.lora())
+    workload = make_workload(only=[own] if aimed and own in REGISTRY else None, lora=entry.lora())
     log = _new_log(name)
     reference, candidate = sources(entry, log)
     with _planted(entry.plugins):
-        limits = Limits(min_acceptance=entry.min_acceptance)
-        report = run(Session(reference, candidate, limits, log=log), effort)
+        thresholds = Thresholds(min_acceptance=entry.min_acceptance)
+        report = run(Session(reference, candidate, thresholds, log=log), workload)
     report.write_json(REPORTS / f"{name}.json")
     report.write_html(REPORTS / f"{name}.html")
     return report

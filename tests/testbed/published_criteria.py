@@ -12,7 +12,7 @@ import numpy as np
 from spec_decode_checks import Request
 from spec_decode_checks._model.prompts import Prompts
 from spec_decode_checks._model.requests import LogprobsMode
-from spec_decode_checks._run import make_effort
+from spec_decode_checks._run import make_workload
 from spec_decode_checks._runner.prompts import encoded_prompts
 from testbed.faults.entries import NOISE
 from testbed.launchers import generate
@@ -50,7 +50,7 @@ def with_their_settings(entry):
 
 def answers(source):
     with closing(source.open()) as engine:
-        encoded = encoded_prompts(engine, engine.describe().info, Prompts(), make_effort(), [])
+        encoded = encoded_prompts(engine, engine.describe().info, Prompts(), make_workload(), [])
         prompts = [prompt.tokens for prompt in encoded]
         workloads = (_logprob_batches, _plain_batches, _async_scheduling_batches)
         return Answers(

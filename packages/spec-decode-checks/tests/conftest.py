@@ -27,10 +27,10 @@ def toy_report():
     from in_process import compared, launcher
     from toy_engine import ToyEngine
 
-    def report(fault=None, only=None, *, model="toy", limits=None, sampled=3000, **kwargs):
+    def report(fault=None, only=None, *, model="toy", thresholds=None, sampled=3000, **kwargs):
         configs = (None, {"length": 3, "fault": fault})
         sides = (launcher(ToyEngine, config, model, **kwargs) for config in configs)
-        return compared(*sides, only, limits, sampled_tokens=sampled)
+        return compared(*sides, only, thresholds, sampled_tokens=sampled)
 
     return report
 

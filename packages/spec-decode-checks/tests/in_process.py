@@ -10,10 +10,10 @@ from spec_decode_checks._engines.blocking import BlockingDriver
 from spec_decode_checks._engines.launch import Launcher
 from spec_decode_checks._model.options import with_defaults
 from spec_decode_checks._model.side import Side
-from spec_decode_checks._model.workload import Limits
-from spec_decode_checks._run import make_effort, read_prompts, run
+from spec_decode_checks._model.workload import Thresholds
+from spec_decode_checks._run import make_workload, read_prompts, run
 from spec_decode_checks._secrets import Secrets
-from spec_decode_checks._session import FollowUp, Session
+from spec_decode_checks._session import Session, TriageOptions
 
 NEEDS_A_FEATURE = {name for name, check in REGISTRY.items() if check.needs}
 
@@ -36,15 +36,18 @@ class Described(BlockingDriver):
         return replace(super().describe(), **self.claims)
 
 
-def compared(reference, candidate, only=None, limits=None, **effort):
-    return run(Session(reference, candidate, limits or Limits()), make_effort(only=only, **effort))
+def compared(reference, candidate, only=None, thresholds=None, **workload):
+    return run(
+        Session(reference, candidate, thresholds or Thresholds()),
+        make_workload(only=only, **workload),
+    )
 
 
 def shrunk(fault, only, *, minutes=10, prompts=None, seed=0, **config):
     sides = launcher(Mendable), launcher(Mendable, {"length": 3, "fault": fault, **config})
     given = read_prompts(with_defaults(prompts=prompts, seed=seed))
-    session = Session(*sides, prompts=given, follow_up=FollowUp(shrink_minutes=minutes))
-    return run(session, make_effort(only=only, quick=True, seed=seed))
+    session = Session(*sides, prompts=given, triage_options=TriageOptions(shrink_minutes=minutes))
+    return run(session, make_workload(only=only, quick=True, seed=seed))
 
 
 def ids(report):

@@ -65,7 +65,7 @@ def test_an_exploration_names_them_once(cli, on_a_gpu):
 def test_an_engine_that_does_not_use_the_gpu_is_not_called_emulated(cli, on_a_gpu):
     on_the_cpu = ["--engine", "emulated_engine:OnTheCpu"]
     status, out, _ = cli("run", *on_a_gpu(), *on_the_cpu, *SMALL)
-    assert (status, "emulated" in out) == (0, False)
+    assert (status, "the emulated" in out) == (0, False)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import pytest
 
 from spec_decode_checks import Report, UsageError, check
 from spec_decode_checks._engines.host import Host
-from spec_decode_checks._model.workload import patience
+from spec_decode_checks._model.workload import scaled_timeout
 
 
 @pytest.fixture
@@ -170,7 +170,12 @@ def test_a_signal_saves_what_was_found(
 
 
 def test_a_long_prompt_or_output_gets_more_time():
-    assert patience(600, 2000, 64) == 600 < patience(600, 10, 1100) < patience(600, 32768, 16)
+    assert (
+        scaled_timeout(600, 2000, 64)
+        == 600
+        < scaled_timeout(600, 10, 1100)
+        < scaled_timeout(600, 32768, 16)
+    )
 
 
 def test_a_branch_that_refuses_what_the_reference_takes_is_broken(tmp_path, monkeypatch):

@@ -9,9 +9,9 @@ from mendable_engines import Mendable
 from noisy_engines import BFLOAT16
 
 from spec_decode_checks._explore import explore
-from spec_decode_checks._run import make_effort
+from spec_decode_checks._run import make_workload
 from spec_decode_checks._search.explorer import Explorer
-from spec_decode_checks._session import FollowUp, Session
+from spec_decode_checks._session import Session, TriageOptions
 from spec_decode_checks._sides import Sides
 
 
@@ -21,9 +21,11 @@ def first_round(fault=None, *, seed=0, skip=(), tokens=12_000, **kwargs):
         launcher(Mendable, **kwargs),
         launcher(Mendable, {"length": 3, "fault": fault}, **kwargs),
     )
-    effort = make_effort(sampled_tokens=2 * tokens, seed=seed, skip=skip)
-    follow_up = FollowUp(shrink_minutes=10)
-    return explore(Session(*sides, follow_up=follow_up), effort, 60, is_done=lambda causes: True)
+    workload = make_workload(sampled_tokens=2 * tokens, seed=seed, skip=skip)
+    triage_options = TriageOptions(shrink_minutes=10)
+    return explore(
+        Session(*sides, triage_options=triage_options), workload, 60, is_done=lambda causes: True
+    )
 
 
 @pytest.mark.parametrize(
@@ -53,7 +55,7 @@ def test_the_seed_decides_the_scenarios(monkeypatch):
 
     def watched(*args):
         judged = compare(*args)
-        seen.append([episode.scenario for episode in judged.candidate.episodes])
+        seen.append([scenario_run.scenario for scenario_run in judged.candidate.scenario_runs])
         return judged
 
     monkeypatch.setattr(Session, "compare", watched)
@@ -64,7 +66,7 @@ def test_the_seed_decides_the_scenarios(monkeypatch):
 
 def test_steering_meets_more_pairs_than_chance(monkeypatch):
     def pairs():
-        explorer = Explorer(make_effort())
+        explorer = Explorer(make_workload())
         for _ in range(300):
             explorer._novel({str(tag): 0.3 / (1 + tag // 4) for tag in range(32)}, set())
         return len(explorer._tried)
@@ -81,8 +83,8 @@ def test_it_goes_on_past_a_crash_to_another_bug():
 
     rounds, config = [], {"length": 3, "fault": "repetition", "also": "crash-beside-a-stop"}
     sides = Sides(model="toy", speculative_config=config, engine=Mendable).both()
-    effort, follow_up = make_effort(sampled_tokens=8000), FollowUp(shrink_minutes=10)
-    report = explore(Session(*sides, follow_up=follow_up), effort, 60, is_done=has_both)
+    workload, triage_options = make_workload(sampled_tokens=8000), TriageOptions(shrink_minutes=10)
+    report = explore(Session(*sides, triage_options=triage_options), workload, 60, is_done=has_both)
     assert {finding.kind for finding in report.findings} == {"crash", "wrong token"}
 
 

@@ -9,7 +9,7 @@ from noisy_engines import BFLOAT16
 from toy_engine import ToyEngine
 
 from spec_decode_checks import Refusal
-from spec_decode_checks._model.workload import Limits
+from spec_decode_checks._model.workload import Thresholds
 
 FAULTS = {
     "stop-inside-block": "stop-tokens",
@@ -81,7 +81,7 @@ def test_without_any_logprobs_endings_are_checked_and_doubtful_tokens_do_not_pas
         unsure = speculating(blind, blind, [FAULTS[fault]], fault)
         assert (unsure.verdict, "give --tolerance" in unsure.reason) == ("inconclusive", True)
         sides = launcher(blind), launcher(blind, {"length": 3, "fault": fault})
-        assert compared(*sides, [FAULTS[fault]], Limits(tolerance=0.01)).verdict == "broken"
+        assert compared(*sides, [FAULTS[fault]], Thresholds(tolerance=0.01)).verdict == "broken"
 
 
 @pytest.mark.parametrize(
@@ -166,7 +166,7 @@ def test_the_verdict_states_its_bounds():
     report = compared(*sides, ["greedy", "max-model-len"], quick=True)
     assert (report.bounds.longest_prompt, report.bounds.longest_output) == (158, 32)
     assert "prompts of up to 158 tokens and outputs of up to 32" in str(report).splitlines()[-1]
-    assert report.reason.endswith("not tested: 32 other checks")
+    assert report.reason.endswith("not tested: 33 other checks")
 
 
 def test_a_reference_that_rescores_erratically_convicts_nobody():

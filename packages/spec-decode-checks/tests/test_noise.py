@@ -8,21 +8,21 @@ from noisy_engines import BFLOAT16, Distorted, Spiky
 from toy_engine import ToyEngine
 
 from spec_decode_checks import Refusal
-from spec_decode_checks._findings.comparison import Judged
+from spec_decode_checks._findings.comparison import Comparison
 from spec_decode_checks._model.prompts import Prompts
-from spec_decode_checks._model.side import Dialect
-from spec_decode_checks._model.workload import Limits
+from spec_decode_checks._model.side import Semantics
+from spec_decode_checks._model.workload import Thresholds
 from spec_decode_checks._reference import record_reference
 from spec_decode_checks._report.verdict import report_of
-from spec_decode_checks._run import make_effort
+from spec_decode_checks._run import make_workload
 from spec_decode_checks._runner.candidate import record_candidate
 
 VALUES = ["greedy", "logprobs", "sampling"]
 
 
-def run(cls, config, only=VALUES, limits=None, **kwargs):
+def run(cls, config, only=VALUES, thresholds=None, **kwargs):
     sides = (launcher(cls, c, **kwargs) for c in (None, {"length": 3, **config}))
-    return compared(*sides, only, limits, quick=True)
+    return compared(*sides, only, thresholds, quick=True)
 
 
 def extra_noise(logits, state, shape):
@@ -111,7 +111,7 @@ def test_spikes_excuse_no_fault_at_a_boundary():
 
 
 def test_the_users_tolerance_allows_no_spike():
-    report = run(Spiky, {"every": 3000}, limits=Limits(tolerance=1), **BFLOAT16)
+    report = run(Spiky, {"every": 3000}, thresholds=Thresholds(tolerance=1), **BFLOAT16)
     assert "wrong raw_logprobs" in kinds(report)
 
 
@@ -130,7 +130,7 @@ def test_a_flip_under_a_repetition_penalty_must_fit_the_noise_at_its_own_positio
 class SparesThePrompt(ToyEngine):
     """Its repetition penalty counts the output alone, as SGLang's does."""
 
-    _dialect = Dialect("sparing", frozenset({"repetition_penalty"}))
+    _semantics = Semantics("sparing", frozenset({"repetition_penalty"}))
 
     def _constrain(self, request, logits, output, seen, offset):
         generated = seen[len(request.prompt) :]
@@ -190,10 +190,10 @@ def test_a_place_at_which_the_reference_varies_too_is_no_fault():
 def test_recordings_cannot_be_sent_again_but_show_what_repeated(cls, config, verdict):
     reference, candidate = (launcher(cls, c, **BFLOAT16) for c in (None, {"length": 3, **config}))
     recorded = record_candidate(
-        candidate, make_effort(only=VALUES, quick=True), Prompts(), lambda *_: None
+        candidate, make_workload(only=VALUES, quick=True), Prompts(), lambda *_: None
     )
     report = report_of(
-        Judged(record_reference(reference, recorded, lambda *_: None), recorded, Limits())
+        Comparison(record_reference(reference, recorded, lambda *_: None), recorded, Thresholds())
     )
     assert (report.verdict, "beyond the tolerance" in report.checks[0].detail) == (verdict, True)
 

@@ -44,6 +44,7 @@ def test_version_1_is_judged_as_it_was(cli):
         assert finding.pop("id") == "wrong-token-min-tokens-stop-token-ids-bonus"
         del finding["needs"], finding["conditions"]
     del now["environment"], now["bounds"], now["coverage"]["smallest_scale_error"], now["notes"][-1]
+    del now["coverage"]["failed_requests"]
     # The share of false alarms is now spread over more tests.
     assert now["sampling"].pop("alarm") > then["sampling"].pop("alarm")
     assert now == then

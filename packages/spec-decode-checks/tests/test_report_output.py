@@ -41,9 +41,19 @@ def test_the_text_of_a_report_is_what_a_failing_test_shows(report):
 def test_the_page_has_its_charts_and_the_faulty_token_and_fetches_nothing(toy_report, tmp_path):
     toy_report("near-miss", ["greedy", "sampling"]).write_html(tmp_path / "page.html")
     page = (tmp_path / "page.html").read_text("utf-8")
-    assert re.findall(r'<svg .* aria-label="(\w+)', page) == ["Logprob", "Acceptance", "Evidence"]
+    charts = re.findall(r'<svg .* aria-label="(\w+)', page)
+    assert charts == ["Requests", "Logprob", "Acceptance", "Evidence"]
     assert 'class="token fault"' in page
     assert not re.search(r"<script|src=|href=|url\(|nan", page)
+
+
+@pytest.mark.parametrize(("fault", "bars"), [(None, 0), ("stop-inside-block", 1)])
+def test_a_chart_shows_a_fault_that_leaves_the_logprobs_right(toy_report, tmp_path, fault, bars):
+    report = toy_report(fault, ["greedy", "stop-tokens"])
+    report.write_html(tmp_path / "page.html")
+    shown = re.findall(r'<rect class="s2".*<title>(\d+) of', (tmp_path / "page.html").read_text())
+    assert list(map(int, shown)) == [finding.count for finding in report.findings]
+    assert len(shown) == bars
 
 
 def test_text_stays_text(report, tmp_path):

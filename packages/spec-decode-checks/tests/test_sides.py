@@ -169,3 +169,27 @@ def test_bad_usage(cli, arguments, message):
         "run", "toy", "--engine", "toy_engine:ToyEngine", *shlex.split(arguments)
     )
     assert (status, out, message in err) == (2, "", True)
+
+
+def test_a_report_tells_two_checkouts_apart(cli, tmp_path):
+    def git(folder, *words):
+        identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
+        return subprocess.check_output(["git", *identity, *words], cwd=folder, text=True).strip()
+
+    source = Path(__file__).with_name("toy_engine.py").read_text()
+    branch, installed = tmp_path / "branch", tmp_path / "branch" / "venv"
+    installed.mkdir(parents=True)
+    for folder in (branch, installed):
+        (folder / "checked_out.py").write_text(source)
+    git(branch, "init", "--quiet")
+    git(branch, "add", "checked_out.py")
+    git(branch, "commit", "--quiet", "--message", "Start")
+    (branch / "checked_out.py").write_text(f"{source}\n# An edit\n")
+    sides = f"--candidate-env=PYTHONPATH={branch}", f"--reference-env=PYTHONPATH={installed}"
+    options = "--engine=checked_out:ToyEngine", "--quick", "--only=greedy", "--html=r.html"
+    out = cli("run", "toy", *sides, *options)[1]
+    commit = f"at commit {git(branch, 'rev-parse', '--short=10', 'HEAD')} with uncommitted changes"
+    for shown in (out, Path("r.html").read_text()):
+        assert f"candidate: {branch}/checked_out.py, {commit}" in shown
+        assert f"reference: {installed}/checked_out.py" in shown
+        assert shown.count("at commit") == shown.count(commit)

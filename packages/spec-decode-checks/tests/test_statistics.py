@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from spec_decode_checks import Request, Scores
 from spec_decode_checks._oracles import choices, repeats
 from spec_decode_checks._oracles.acceptance import acceptance
-from spec_decode_checks._oracles.bets import close_request, settle
+from spec_decode_checks._oracles.alternatives import close_request, settle
 from spec_decode_checks._oracles.draws import draws_of
 from spec_decode_checks._oracles.lookup import Proposal
 
@@ -117,7 +117,7 @@ def evidence_at_one_context(tokens):
     request, seen = Request(prompt=(0,), max_tokens=1, temperature=1.0), repeats.Repeats()
     for token in tokens:
         seen.add(request, (token,), scored((token,)))
-    return repeats.log_evidence(seen.contexts())
+    return repeats.log_e_value(seen.contexts())
 
 
 def test_many_draws_at_one_context_win_nothing_on_average_and_show_any_direction():

@@ -9,7 +9,7 @@ from spec_decode_checks import Refusal, Report
 from spec_decode_checks._engines.launch import in_text
 
 
-class Spelling(ToyEngine):
+class TokenizedText(ToyEngine):
     """It reads its own text as the tokens that it wrote."""
 
     def tokenize(self, prompts):
@@ -19,7 +19,7 @@ class Spelling(ToyEngine):
         return ["".join("<eos>" if t == EOS else ALPHABET[t] for t in span) for span in spans]
 
 
-class Wordless(Spelling):
+class Wordless(TokenizedText):
     def _complete(self, request, batch):
         return Refusal("no logprobs") if request.logprobs else super()._complete(request, batch)
 
@@ -33,12 +33,12 @@ def as_text(cls, fault=None, only=None, model="toy", sampled_tokens=2000, **kwar
     return compared(*sides, only, quick=True, sampled_tokens=sampled_tokens)
 
 
-@pytest.mark.parametrize("cls", [Spelling, Wordless])
+@pytest.mark.parametrize("cls", [TokenizedText, Wordless])
 def test_a_right_engine_is_lossless_and_the_verdict_says_what_text_gives_up(cls, tmp_path):
     report = as_text(cls)
     report.assert_lossless()
     assert row(report, "greedy").status == row(report, "sampling").status == "passed"
-    assert row(report, "logprobs").status == ("passed" if cls is Spelling else "unsupported")
+    assert row(report, "logprobs").status == ("passed" if cls is TokenizedText else "unsupported")
     assert row(report, "stop-tokens").status == "unsupported"
     assert "characters" in report.reason
     assert "checks that need more than OpenAI's protocol" in report.reason
@@ -47,7 +47,7 @@ def test_a_right_engine_is_lossless_and_the_verdict_says_what_text_gives_up(cls,
     assert str(Report.read_json(tmp_path / "report.json")) == str(report)
 
 
-@pytest.mark.parametrize("cls", [Spelling, Wordless])
+@pytest.mark.parametrize("cls", [TokenizedText, Wordless])
 @pytest.mark.parametrize(
     ("fault", "check", "kind"),
     [
@@ -65,20 +65,20 @@ def test_a_fault_that_text_shows(cls, fault, check, kind):
     ("fault", "check"), [("penalties-miss-the-block", "penalties"), ("near-miss", "greedy")]
 )
 def test_a_close_wrong_choice_is_broken_with_logprobs_and_never_lossless(fault, check):
-    assert kinds(as_text(Spelling, fault, [check])) == {"wrong token"}
+    assert kinds(as_text(TokenizedText, fault, [check])) == {"wrong token"}
     assert as_text(Wordless, fault, [check]).verdict != "lossless"
 
 
 def test_a_penalty_that_is_wrong_within_the_noise():
-    report = as_text(Spelling, "penalties-miss-the-block", ["penalties"], **BFLOAT16)
+    report = as_text(TokenizedText, "penalties-miss-the-block", ["penalties"], **BFLOAT16)
     assert kinds(report) == {"wrong token"}
 
 
 def test_logits_that_are_one_percent_off():
-    assert kinds(as_text(Spelling, "one-percent", ["logprobs"])) == {"wrong raw_logprobs"}
+    assert kinds(as_text(TokenizedText, "one-percent", ["logprobs"])) == {"wrong raw_logprobs"}
 
 
-@pytest.mark.parametrize("cls", [Spelling, Wordless])
+@pytest.mark.parametrize("cls", [TokenizedText, Wordless])
 @pytest.mark.parametrize("model", ["toy", "toy-2", "toy-3"])
 def test_noise_is_no_fault(cls, model):
     report = as_text(cls, None, ["greedy", "penalties"], model, **BFLOAT16)

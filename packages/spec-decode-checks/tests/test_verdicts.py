@@ -4,7 +4,7 @@ import pytest
 from in_process import row
 from noisy_engines import BFLOAT16
 
-from spec_decode_checks._model.workload import Limits
+from spec_decode_checks._model.workload import Thresholds
 
 
 def test_a_correct_engine_is_lossless_and_says_what_was_covered(toy_report):
@@ -119,8 +119,8 @@ def test_only_unsupported_checks_are_inconclusive(toy_report):
 
 
 def test_the_users_tolerance_replaces_the_measured_one(toy_report):
-    loose = toy_report("one-percent", ["logprobs"], limits=Limits(tolerance=0.5))
-    tight = toy_report(only=["logprobs"], limits=Limits(tolerance=0.01), **BFLOAT16)
+    loose = toy_report("one-percent", ["logprobs"], thresholds=Thresholds(tolerance=0.5))
+    tight = toy_report(only=["logprobs"], thresholds=Thresholds(tolerance=0.01), **BFLOAT16)
     assert (loose.verdict, tight.verdict) == ("lossless", "broken")
     assert tight.findings[0].replay.endswith("--tolerance 0.01")
 
@@ -129,6 +129,6 @@ def test_the_acceptance_floor(toy_report):
     rate = toy_report(only=["greedy"]).acceptance["greedy"].rate
     floors = (rate.value - 0.01, (rate.value + rate.high) / 2, rate.high + 0.01)
     verdicts = [
-        toy_report(only=["greedy"], limits=Limits(min_acceptance=f)).verdict for f in floors
+        toy_report(only=["greedy"], thresholds=Thresholds(min_acceptance=f)).verdict for f in floors
     ]
     assert verdicts == ["lossless", "inconclusive", "broken"]

@@ -14,18 +14,18 @@ from workload_engines import Roomy, SamplingDrafter
 from spec_decode_checks import Completion, Request, UsageError, check
 from spec_decode_checks._model.requests import fields_set
 from spec_decode_checks._model.scenario import Finished
-from spec_decode_checks._model.workload import Limits
+from spec_decode_checks._model.workload import Thresholds
 from spec_decode_checks._oracles.invariants import Invariants
+from spec_decode_checks._oracles.mismatches import Tolerances
 from spec_decode_checks._oracles.noise import measure
-from spec_decode_checks._oracles.problems import Standard
 
 PLAIN = Request(prompt=(), max_tokens=None)
 
 
-def run(only, config=(), cls=Roomy, model="toy", context=512, limits=None, **effort):
+def run(only, config=(), cls=Roomy, model="toy", context=512, thresholds=None, **workload):
     configs = None, {"length": 3, **dict(config)}
     sides = (launcher(cls, config, model, context=context) for config in configs)
-    return compared(*sides, only, limits, **{"quick": True} | effort)
+    return compared(*sides, only, thresholds, **{"quick": True} | workload)
 
 
 def failed(report):
@@ -186,7 +186,7 @@ class Dying(Roomy):
 @pytest.mark.parametrize("dead", [[], [32, 32, 32]], ids=["no drafts", "useless drafts"])
 def test_a_drafter_that_dies_half_way(dead):
     checks = ["greedy", "long-prompts"]
-    report = run(checks, {"dead": dead}, Dying, limits=Limits(min_acceptance=0.2))
+    report = run(checks, {"dead": dead}, Dying, thresholds=Thresholds(min_acceptance=0.2))
     assert failed(report) == ["acceptance"]
     assert "after long-prompts" in report.findings[0].message
     assert "--only greedy,long-prompts" in report.findings[0].replay
@@ -213,6 +213,6 @@ def test_garbage_in_one_draw_of_300_where_nothing_forbids_it():
 def test_a_stop_string_may_come_before_min_tokens():
     request = Request(prompt=(1,), max_tokens=9, min_tokens=4, stop=("b",))
     finished = Finished(0, Completion(tokens=(1, 2), text="ab", finish_reason="stop"))
-    invariants = Invariants(Standard(measure([]), {}), context=99, listed_logprobs=0)
+    invariants = Invariants(Tolerances(measure([]), {}), context=99, listed_logprobs=0)
     assert not list(invariants.breaches(request, finished, ()))
     assert list(invariants.breaches(replace(request, stop=()), finished, ()))

@@ -66,14 +66,18 @@ def _request_mismatches(
             f"request {index} has {len(reference.outputs)} completions from the reference and "
             f"{len(candidate.outputs)} from the candidate: use the same `n`, at least 1"
         )
-    for number, (ours, theirs) in enumerate(zip(reference.outputs, candidate.outputs, strict=True)):
-        if not ours.token_ids or not ours.logprobs:
+    for number, (of_reference, of_candidate) in enumerate(
+        zip(reference.outputs, candidate.outputs, strict=True)
+    ):
+        if not of_reference.token_ids or not of_reference.logprobs:
             raise ValueError(
                 f"request {index} has no tokens or no logprobs from the reference: "
                 "generate with SamplingParams(logprobs=N)"
             )
         prefix = f"completion {number}, " if len(reference.outputs) > 1 else ""
-        yield from (prefix + text for text in _completion_mismatches(ours, theirs, limit))
+        yield from (
+            prefix + text for text in _completion_mismatches(of_reference, of_candidate, limit)
+        )
 
 
 def _completion_mismatches(reference: Any, candidate: Any, limit: _Tolerance) -> Iterator[str]:
@@ -86,15 +90,15 @@ def _completion_mismatches(reference: Any, candidate: Any, limit: _Tolerance) ->
             return
     steps = zip(reference.token_ids, candidate.token_ids, strict=False)
     for position, (expected, emitted) in enumerate(steps):
-        ours, theirs = reference.logprobs[position], candidate.logprobs[position]
+        of_reference, of_candidate = reference.logprobs[position], candidate.logprobs[position]
         if expected != emitted:
             yield (
-                f"position {position}: the reference chose {_scored(expected, ours)}, "
-                f"the candidate {_scored(emitted, theirs)}"
+                f"position {position}: the reference chose {_scored(expected, of_reference)}, "
+                f"the candidate {_scored(emitted, of_candidate)}"
             )
             return  # from here on the two continue different texts
-        entries = list(_entry_mismatches(expected, ours, theirs, limit))
-        for mismatch in entries or _list_mismatches(expected, ours, theirs, limit):
+        entries = list(_entry_mismatches(expected, of_reference, of_candidate, limit))
+        for mismatch in entries or _list_mismatches(expected, of_reference, of_candidate, limit):
             yield f"position {position}, {mismatch}"
     if len(reference.token_ids) != len(candidate.token_ids):
         yield (

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from ._engines.interface import Driver
 from ._engines.launch import Launcher
 from ._model.errors import EngineCrash, UsageError
-from ._model.recording import Episode, exchanges
+from ._model.recording import ScenarioRun, responses
 from ._model.report import Row
 from ._model.requests import Completion, Refusal, Request, Tokens
 from ._model.scenario import Chunk, Finished, Malformed, Refused, Submit, outcomes
@@ -23,8 +23,8 @@ from ._model.workload import LEAST_LENGTH
 from ._oracles.acceptance import impossible_counts
 from ._oracles.gaps import own_scores, side_by_side
 from ._oracles.invariants import Invariants
+from ._oracles.mismatches import Tolerances
 from ._oracles.noise import measure
-from ._oracles.problems import Standard
 from ._oracles.text import is_decoded, spans_to_decode
 from ._oracles.text_tokens import placed
 from ._runner.identity import PROBES, identify
@@ -103,7 +103,7 @@ class _Suite:
     def max_tokens(self) -> None:
         for limit, answer in enumerate(self._ask(self._ladder()), 1):
             reason = answer.completion.finish_reason
-            count = answer.spelling.length if answer.spelling else len(answer.completion.tokens)
+            count = answer.tokenized.length if answer.tokenized else len(answer.completion.tokens)
             is_right = count in (limit, None) and reason == "length"
             may_stop = self._is_text and reason == "stop" and (count or 0) <= limit
             _require(is_right or may_stop, f"max_tokens={limit} gave {count} tokens ({reason})")
@@ -147,10 +147,13 @@ class _Suite:
         requests = self._requests(max_tokens=3 * _LENGTH)
         free = [answer.completion.tokens for answer in self._ask(requests)]
         request, whole = self._longest()
-        token, rival = whole.tokens[0], next(t for t in request.prompt if t != whole.tokens[0])
+        token, alternative = (
+            whole.tokens[0],
+            next(t for t in request.prompt if t != whole.tokens[0]),
+        )
         changing: dict[str, Any] = {
-            "logit_bias": {rival: 100.0},
-            "allowed_token_ids": (rival,),
+            "logit_bias": {alternative: 100.0},
+            "allowed_token_ids": (alternative,),
             "frequency_penalty": -2.0,
         }
         changing |= {} if self._is_text else {"repetition_penalty": 0.05}
@@ -181,16 +184,19 @@ class _Suite:
         if not (top := min(self._identity.capabilities.top_logprobs, _TOP)):
             raise _Unsupported("it gives none")
         # Those of later tokens are the engine's to get right, and the checks' to find out.
-        is_known_to_lack = self._identity.capabilities.dialect.lacks_draft_logprobs
+        is_known_to_lack = self._identity.capabilities.semantics.lacks_draft_logprobs
         requests = self._requests(logprobs=top, max_tokens=1 if is_known_to_lack else _LENGTH)
-        rules = Invariants(Standard(measure([]), {}), self._identity.info.max_model_len, top)
+        rules = Invariants(Tolerances(measure([]), {}), self._identity.info.max_model_len, top)
         for request, finished in zip(requests, self._ask(requests), strict=True):
             if self._is_text:
                 _require(placed(finished), "the logprobs' tokens do not spell the text")
                 continue
             answer = finished.completion
-            for problem in (*rules.faults(request, answer), *rules.breaches(request, finished, ())):
-                raise _Breach(problem.message)
+            for mismatch in (
+                *rules.faults(request, answer),
+                *rules.breaches(request, finished, ()),
+            ):
+                raise _Breach(mismatch.message)
 
     def score(self) -> None:
         requests = self._requests(logprobs=min(self._identity.capabilities.top_logprobs, 1) or None)
@@ -224,7 +230,7 @@ class _Suite:
         half = self._identity.info.max_model_len // 2
         prompts = [p[-half:] for p in self._driver.tokenize(texts) if not isinstance(p, Refusal)]
         scenario = tuple(map(Submit, self._requests(prompts, max_tokens=2 * _LENGTH)))
-        asked = list(exchanges(Episode("these requests", scenario, self._driver.run(scenario))))
+        asked = list(responses(ScenarioRun("these requests", scenario, self._driver.run(scenario))))
         if not any(e.completion and e.completion.drafts for e in asked):
             _require(not self._identity.info.draft_length, "it has a draft_length, and no drafts")
             raise _Unsupported("it counted none")

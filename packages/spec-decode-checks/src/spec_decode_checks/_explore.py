@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
-from ._checks._unaimed import UNAIMED
+from ._checks._untargeted import UNTARGETED
 from ._findings.causes import Cause
 from ._model.errors import Unavailable, UsageError
-from ._model.workload import Effort, Exploring, Progress
+from ._model.workload import Exploring, Progress, Workload
 from ._report.report import Report
 from ._report.rounds import Rounds
 from ._search.explorer import Explorer
@@ -21,20 +21,22 @@ _FIRST_SHARE, _GROWTH, _LARGEST_SHARE = 0.5, 2, 4
 
 def explore(
     session: Session,
-    effort: Effort,
+    workload: Workload,
     minutes: float,
     progress: Progress = lambda step, share: None,
     is_done: Callable[[Sequence[Cause]], bool] = lambda causes: False,
 ) -> Report:
     if not 0 < minutes < math.inf:
         raise UsageError(f"--minutes is {minutes}: give a number above 0")
-    effort = replace(effort, checks=(UNAIMED.name,), exploring=Exploring(minutes, effort.checks))
-    explorer, rounds = Explorer(effort), Rounds()
+    workload = replace(
+        workload, checks=(UNTARGETED.name,), exploring=Exploring(minutes, workload.checks)
+    )
+    explorer, rounds = Explorer(workload), Rounds()
     start, share, overhead = time.monotonic(), _FIRST_SHARE, 0.0
     end = start + 60 * minutes
 
     def tell(step: str, _: float) -> None:
-        found = len(session.investigation.causes()) if step.startswith("starting") else None
+        found = len(session.triage.causes()) if step.startswith("starting") else None
         told = step if found is None else f"round {rounds.count + 1}, {found} found: {step}"
         progress(told, min((time.monotonic() - start) / (60 * minutes), 1))
 
@@ -42,12 +44,12 @@ def explore(
         while True:
             began = time.monotonic()
             # The reference takes about as long again.
-            explorer.allow(int(share * effort.sampled_tokens), (end - began - overhead) / 2)
-            judged = session.compare(effort, tell, [explorer])
+            explorer.allow(int(share * workload.sampled_tokens), (end - began - overhead) / 2)
+            judged = session.compare(workload, tell, [explorer])
             overhead = max(time.monotonic() - began - 2 * explorer.seconds, 0)
             rounds.add(session.report(judged), judged)
             session.shrink(judged, tell)
-            causes = session.investigation.causes()
+            causes = session.triage.causes()
             explorer.avoid(causes, judged)
             is_over = end - time.monotonic() <= 1.2 * overhead or not explorer.seconds
             is_over |= bool(judged.candidate.unfinished) and session.is_a_server

@@ -12,7 +12,7 @@ from ._model.recording import (
     OwnAnswer,
     ReferenceAnswer,
     ReferenceRecording,
-    exchanges,
+    responses,
 )
 from ._model.scenario import crash_in, submits
 from ._model.workload import Progress
@@ -39,14 +39,14 @@ def record_reference(
     """`keep` gets the recording while it is still empty, for a run that is cut short."""
     progress("starting the reference", 0)
     try:
-        with closing(ReferenceEngine(launcher, bool(candidate.effort.exploring))) as engine:
+        with closing(ReferenceEngine(launcher, bool(candidate.workload.exploring))) as engine:
             if candidate.identity is not None:
                 has_server = bool(launcher.side.url or candidate.side.url)
                 ensure_same_model(engine.identity, candidate.identity, has_server)
             recording = _ReferenceRun(engine, launcher, candidate, progress).run(keep)
     except EngineCrash as crash:
         raise Unavailable(
-            f"the reference cannot run: {crash.summary}. Mend the model or the engine's arguments"
+            f"the reference cannot run: {crash.summary}. Check the model and the engine's arguments"
             f"\n{crash.traceback}".rstrip()
         ) from None
     recording.identity = with_emulation(recording.identity, launcher.references)
@@ -65,34 +65,37 @@ class _ReferenceRun:
         self._engine = engine
         self._launcher = launcher
         self._candidate = candidate
-        self._theirs = candidate.identity or engine.identity
+        self._of_candidate = candidate.identity or engine.identity
         self._progress = progress
         self._recording = ReferenceRecording(
             run_id=candidate.run_id, side=recorded_side(launcher), identity=engine.identity
         )
-        self._everything = [(e, ReferenceAnswer()) for e in exchanges(*candidate.episodes)]
+        self._everything = [(e, ReferenceAnswer()) for e in responses(*candidate.scenario_runs)]
         self._recording.answers = [answer for _, answer in self._everything]
         self._given = [e.request.prompt for e, _ in self._everything if e.check == GREEDY.name]
 
     def run(self, keep: Callable[[ReferenceRecording], None]) -> ReferenceRecording:
-        engine, recording, effort = self._engine, self._recording, self._candidate.effort
+        engine, recording, workload = self._engine, self._recording, self._candidate.workload
         readable = self._readable()
         keep(recording)
-        asked = [item for item in readable if item[0].check in effort.checks]
+        asked = [item for item in readable if item[0].check in workload.checks]
         self._progress("reference: noise floor", 0)
         # Some of the user's prompts, and the longest of all, where rounding grows most.
         texts = sorted((e.request.prompt for e, _ in readable if not e.request.chat), key=len)
-        prompts = list(dict.fromkeys(self._given))[: 4 * effort.repeats]
+        prompts = list(dict.fromkeys(self._given))[: 4 * workload.repeats]
         prompts += [text[-_LONGEST_NOISE_PROMPT:] for text in texts[-1:]]
         # With no answer to judge, it is enough to see that the reference runs.
-        sample, pipeline = pipeline_for(engine.identity).sample_noise, pipeline_for(self._theirs)
-        measure_noise(engine, recording, prompts, effort.greedy_tokens if asked else 2, sample)
+        sample, pipeline = (
+            pipeline_for(engine.identity).sample_noise,
+            pipeline_for(self._of_candidate),
+        )
+        measure_noise(engine, recording, prompts, workload.greedy_tokens if asked else 2, sample)
         self._ensure_meant_to_speculate(recording.own_answers)
-        served = Served([exchange for exchange, _ in self._everything])
-        pipeline.answers(engine, recording, self._theirs, served).fill(asked, self._progress)
+        served = Served([response for response, _ in self._everything])
+        pipeline.answers(engine, recording, self._of_candidate, served).fill(asked, self._progress)
         if (noise := measure(recording.noise)).is_coarse and noise.is_known:
-            measure_effects(engine, asked, self._theirs, noise)
-        add_texts(engine, recording, asked, "text" in self._theirs.capabilities.features)
+            measure_effects(engine, asked, self._of_candidate, noise)
+        add_texts(engine, recording, asked, "text" in self._of_candidate.capabilities.features)
         settle_spikes(engine, recording, self._candidate, sample, pipeline.judge, self._progress)
         recording.own_crashes = engine.crashes
         if self._launcher.side.url is None:
@@ -107,21 +110,23 @@ class _ReferenceRun:
             return self._everything
         self._recording.unknown_token = emitted
         known = max(known, (self._engine.identity.info.vocabulary_size or 0) - 1)
-        for exchange, answer in self._everything:
-            if max(exchange.request.prompt + exchange.tokens) > known:
+        for response, answer in self._everything:
+            if max(response.request.prompt + response.tokens) > known:
                 answer.limit = "a token may be beyond the vocabulary"
-        return [(exchange, answer) for exchange, answer in self._everything if not answer.limit]
+        return [(response, answer) for response, answer in self._everything if not answer.limit]
 
     def _ensure_meant_to_speculate(self, own: Sequence[OwnAnswer]) -> None:
         """A server is not asked to, so it must at least differ from a speculating candidate."""
         if self._launcher.side.url is None or not any(a.finished.completion.drafts for a in own):
             return
-        ours, theirs = self._engine.identity.info, self._theirs.info
-        versions = {info.name.partition(" at ")[0] for info in (ours, theirs)}
+        reference, candidate = self._engine.identity.info, self._of_candidate.info
+        versions = {info.name.partition(" at ")[0] for info in (reference, candidate)}
         drafts = any(e.completion and e.completion.drafts for e, _ in self._everything)
-        are_alike = len(versions) == 1 and ours.draft_length == theirs.draft_length
+        are_alike = len(versions) == 1 and reference.draft_length == candidate.draft_length
         # Of a server that only sums its drafts, nothing says how it speculates.
-        if not drafts or (are_alike and "draft-totals" not in self._theirs.capabilities.features):
+        if not drafts or (
+            are_alike and "draft-totals" not in self._of_candidate.capabilities.features
+        ):
             raise UsageError(
                 "the reference speculates: start it without a speculative config, "
                 "or swap the two URLs"
@@ -130,9 +135,9 @@ class _ReferenceRun:
     def _shared_crashes(self) -> Iterator[str]:
         """The candidate is not to blame for a scenario that kills the reference too."""
         crashed = {
-            crash.signature: episode.scenario
-            for episode in self._candidate.episodes
-            if (crash := crash_in(episode.trace)) and submits(episode.scenario)
+            crash.signature: scenario_run.scenario
+            for scenario_run in self._candidate.scenario_runs
+            if (crash := crash_in(scenario_run.trace)) and submits(scenario_run.scenario)
         }
         for signature, scenario in crashed.items():
             own = self._engine.crash_on(scenario)

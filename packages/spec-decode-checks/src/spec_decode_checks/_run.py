@@ -15,12 +15,12 @@ from ._model.workload import (
     MAX_SAMPLED_TOKENS,
     QUICK_SAMPLED_TOKENS,
     SAMPLED_TOKENS,
-    Effort,
-    Limits,
     Progress,
+    Thresholds,
+    Workload,
 )
 from ._report.report import Report
-from ._session import CutShort, FollowUp, Interrupted, Session, cut_short
+from ._session import CutShort, Interrupted, Session, TriageOptions, cut_short
 from ._sides import Sides
 from ._storage.prompts.files import load_prompts, validate_prompts
 
@@ -51,17 +51,25 @@ def check(
     raise UsageError(message)
 
 
-def prepare(sides: Sides) -> tuple[Session, Effort]:
+def prepare(sides: Sides) -> tuple[Session, Workload]:
     """All bad input shows here, before any engine starts."""
     options = sides.options
-    effort, limits, prompts = make_effort(**options), Limits.of(options), read_prompts(options)
-    launchers, follow_up = sides.both(), FollowUp.of(options)
-    return Session(*launchers, limits, prompts, follow_up, log_of(sides, *launchers)), effort
+    workload, thresholds, prompts = (
+        make_workload(**options),
+        Thresholds.of(options),
+        read_prompts(options),
+    )
+    launchers, triage_options = sides.both(), TriageOptions.of(options)
+    return Session(
+        *launchers, thresholds, prompts, triage_options, log_of(sides, *launchers)
+    ), workload
 
 
-def run(session: Session, effort: Effort, progress: Progress = lambda step, share: None) -> Report:
+def run(
+    session: Session, workload: Workload, progress: Progress = lambda step, share: None
+) -> Report:
     try:
-        judged = session.compare(effort, progress)
+        judged = session.compare(workload, progress)
         session.shrink(judged, progress)
     except (KeyboardInterrupt, Unavailable) as cause:
         if (found := session.so_far()) is None:
@@ -85,7 +93,7 @@ def read_prompts(options: Options) -> Prompts:
     return validate_prompts(prompts, column, seed)
 
 
-def make_effort(**given: Any) -> Effort:
+def make_workload(**given: Any) -> Workload:
     options = with_defaults(**given)
     only, max_length, lora = options["only"], options["max_length"], options["lora"]
     wanted = set(REGISTRY) if only is None else _check_names(only)
@@ -101,9 +109,11 @@ def make_effort(**given: Any) -> Effort:
         )
     if max_length is not None and max_length < LEAST_LENGTH:
         raise UsageError(f"--max-length is {max_length}: the checks need {LEAST_LENGTH} or more")
-    own = {name: value for name, value in options.items() if name in Effort.__struct_fields__}
+    own = {name: value for name, value in options.items() if name in Workload.__struct_fields__}
     own |= {"sampled_tokens": sampled_tokens, "lora": lora and os.fspath(lora)}
-    return Effort(checks=tuple(name for name in REGISTRY if name in wanted), **cast(Settings, own))
+    return Workload(
+        checks=tuple(name for name in REGISTRY if name in wanted), **cast(Settings, own)
+    )
 
 
 def _check_names(given: Iterable[str]) -> set[str]:

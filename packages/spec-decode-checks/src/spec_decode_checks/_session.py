@@ -11,12 +11,12 @@ from msgspec.structs import replace
 from ._checks._check import Check
 from ._engines.launch import Launcher
 from ._findings.causes import Cause
-from ._findings.comparison import Judged
+from ._findings.comparison import Comparison
 from ._model.errors import EngineCrash, Unavailable, UsageError
 from ._model.options import Options
 from ._model.prompts import Prompts
 from ._model.recording import CandidateRecording, ReferenceRecording
-from ._model.workload import Effort, Limits, Progress
+from ._model.workload import Progress, Thresholds, Workload
 from ._reference import record_reference
 from ._report.known import entries_for, gone, with_known
 from ._report.report import Report
@@ -26,8 +26,8 @@ from ._reproducers.folder import ensure_folder, write_reproducers
 from ._runner.candidate import record_candidate
 from ._runner.identity import comparable
 from ._runner.suspects import send_again
-from ._search.investigation import Investigation
-from ._search.lab import Lab
+from ._search.replayer import Replayer
+from ._search.triage import Triage
 from ._storage.known import KnownFile
 
 
@@ -49,7 +49,7 @@ def cut_short(cause: KeyboardInterrupt | Unavailable, report: Report) -> BaseExc
 
 
 @dataclass(frozen=True, kw_only=True)
-class FollowUp:
+class TriageOptions:
     """What is done with findings."""
 
     shrink_minutes: float = 0
@@ -58,7 +58,7 @@ class FollowUp:
     reproducers: Path | None = None
 
     @classmethod
-    def of(cls, options: Options) -> "FollowUp":
+    def of(cls, options: Options) -> "TriageOptions":
         minutes, update_known = options["shrink_minutes"], options["update_known"]
         paths = options["known"], options["reproducers"]
         known, reproducers = (None if path is None else Path(path) for path in paths)
@@ -74,7 +74,7 @@ class FollowUp:
         )
 
     def apply(
-        self, report: Report, causes: Sequence[Cause], judged: Judged, is_whole: bool = True
+        self, report: Report, causes: Sequence[Cause], judged: Comparison, is_whole: bool = True
     ) -> Report:
         try:
             return self._applied(report, causes, judged, is_whole)
@@ -82,7 +82,7 @@ class FollowUp:
             raise CutShort(error, report) from None
 
     def _applied(
-        self, report: Report, causes: Sequence[Cause], judged: Judged, is_whole: bool
+        self, report: Report, causes: Sequence[Cause], judged: Comparison, is_whole: bool
     ) -> Report:
         if (known := self.known) is not None:
             ended = gone(report, known.entries, judged) if is_whole else []
@@ -106,77 +106,90 @@ class Session:
         self,
         reference: Launcher,
         candidate: Launcher,
-        limits: Limits = Limits(),  # noqa: B008 - frozen
+        thresholds: Thresholds = Thresholds(),  # noqa: B008 - frozen
         prompts: Prompts = Prompts(),  # noqa: B008 - frozen
-        follow_up: FollowUp = FollowUp(),  # noqa: B008 - frozen
+        triage_options: TriageOptions = TriageOptions(),
         log: Path | None = None,
     ) -> None:
-        self._reference, self._candidate = comparable(reference, candidate, limits)
+        self._reference, self._candidate = comparable(reference, candidate, thresholds)
         self.is_a_server = candidate.side.url is not None
-        self._limits, self._prompts, self._follow_up, self.log = limits, prompts, follow_up, log
-        known = follow_up.known.entries if follow_up.known and not follow_up.reproducers else ()
-        self.investigation = Investigation(follow_up.shrink_minutes, settled=known)
-        self.judged: Judged | None = None
-        self._theirs: CandidateRecording | None = None
-        self._ours: ReferenceRecording | None = None
+        self._thresholds, self._prompts, self._triage_options, self.log = (
+            thresholds,
+            prompts,
+            triage_options,
+            log,
+        )
+        known = (
+            triage_options.known.entries
+            if triage_options.known and not triage_options.reproducers
+            else ()
+        )
+        self.triage = Triage(triage_options.shrink_minutes, settled=known)
+        self.judged: Comparison | None = None
+        self._of_candidate: CandidateRecording | None = None
+        self._of_reference: ReferenceRecording | None = None
 
     def compare(
-        self, effort: Effort, progress: Progress, checks: Sequence[Check] | None = None
-    ) -> Judged:
-        theirs = record_candidate(
+        self, workload: Workload, progress: Progress, checks: Sequence[Check] | None = None
+    ) -> Comparison:
+        candidate = record_candidate(
             self._candidate,
-            effort,
+            workload,
             self._prompts,
             lambda step, share: progress(step, share / 2),
             checks,
-            keep=lambda recording: setattr(self, "_theirs", recording),
+            keep=lambda recording: setattr(self, "_of_candidate", recording),
         )
-        ours = record_reference(
+        reference = record_reference(
             self._reference,
-            theirs,
+            candidate,
             lambda step, share: progress(step, (1 + share) / 2),
-            keep=lambda recording: setattr(self, "_ours", recording),
+            keep=lambda recording: setattr(self, "_of_reference", recording),
         )
-        judged = Judged(ours, theirs, self._limits)
-        if judged.run.suspects and not judged.is_text and not theirs.unfinished:
+        judged = Comparison(reference, candidate, self._thresholds)
+        if judged.run.suspects and not judged.is_text and not candidate.unfinished:
             progress("both: rare spikes again, in other batches", 1)
             with suppress(EngineCrash, UsageError):  # they stay in doubt
                 faults, fragile, untried = send_again(
                     self._reference, self._candidate, judged.run, judged.identity
                 )
-                judged = Judged(ours, theirs, self._limits, repeated=faults) if faults else judged
+                judged = (
+                    Comparison(reference, candidate, self._thresholds, repeated=faults)
+                    if faults
+                    else judged
+                )
                 judged.run.may_be_faults = bool(fragile) or judged.run.may_repeat(untried)
         return self._keep(judged)
 
-    def shrink(self, judged: Judged, progress: Progress) -> None:
+    def shrink(self, judged: Comparison, progress: Progress) -> None:
         if judged.failures:
-            self.investigation.shrink(Lab(self._reference, self._candidate, judged), progress)
+            self.triage.shrink(Replayer(self._reference, self._candidate, judged), progress)
 
-    def report(self, judged: Judged) -> Report:
-        return report_of(judged, self.investigation.causes())
+    def report(self, judged: Comparison) -> Report:
+        return report_of(judged, self.triage.causes())
 
-    def so_far(self) -> tuple[Report, Judged] | None:
+    def so_far(self) -> tuple[Report, Comparison] | None:
         """After an interruption. None if no engine had said anything."""
-        self.investigation.interrupt()
-        theirs = self._theirs
-        if theirs is None or theirs.identity is None:
+        self.triage.interrupt()
+        candidate = self._of_candidate
+        if candidate is None or candidate.identity is None:
             return (self.report(self.judged), self.judged) if self.judged else None
         # Its texts are read last, and an invariant may be one that it does not keep itself.
-        ours = self._ours or without_a_reference(theirs, theirs.identity)
-        ours = replace(ours, verified=ours.verified and bool(ours.noise))
-        judged = self._keep(Judged(ours, theirs, self._limits))
+        reference = self._of_reference or without_a_reference(candidate, candidate.identity)
+        reference = replace(reference, verified=reference.verified and bool(reference.noise))
+        judged = self._keep(Comparison(reference, candidate, self._thresholds))
         return as_unfinished(self.report(judged)), judged
 
-    def hand_over(self, report: Report, judged: Judged, is_whole: bool = True) -> Report:
+    def hand_over(self, report: Report, judged: Comparison, is_whole: bool = True) -> Report:
         notes = list(report.notes)
         if self._prompts.given is not None and self._prompts.file is None and report.findings:
             notes.append("To replay, save your prompts as JSON and add --prompts FILE.")
         if self.log is not None:
             notes.append(f"Engine logs: {self.log}")
-        causes = self.investigation.causes()
-        return self._follow_up.apply(replace(report, notes=notes), causes, judged, is_whole)
+        causes = self.triage.causes()
+        return self._triage_options.apply(replace(report, notes=notes), causes, judged, is_whole)
 
-    def _keep(self, judged: Judged) -> Judged:
-        self.investigation.add(judged.failures)
-        self.judged, self._theirs, self._ours = judged, None, None
+    def _keep(self, judged: Comparison) -> Comparison:
+        self.triage.add(judged.failures)
+        self.judged, self._of_candidate, self._of_reference = judged, None, None
         return judged

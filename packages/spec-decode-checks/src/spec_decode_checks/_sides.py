@@ -23,7 +23,7 @@ from ._secrets import MASK, Secrets, has_a_mask
 _EXAMPLE = '{"method": "ngram", "num_speculative_tokens": 3}'
 
 
-class Own(NamedTuple):
+class SideOptions(NamedTuple):
     """What is given for one side alone."""
 
     url: str | None = None
@@ -43,7 +43,7 @@ class Sides:
         self.options = options = with_defaults(**given)
         self.model, self.speculative_config = options["model"], options["speculative_config"]
         self.candidate, self.reference = (
-            Own(*(given.get(f"{role}_{name}") for name in Own._fields))
+            SideOptions(*(given.get(f"{role}_{name}") for name in SideOptions._fields))
             for role in ("candidate", "reference")
         )
         self.hosts = Hosts()  # whoever starts an engine closes them
@@ -56,7 +56,7 @@ class Sides:
             [{"model": self.model}, self.speculative_config, self.options["engine_kwargs"]]
         )
         for role in ("candidate", "reference"):
-            own: Own = getattr(self, role)
+            own: SideOptions = getattr(self, role)
             secrets.learn([{"model": [own.url, own.model]}, own.kwargs])
             with suppress(UsageError):  # it comes again when the side is made
                 secrets.learn_variables(_variables(role, own.env))
@@ -88,14 +88,16 @@ class Sides:
                 f"tells them apart: give one such as {_EXAMPLE}, or --candidate-kwargs"
             )
         reference, candidate = self._launcher("reference"), self._launcher("candidate")
-        ours, theirs = reference.side, candidate.side
-        is_another_model = ours.model and theirs.model and ours.model != theirs.model
-        if ours.url and ours.url == theirs.url and not is_another_model:
+        of_reference, of_candidate = reference.side, candidate.side
+        is_another_model = (
+            of_reference.model and of_candidate.model and of_reference.model != of_candidate.model
+        )
+        if of_reference.url and of_reference.url == of_candidate.url and not is_another_model:
             raise UsageError(
-                f"both URLs are {ours.url}: start a second server, name two of its models with "
-                "--reference-model and --candidate-model, or use `record`"
+                f"both URLs are {of_reference.url}: start a second server, name two of its "
+                "models with --reference-model and --candidate-model, or use `record`"
             )
-        if not urls and _arguments(ours) == _arguments(theirs):
+        if not urls and _arguments(of_reference) == _arguments(of_candidate):
             candidate = replace(candidate, has_the_references_arguments=True)
         return reference, candidate
 
@@ -123,7 +125,7 @@ class Sides:
         options, timeout = self.options, self.options["timeout"]
         if not 0 < timeout < math.inf:
             raise UsageError(f"the time-out is {timeout}: give a number of seconds above 0")
-        own: Own = getattr(self, role)
+        own: SideOptions = getattr(self, role)
         if not own.url:
             ensure_usable(side := self._side(role))
             return offline_launcher(side, self.hosts, self.log_path, timeout, self.secrets)
@@ -138,7 +140,7 @@ class Sides:
         return server_launcher(side, options, self.secrets)
 
     def _side(self, role: Role) -> Side:
-        own: Own = getattr(self, role)
+        own: SideOptions = getattr(self, role)
         if (model := own.model or self.model) is None:
             raise UsageError("nothing to check: give a MODEL, or the URL of each server")
         engine = importable_name(own.engine or self.options["engine"])

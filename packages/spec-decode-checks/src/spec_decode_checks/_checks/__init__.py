@@ -4,7 +4,7 @@ import importlib
 import pkgutil
 
 from ._check import Check
-from ._unaimed import UNAIMED
+from ._untargeted import UNTARGETED
 
 # The plainest first, since it gets the findings that several checks share. Any other runs last.
 _ORDER = (
@@ -17,4 +17,4 @@ REGISTRY: dict[str, Check] = {
     for family in dict.fromkeys((*_ORDER, *_FOUND))
     for check in importlib.import_module(f"{__name__}.{family}").CHECKS
 }
-EVERY_CHECK = REGISTRY | {UNAIMED.name: UNAIMED}
+EVERY_CHECK = REGISTRY | {UNTARGETED.name: UNTARGETED}

@@ -8,17 +8,17 @@ from typing import NamedTuple, TypeVar
 import msgspec
 
 from .._model.kinds import Kind
-from .._model.recording import Episode, Exchange, exchanges
+from .._model.recording import RequestResponse, ScenarioRun, responses
 from .._model.report import Status
-from .._model.requests import MODELLED, UNMODELLED, Request, fields_set, is_pinned
+from .._model.requests import MODELLED, UNMODELLED, Request, fields_set, is_deterministic
 from .._model.scenario import Crashed, Refused, Scenario, Submit, Trace
 from .._model.side import Capabilities, EngineInfo, Feature
-from .._model.workload import Effort
-from .._oracles.assessment import Assessment
-from .._oracles.judgement import Judgement
+from .._model.workload import Workload
 from .._oracles.lookup import offsets_of
-from .._oracles.problems import Problem
-from ._material import Material
+from .._oracles.mismatches import Mismatch
+from .._oracles.request_result import RequestResult
+from .._oracles.run_result import RunResult
+from ._factory import RequestFactory
 
 _Result = TypeVar("_Result")
 
@@ -37,34 +37,34 @@ class Covered(NamedTuple):
 class Observed:
     """What came of one check."""
 
-    episodes: Sequence[Episode]
-    judged: Sequence[Judgement]  # those of its answers that the reference could judge
-    run: Assessment
+    scenario_runs: Sequence[ScenarioRun]
+    judged: Sequence[RequestResult]  # those of its answers that the reference could judge
+    run: RunResult
     info: EngineInfo
     capabilities: Capabilities
-    effort: Effort
+    workload: Workload
     pieces: dict[int, str]
     # The places in a block at which a boundary can fall; none without speculation.
     offsets: range
 
     @property
     def tokens(self) -> int:
-        return sum(len(judgement.exchange.tokens) for judgement in self.judged)
+        return sum(len(result.response.tokens) for result in self.judged)
 
     @property
     def limit(self) -> int:
-        return self.effort.length_limit(self.info.max_model_len)
+        return self.workload.length_limit(self.info.max_model_len)
 
-    def offsets_in(self, exchange: Exchange) -> list[int]:
+    def offsets_in(self, response: RequestResponse) -> list[int]:
         """Each token's place in its step. Empty where only the sum of the drafts is known."""
-        answer = exchange.completion
+        answer = response.completion
         if answer is None or (self.offsets and self.capabilities.sums_up(answer)):
             return []
-        return offsets_of(exchange.request.prompt, answer, self.info)
+        return offsets_of(response.request.prompt, answer, self.info)
 
     @property
     def has_accepted_draft(self) -> bool:
-        answers = (exchange.completion for exchange in exchanges(*self.episodes))
+        answers = (response.completion for response in responses(*self.scenario_runs))
         return any(accepted for answer in answers if answer for _, accepted in answer.drafts)
 
 
@@ -81,7 +81,7 @@ class Check(ABC):
     needs_accepted_draft = True
     is_seeded = False
     # It may leave the drafter worse for good, so acceptance is measured again after it.
-    wears = False
+    degrades_drafter = False
     works_on_text = False
 
     def runs_on(self, capabilities: Capabilities) -> bool:
@@ -89,22 +89,24 @@ class Check(ABC):
         return is_possible and self.needs <= capabilities.features
 
     @abstractmethod
-    def plan(self, material: Material) -> Plan[None]:
+    def plan(self, factory: RequestFactory) -> Plan[None]:
         """Yield scenarios, and get each one's trace back."""
 
-    def work(self, material: Material) -> float:
+    def work(self, factory: RequestFactory) -> float:
         """An estimate of the plan's `work_of`, for the progress display."""
-        return 150 * material.effort.repeats
+        return 150 * factory.workload.repeats
 
     def rescores(self, request: Request) -> bool:
         """Whether the reference reads the candidate's tokens. If not, it runs the request too."""
-        return not is_pinned(request)
+        return not is_deterministic(request)
 
-    def judge(self, episodes: Sequence[Episode]) -> Iterable[tuple[Episode, Problem]]:
+    def judge(self, scenario_runs: Sequence[ScenarioRun]) -> Iterable[tuple[ScenarioRun, Mismatch]]:
         """What the oracles, which see every answer, cannot know."""
         return ()
 
-    def explain(self, crash: Crashed, episode: Episode, episodes: Sequence[Episode]) -> str:
+    def explain(
+        self, crash: Crashed, scenario_run: ScenarioRun, scenario_runs: Sequence[ScenarioRun]
+    ) -> str:
         return crash.summary
 
     def coverage(self, observed: Observed) -> Covered:
@@ -114,12 +116,12 @@ class Check(ABC):
     def without_requests(self, observed: Observed) -> Covered:
         return Covered("uncovered", "no request ran: give prompts that get drafts accepted")
 
-    def ask(self, batch: Iterable[Submit]) -> Plan[list[Exchange]]:
+    def ask(self, batch: Iterable[Submit]) -> Plan[list[RequestResponse]]:
         """Run one batch. What is refused is asked again, and then without its logprobs.
 
         The first shows whether the refusal is a rule, and the second lets the rest be checked.
         """
-        answered: list[Exchange] = []
+        answered: list[RequestResponse] = []
         pending = tuple(batch)
         for weakened in (False, False, True):
             if weakened:
@@ -127,14 +129,14 @@ class Check(ABC):
             if not pending:
                 break
             asked = yield from self.play(pending)
-            answered += [exchange for exchange in asked if exchange.completion is not None]
+            answered += [response for response in asked if response.completion is not None]
             pending = tuple(
                 _again(e.submit, e.outcome) for e in asked if isinstance(e.outcome, Refused)
             )
         return answered
 
-    def play(self, scenario: Scenario) -> Plan[list[Exchange]]:
-        return list(exchanges(Episode(self.name, scenario, (yield scenario))))
+    def play(self, scenario: Scenario) -> Plan[list[RequestResponse]]:
+        return list(responses(ScenarioRun(self.name, scenario, (yield scenario))))
 
 
 class Situation(Check):
@@ -155,10 +157,10 @@ class Situation(Check):
 
     def rescores(self, request: Request) -> bool:
         """Where it can, since that judges every token, also after a divergence."""
-        shaped = fields_set(request) & {*MODELLED, *UNMODELLED, "stop", "stop_token_ids"}
-        is_plain = not (shaped or request.temperature) and request.ignore_eos
+        processed = fields_set(request) & {*MODELLED, *UNMODELLED, "stop", "stop_token_ids"}
+        is_plain = not (processed or request.temperature) and request.ignore_eos
         is_short = len(request.prompt) <= _LONGEST_RESCORED_PROMPT
-        return not is_pinned(request) or (is_plain and is_short)
+        return not is_deterministic(request) or (is_plain and is_short)
 
 
 def _again(submit: Submit, refused: Refused) -> Submit:

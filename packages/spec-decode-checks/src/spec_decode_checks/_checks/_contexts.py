@@ -9,14 +9,14 @@ from msgspec.structs import replace
 
 from .._model.requests import TOP, Request, Tokens
 from .._model.scores import Scores, value_of
-from ._material import Fields, Material
+from ._factory import Fields, RequestFactory
 
 DRAW_LENGTH = 2
 # Where the draft is accepted this often, rejections are frequent and still say something about it.
 BEST_ACCEPTANCE = 0.42
 # Both make the drafter's distribution another than its raw one, which a verifier may take for it.
 _TEMPERATURE, _TOP_K = 0.7, 3
-# The favourite's share of the draws that follow a rejection.
+# The top token's share of the draws that follow a rejection.
 _RESIDUAL_SHARE = 0.43
 _SURE_ENOUGH = 0.95
 _TRUNCATIONS: tuple[Fields, ...] = (
@@ -34,29 +34,29 @@ class Seen(NamedTuple):
     scores: Scores
 
 
-class Contest(NamedTuple):
-    """Only the favourite is allowed, and a token that no drafter thinks of, lifted to its side."""
+class TwoTokenProbe(NamedTuple):
+    """Only the top token is allowed, and a token that no drafter thinks of, lifted to its side."""
 
     request: Request
-    outsider: int
+    boosted_token: int
     gap: float
 
     @property
     def trial(self) -> Request:
-        """Its acceptance is the favourite's share of the drafts."""
+        """Its acceptance is the top token's share of the drafts."""
         return self.tuned_to(1)
 
     def tuned_to(self, acceptance: float) -> Request:
-        return replace(self.request, logit_bias={self.outsider: _bias(self.gap, acceptance)})
+        return replace(self.request, logit_bias={self.boosted_token: _bias(self.gap, acceptance)})
 
 
-def contests(material: Material, seen: Sequence[Seen]) -> list[Contest]:
+def two_token_probes(factory: RequestFactory, seen: Sequence[Seen]) -> list[TwoTokenProbe]:
     """The most promising first."""
-    found = (pair for one in seen if (pair := _contest(material, one)))
-    return [contest for _, contest in sorted(found, key=lambda pair: -pair[0])]
+    found = (pair for one in seen if (pair := _two_token_probe(factory, one)))
+    return [probe for _, probe in sorted(found, key=lambda pair: -pair[0])]
 
 
-def truncated(material: Material, seen: Sequence[Seen]) -> list[Request]:
+def truncated(factory: RequestFactory, seen: Sequence[Seen]) -> list[Request]:
     """The model's own choice among a few close tokens, after a lead that is all but certain."""
 
     def promise(one: Seen) -> float:
@@ -64,14 +64,14 @@ def truncated(material: Material, seen: Sequence[Seen]) -> list[Request]:
         return reached**2 * (1 - _share(one.scores, len(one.lead)))
 
     return [
-        material.request(
+        factory.request(
             one.prompt, DRAW_LENGTH, logprobs=TOP, **_TRUNCATIONS[n % len(_TRUNCATIONS)]
         )
         for n, one in enumerate(sorted(seen, key=promise, reverse=True))
     ]
 
 
-def _contest(material: Material, seen: Seen) -> tuple[float, Contest] | None:
+def _two_token_probe(factory: RequestFactory, seen: Seen) -> tuple[float, TwoTokenProbe] | None:
     ids, values = (
         array[len(seen.lead)].tolist() for array in (seen.scores.ids, seen.scores.values)
     )
@@ -83,7 +83,7 @@ def _contest(material: Material, seen: Seen) -> tuple[float, Contest] | None:
     if not options or ids[0] in seen.lead:
         return None
     reached, rank = max(options)
-    request = material.request(
+    request = factory.request(
         seen.prompt,
         DRAW_LENGTH,
         temperature=_TEMPERATURE,
@@ -92,7 +92,7 @@ def _contest(material: Material, seen: Seen) -> tuple[float, Contest] | None:
         allowed_token_ids=tuple(sorted({*seen.lead, ids[0], ids[rank]})),
     )
     promise = reached - abs(_share(seen.scores, len(seen.lead)) - BEST_ACCEPTANCE)
-    return promise, Contest(request, ids[rank], values[0] - values[rank])
+    return promise, TwoTokenProbe(request, ids[rank], values[0] - values[rank])
 
 
 def _bias(gap: float, acceptance: float) -> float:
@@ -101,16 +101,16 @@ def _bias(gap: float, acceptance: float) -> float:
 
 
 def _share(scores: Scores, position: int) -> float:
-    """The favourite's, in a drafter that agrees with the model."""
+    """The top token's, in a drafter that agrees with the model."""
     best = scores.values[position, :_TOP_K]
     return float(1 / np.exp((best - best[0]) / _TEMPERATURE).sum())
 
 
-def _chance_of_lead(seen: Seen, favourite: int, outsider: int, gap: float) -> float:
+def _chance_of_lead(seen: Seen, top_token: int, boosted_token: int, gap: float) -> float:
     """At least: the same tokens are allowed and lifted at the position before."""
     if not seen.lead:
         return 1
     best, last = (float(seen.scores.values[0, column]) for column in (0, -1))
-    biases = {favourite: 0, outsider: _bias(gap, BEST_ACCEPTANCE)}
+    biases = {top_token: 0, boosted_token: _bias(gap, BEST_ACCEPTANCE)}
     values = ((value_of(seen.scores, 0, token) or last) + bias for token, bias in biases.items())
     return 1 / (1 + sum(math.exp((value - best) / _TEMPERATURE) for value in values))

@@ -7,11 +7,11 @@ whatever the model's weights are. Any other drafter that proposes words gets the
 
 from collections.abc import Iterator
 
-from .._model.recording import Exchange
+from .._model.recording import RequestResponse
 from .._model.requests import Request
 from .._oracles.lookup import draft_length
 from ._check import Observed
-from ._material import Fields, Material
+from ._factory import Fields, RequestFactory
 
 # Rare ones first, since a draft that has a forced letter breaks the grammar.
 _LETTERS, _DIGIT, _WORDS = "qzxjkvwybfgpmucl", "7", "and then the rest"
@@ -20,48 +20,48 @@ _PATHS: tuple[Fields, ...] = ({"temperature": 1.0, "top_k": 1}, {})
 _SITUATION = "a draft that leaves no token"
 
 
-def dead_ends(material: Material) -> Iterator[Request]:
+def dead_ends(factory: RequestFactory) -> Iterator[Request]:
     """At each offset of a draft."""
-    info, digit = material.info, material.encode(_DIGIT)[-1:]
-    if material.decode(digit) != _DIGIT:
+    info, digit = factory.info, factory.encode(_DIGIT)[-1:]
+    if factory.decode(digit) != _DIGIT:
         return
     shortest_match, _ = info.lookup_range or (1, 1)
-    words = (material.encode(_WORDS)[-3:] * shortest_match)[-max(shortest_match, 3) :]
+    words = (factory.encode(_WORDS)[-3:] * shortest_match)[-max(shortest_match, 3) :]
     for count in range(1, min(draft_length(info), len(_LETTERS)) + 1):
         letters = _LETTERS[:count]
-        forced = tuple(token for letter in letters for token in material.encode(letter)[-1:])
+        forced = tuple(token for letter in letters for token in factory.encode(letter)[-1:])
         # On its own, a token may lose its leading space.
-        text = material.decode(digit + forced).removeprefix(_DIGIT)
+        text = factory.decode(digit + forced).removeprefix(_DIGIT)
         if text.replace(" ", "") != letters:
             return
         regex = f"{text}([^{letters}{_DIGIT}{_WAY_OUT}"
         fields: Fields = {"regex": regex, "allowed_token_ids": forced + digit, "ignore_eos": False}
         for path in _PATHS:
-            yield material.request(words + forced + words, count + 2, **fields, **path)
+            yield factory.request(words + forced + words, count + 2, **fields, **path)
 
 
 def dead_ends_reached(observed: Observed) -> str:
     """For the check's row."""
-    judged = (judgement.exchange for judgement in observed.judged)
-    aimed = [each for each in judged if (each.request.regex or "").endswith(_WAY_OUT)]
-    if not aimed:
+    judged = (result.response for result in observed.judged)
+    targeted = [each for each in judged if (each.request.regex or "").endswith(_WAY_OUT)]
+    if not targeted:
         return f"none aimed at {_SITUATION}, which needs regex and allowed_token_ids"
-    verified = sum(_was_verified(each, observed) for each in aimed)
+    verified = sum(_was_verified(each, observed) for each in targeted)
     # An engine that ignores the grammar can give some of these answers by chance.
-    if not (verified and all(map(_follows_the_grammar, aimed))):
-        return f"none of {len(aimed)} is known to have met {_SITUATION}"
+    if not (verified and all(map(_follows_the_grammar, targeted))):
+        return f"none of {len(targeted)} is known to have met {_SITUATION}"
     unseen = ", if the drafter proposed words" if observed.info.lookup_range is None else ""
     return f"{verified} met {_SITUATION}{unseen}"
 
 
-def _follows_the_grammar(exchange: Exchange) -> bool:
-    allowed = exchange.request.allowed_token_ids or ()
-    return exchange.tokens == allowed + allowed[-1:]
+def _follows_the_grammar(response: RequestResponse) -> bool:
+    allowed = response.request.allowed_token_ids or ()
+    return response.tokens == allowed + allowed[-1:]
 
 
-def _was_verified(exchange: Exchange, observed: Observed) -> bool:
+def _was_verified(response: RequestResponse, observed: Observed) -> bool:
     """The first draft went past the letters, and was rejected there."""
-    answer = exchange.completion
+    answer = response.completion
     if answer is None or not answer.drafts or observed.capabilities.sums_up(answer):
         return False
     drafted, accepted = answer.drafts[0]

@@ -10,49 +10,49 @@ from collections.abc import Callable, Iterable, Sequence
 
 from msgspec.structs import replace
 
-from .._model.recording import Exchange
+from .._model.recording import RequestResponse
 from .._model.requests import TOP, Request
 from .._model.scenario import Submit
 from .._oracles.gaps import own_scores
 from .._oracles.repeats import Repeats, alike
 from ._check import Plan
-from ._contexts import BEST_ACCEPTANCE, DRAW_LENGTH, Seen, contests, truncated
-from ._material import Material
+from ._contexts import BEST_ACCEPTANCE, DRAW_LENGTH, Seen, truncated, two_token_probes
+from ._factory import RequestFactory
 
-Ask = Callable[[Iterable[Submit]], Plan[list[Exchange]]]
+Ask = Callable[[Iterable[Submit]], Plan[list[RequestResponse]]]
 
 # A prompt is prefilled again for each draw.
 _PROMPT = 8
 _LOOKED_AT = 128
 _TRIED, _KEPT = 12, 3
 _BATCH = 128
-_CONTESTS_SHARE = 0.78
+_PROBES_SHARE = 0.78
 
 
-def focus(ask: Ask, material: Material, draws: int) -> Plan[int]:
+def focus(ask: Ask, factory: RequestFactory, draws: int) -> Plan[int]:
     """Return how many were drawn."""
-    cuts = [(text, end) for text in material.continued for end in range(_PROMPT, len(text) + 1)]
-    cuts = random.Random(material.effort.seed).sample(cuts, min(len(cuts), _LOOKED_AT, draws // 8))
+    cuts = [(text, end) for text in factory.continued for end in range(_PROMPT, len(text) + 1)]
+    cuts = random.Random(factory.workload.seed).sample(cuts, min(len(cuts), _LOOKED_AT, draws // 8))
     prompts = dict.fromkeys(text[end - _PROMPT : end] for text, end in cuts)
-    looked = yield from ask(Submit(material.request(p, DRAW_LENGTH, logprobs=TOP)) for p in prompts)
+    looked = yield from ask(Submit(factory.request(p, DRAW_LENGTH, logprobs=TOP)) for p in prompts)
     if not _first_steps(looked):
         return 0
     seen = [
-        Seen(exchange.request.prompt, exchange.tokens[: material.lead], scores)
-        for exchange in looked
-        if exchange.completion and len(exchange.tokens) == DRAW_LENGTH
-        if (scores := own_scores(exchange.completion)) is not None
+        Seen(response.request.prompt, response.tokens[: factory.lead], scores)
+        for response in looked
+        if response.completion and len(response.tokens) == DRAW_LENGTH
+        if (scores := own_scores(response.completion)) is not None
     ]
-    drawn, share = _Draws(ask), int(_CONTESTS_SHARE * draws)
+    drawn, share = _Draws(ask), int(_PROBES_SHARE * draws)
     measured = []
-    for contest in contests(material, seen)[:_TRIED]:
-        if (rate := (yield from drawn.acceptance(contest.trial, share // (6 * _TRIED)))) is None:
+    for probe in two_token_probes(factory, seen)[:_TRIED]:
+        if (rate := (yield from drawn.acceptance(probe.trial, share // (6 * _TRIED)))) is None:
             break
-        measured.append((abs(rate - BEST_ACCEPTANCE), contest.tuned_to(rate)))
+        measured.append((abs(rate - BEST_ACCEPTANCE), probe.tuned_to(rate)))
     measured.sort(key=lambda pair: pair[0])
     yield from drawn.narrow([request for _, request in measured[:_KEPT]], share)
     # These also get all that an engine without logit_bias has left.
-    yield from drawn.narrow(truncated(material, seen)[: _TRIED // 2], draws)
+    yield from drawn.narrow(truncated(factory, seen)[: _TRIED // 2], draws)
     return drawn.count
 
 
@@ -78,13 +78,13 @@ class _Draws:
                     return
             kept = sorted(kept, key=self._suspicion)[len(kept) // 2 :]
 
-    def _draw(self, request: Request, count: int) -> Plan[list[Exchange]]:
+    def _draw(self, request: Request, count: int) -> Plan[list[RequestResponse]]:
         answered = []
         for start in range(0, count, _BATCH):
             answered += yield from self._ask([Submit(request)] * min(_BATCH, count - start))
-        for exchange in answered:
-            if exchange.completion and (scores := own_scores(exchange.completion)) is not None:
-                self._repeats.add(exchange.request, exchange.tokens, scores)
+        for response in answered:
+            if response.completion and (scores := own_scores(response.completion)) is not None:
+                self._repeats.add(response.request, response.tokens, scores)
         self.count += len(answered)
         return answered
 
@@ -93,7 +93,7 @@ class _Draws:
         return max((context.log_odds for context in own if context.expected), default=-math.inf)
 
 
-def _first_steps(answered: Sequence[Exchange]) -> list[tuple[int, int]]:
+def _first_steps(answered: Sequence[RequestResponse]) -> list[tuple[int, int]]:
     """A server may give only the whole batch's steps, with its first answer."""
     drafts = [e.completion.drafts for e in answered if e.completion and e.completion.drafts]
     return list(drafts[0]) if len(drafts) == 1 else [steps[0] for steps in drafts]

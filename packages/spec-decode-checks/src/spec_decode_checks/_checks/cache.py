@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from .._model.recording import Episode
+from .._model.recording import ScenarioRun
 from .._model.requests import Tokens
 from .._model.scenario import counted_in, submits
 from .._model.scores import common_prefix
 from ._check import Covered, Observed, Plan, Situation
-from ._material import Material
+from ._factory import RequestFactory
 
 # EAGLE drops the last block of a hit, so a hit takes two, and three are tried where they fit.
 _BLOCKS = 3
@@ -19,32 +19,32 @@ class PrefixCache(Situation):
     name = "prefix-cache"
     works_on_text = True
 
-    def plan(self, material: Material) -> Plan[None]:
-        block, count = material.kv_block, material.effort.repeats // 2 + 2
-        room = material.limit - _QUESTION - _ANSWER - 1
+    def plan(self, factory: RequestFactory) -> Plan[None]:
+        block, count = factory.kv_block, factory.workload.repeats // 2 + 2
+        room = factory.limit - _QUESTION - _ANSWER - 1
         blocks = min(max(_BLOCKS, -(-_LEAST_SHARED // block)), room // block)
-        prefix = material.filler(blocks * block or room, start=101)
+        prefix = factory.filler(blocks * block or room, start=101)
         # Cold, so that they share blocks which are still being filled. Then warm.
         for turn in (0, count):
-            questions = [material.short(turn + n)[-_QUESTION:] for n in range(count - 1)]
+            questions = [factory.short(turn + n)[-_QUESTION:] for n in range(count - 1)]
             yield from self.ask(
-                material.varied(number, prefix + question, _ANSWER)
+                factory.varied(number, prefix + question, _ANSWER)
                 for number, question in enumerate([*questions, ()])
             )
         # The first answer starts shortly before a block ends, and fills the next if that fits.
         length = max(len(prefix) - (block if blocks > 1 else 0) - _ANSWER, 1)
         first = yield from self.ask(
-            material.varied(
+            factory.varied(
                 number,
-                material.padded(material.short(number), length, start=211 + 17 * number),
+                factory.padded(factory.short(number), length, start=211 + 17 * number),
                 len(prefix) - length + 2 + number,
             )
             for number in range(count - 1)
         )
         yield from self.ask(
-            material.varied(
+            factory.varied(
                 number,
-                turn.request.prompt + turn.tokens + material.short(number)[-_QUESTION // 2 :],
+                turn.request.prompt + turn.tokens + factory.short(number)[-_QUESTION // 2 :],
                 _ANSWER,
             )
             for number, turn in enumerate(first)
@@ -52,10 +52,13 @@ class PrefixCache(Situation):
 
     def occurred(self, observed: Observed) -> Covered:
         requests = f"{len(observed.judged)} requests"
-        if all(counted_in(episode.trace).cached_tokens is None for episode in observed.episodes):
+        if all(
+            counted_in(scenario_run.trace).cached_tokens is None
+            for scenario_run in observed.scenario_runs
+        ):
             remedy = "turn on the engine's statistics, if it has any"
             return Covered("uncovered", f"{requests}; cache hits were not counted: {remedy}")
-        hits, generated = map(sum, zip(*_hits(observed.episodes), strict=True))
+        hits, generated = map(sum, zip(*_hits(observed.scenario_runs), strict=True))
         detail = f"{requests}; {hits:,} tokens came from the cache"
         if hits and observed.capabilities.is_text_only:
             return Covered("passed", detail)
@@ -70,17 +73,17 @@ class PrefixCache(Situation):
         return Covered("uncovered", f"{detail}, and none from an earlier answer: {remedy}")
 
 
-def _hits(episodes: Sequence[Episode]) -> Iterator[tuple[int, int]]:
-    """Of each episode: all hits, and those beyond all that any other prompt could have left."""
+def _hits(scenario_runs: Sequence[ScenarioRun]) -> Iterator[tuple[int, int]]:
+    """Of each scenario: all hits, and those beyond what any other prompt could have left."""
     seen: list[Tokens] = []
-    for episode in episodes:
+    for scenario_run in scenario_runs:
         explained = 0
-        for submit in submits(episode.scenario):
+        for submit in submits(scenario_run.scenario):
             explained += max((common_prefix(submit.request.prompt, p) for p in seen), default=0)
             seen.append(submit.request.prompt)
-        hits = counted_in(episode.trace).cached_tokens or 0
+        hits = counted_in(scenario_run.trace).cached_tokens or 0
         # The first prompts may have been cached before this check, and follow no answer.
-        follows_an_answer = episode is episodes[-1]
+        follows_an_answer = scenario_run is scenario_runs[-1]
         yield hits, max(hits - explained, 0) * follows_an_answer
 
 

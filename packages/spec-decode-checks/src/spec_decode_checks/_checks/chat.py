@@ -7,16 +7,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from msgspec.structs import replace
 
 from .._model.prompts import Encoded
-from .._model.recording import Exchange
+from .._model.recording import RequestResponse
 from .._model.requests import Chat, Request
 from .._model.scenario import Submit
 from .._model.scores import common_prefix
-from .._oracles.judgement import Judgement
 from .._oracles.lookup import offsets_of
+from .._oracles.request_result import RequestResult
 from . import _conversations as asked
 from ._boundary import BOUNDARY_TOP, changed, hit_at
 from ._check import Covered, Observed, Plan, Situation
-from ._material import Fields, Material
+from ._factory import Fields, RequestFactory
 from ._steering import CLOSING_TAG, Steered, to_a_tool_call, to_go_on_reasoning, to_the_end_of_json
 
 _CALL = re.compile(r"""["'=](save|show)\b""")
@@ -38,27 +38,27 @@ _REMEDY = "use a model that follows a chat's instructions"
 class Conversation(Situation):
     mark = "the end of the answer"
 
-    def is_marked(self, exchange: Exchange, pieces: dict[int, str]) -> Iterable[int]:
+    def is_marked(self, response: RequestResponse, pieces: dict[int, str]) -> Iterable[int]:
         """The positions of the marks that the check is about."""
-        return _closing_tags(exchange, lambda token: pieces.get(token, ""))
+        return _closing_tags(response, lambda token: pieces.get(token, ""))
 
-    def work(self, material: Material) -> float:
-        return 300 * material.effort.repeats
+    def work(self, factory: RequestFactory) -> float:
+        return 300 * factory.workload.repeats
 
     def occurred(self, observed: Observed) -> Covered:
-        hit = {offset for j in observed.judged for offset in self._offsets(j, observed)}
+        hit = {offset for r in observed.judged for offset in self._offsets(r, observed)}
         return hit_at(hit, observed, _REMEDY, self.mark)
 
     def without_requests(self, observed: Observed) -> Covered:
         return Covered("uncovered", "no chat fits: give the model a chat template, and room for it")
 
-    def _offsets(self, judgement: Judgement, observed: Observed) -> list[int]:
-        exchange, rerun = judgement.exchange, judgement.reference.rerun
-        if exchange.completion is None or rerun is None:
+    def _offsets(self, result: RequestResult, observed: Observed) -> list[int]:
+        response, rerun = result.response, result.reference.rerun
+        if response.completion is None or rerun is None:
             return []
-        offsets = observed.offsets_in(exchange)
-        offsets = offsets[: common_prefix(exchange.tokens, rerun.finished.completion.tokens) + 1]
-        return [offsets[n] for n in self.is_marked(exchange, observed.pieces) if n < len(offsets)]
+        offsets = observed.offsets_in(response)
+        offsets = offsets[: common_prefix(response.tokens, rerun.finished.completion.tokens) + 1]
+        return [offsets[n] for n in self.is_marked(response, observed.pieces) if n < len(offsets)]
 
 
 class JsonSchema(Conversation):
@@ -66,18 +66,18 @@ class JsonSchema(Conversation):
     needs = frozenset({"json-schema"})
     parameters = frozenset({"json_schema"})
 
-    def plan(self, material: Material) -> Plan[None]:
+    def plan(self, factory: RequestFactory) -> Plan[None]:
         """A plain question is answered in JSON only because the schema says so."""
-        chats = [*_series(material, asked.as_json), *_series(material, asked.plain)[::3]]
-        fields = _budget(material) | {"json_schema": asked.SCHEMA}
-        answered = yield from self.ask(_submits(material, chats, fields, or_as_text=True))
-        if _are_few(material, answered, _end):
-            steered = to_the_end_of_json(material, [exchange.tokens for exchange in answered])
-            yield from self.ask(_steered(material, steered, or_as_text=True))
-        yield from self.ask(_own(material, [p for p in material.given if p.json_schema]))
+        chats = [*_series(factory, asked.as_json), *_series(factory, asked.plain)[::3]]
+        fields = _budget(factory) | {"json_schema": asked.SCHEMA}
+        answered = yield from self.ask(_submits(factory, chats, fields, or_as_text=True))
+        if _are_few(factory, answered, _end):
+            steered = to_the_end_of_json(factory, [response.tokens for response in answered])
+            yield from self.ask(_steered(factory, steered, or_as_text=True))
+        yield from self.ask(_own(factory, [p for p in factory.given if p.json_schema]))
 
-    def is_marked(self, exchange: Exchange, pieces: dict[int, str]) -> Iterable[int]:
-        return _end(exchange)
+    def is_marked(self, response: RequestResponse, pieces: dict[int, str]) -> Iterable[int]:
+        return _end(response)
 
 
 class ToolCalls(Conversation):
@@ -85,23 +85,23 @@ class ToolCalls(Conversation):
     needs = frozenset({"tools"})
     mark = "the end of a call"
 
-    def plan(self, material: Material) -> Plan[None]:
-        chats = [*_series(material, asked.one_call), *_series(material, asked.two_calls)[::2]]
-        answered = yield from self.ask(_submits(material, chats, _budget(material)))
-        if _are_few(material, answered, lambda e: self.is_marked(e, _pieces(material, e))):
-            steered = to_a_tool_call(material, [exchange.tokens for exchange in answered])
-            yield from self.ask(_steered(material, steered))
-        yield from self.ask(_own(material, [p for p in material.given if p.chat and p.chat.tools]))
+    def plan(self, factory: RequestFactory) -> Plan[None]:
+        chats = [*_series(factory, asked.one_call), *_series(factory, asked.two_calls)[::2]]
+        answered = yield from self.ask(_submits(factory, chats, _budget(factory)))
+        if _are_few(factory, answered, lambda e: self.is_marked(e, _pieces(factory, e))):
+            steered = to_a_tool_call(factory, [response.tokens for response in answered])
+            yield from self.ask(_steered(factory, steered))
+        yield from self.ask(_own(factory, [p for p in factory.given if p.chat and p.chat.tools]))
 
-    def is_marked(self, exchange: Exchange, pieces: dict[int, str]) -> Iterable[int]:
-        texts = [pieces.get(token, "") for token in exchange.tokens]
-        message = getattr(exchange.outcome, "message", None)
+    def is_marked(self, response: RequestResponse, pieces: dict[int, str]) -> Iterable[int]:
+        texts = [pieces.get(token, "") for token in response.tokens]
+        message = getattr(response.outcome, "message", None)
         call = _CALL.search("".join(texts))
         if not (message.calls if message else call):
             return []
-        tags = super().is_marked(exchange, pieces)
+        tags = super().is_marked(response, pieces)
         after = [n for n in tags if call and len("".join(texts[:n])) > call.start()]
-        return after or _end(exchange)
+        return after or _end(response)
 
 
 class Reasoning(Conversation):
@@ -109,21 +109,21 @@ class Reasoning(Conversation):
     needs = frozenset({"reasoning"})
     mark = "the end of the reasoning"
 
-    def plan(self, material: Material) -> Plan[None]:
-        chats, budget = _series(material, asked.plain), _budget(material)
-        free = yield from self.ask(_submits(material, chats, {}))
+    def plan(self, factory: RequestFactory) -> Plan[None]:
+        chats, budget = _series(factory, asked.plain), _budget(factory)
+        free = yield from self.ask(_submits(factory, chats, {}))
         schema = budget | {"json_schema": asked.SCHEMA}
-        bound = yield from self.ask(_submits(material, chats[::2], schema))
-        marked = [e for e in (*free, *bound) if _closing_tags(e, lambda t: material.decode((t,)))]
+        bound = yield from self.ask(_submits(factory, chats[::2], schema))
+        marked = [e for e in (*free, *bound) if _closing_tags(e, lambda t: factory.decode((t,)))]
         yield from self.ask(
             submit
-            for number, exchange in enumerate(marked[: material.effort.repeats // 2])
-            for submit in _with_the_mark_drafted(material, exchange, number)
+            for number, response in enumerate(marked[: factory.workload.repeats // 2])
+            for submit in _with_the_mark_drafted(factory, response, number)
         )
 
     def occurred(self, observed: Observed) -> Covered:
         covered = super().occurred(observed)
-        is_met = not observed.offsets or any(_is_drafted(j, observed) for j in observed.judged)
+        is_met = not observed.offsets or any(_is_drafted(r, observed) for r in observed.judged)
         if covered.status != "passed" or is_met:
             return covered
         return Covered(
@@ -137,12 +137,12 @@ class ThinkingBudget(Conversation):
     parameters = frozenset({"thinking_token_budget"})
     mark = "the budget"
 
-    def plan(self, material: Material) -> Plan[None]:
+    def plan(self, factory: RequestFactory) -> Plan[None]:
         """The reasoning is likely to repeat the question, and so to run out inside a block."""
         chat = asked.plain(asked.LENGTHS[-1])
-        budgets = range(6, 6 + material.longest_block * (material.effort.repeats // 2 + 1))
+        budgets = range(6, 6 + factory.longest_block * (factory.workload.repeats // 2 + 1))
         batch = []
-        for number, submit in enumerate(_submits(material, [chat] * len(budgets), {})):
+        for number, submit in enumerate(_submits(factory, [chat] * len(budgets), {})):
             request = replace(
                 submit.request,
                 thinking_token_budget=budgets[number],
@@ -151,114 +151,120 @@ class ThinkingBudget(Conversation):
             )
             batch.append(Submit(request))
         answered = yield from self.ask(batch)
-        if _are_few(material, answered, lambda e: self.is_marked(e, _pieces(material, e))):
-            yield from self.ask(changed(submit, to_go_on_reasoning(material)) for submit in batch)
+        if _are_few(factory, answered, lambda e: self.is_marked(e, _pieces(factory, e))):
+            yield from self.ask(changed(submit, to_go_on_reasoning(factory)) for submit in batch)
 
-    def is_marked(self, exchange: Exchange, pieces: dict[int, str]) -> Iterable[int]:
-        budget = exchange.request.thinking_token_budget or 0
-        return [n for n in super().is_marked(exchange, pieces) if abs(n - budget) <= 2][:1]
+    def is_marked(self, response: RequestResponse, pieces: dict[int, str]) -> Iterable[int]:
+        budget = response.request.thinking_token_budget or 0
+        return [n for n in super().is_marked(response, pieces) if abs(n - budget) <= 2][:1]
 
 
-def _series(material: Material, chat: Callable[[int], Chat]) -> list[Chat]:
+def _series(factory: RequestFactory, chat: Callable[[int], Chat]) -> list[Chat]:
     """Each answer is a word longer than the last, so that the marks fall at every offset."""
-    return [chat(count) for count in asked.LENGTHS[: 2 * material.effort.repeats]]
+    return [chat(count) for count in asked.LENGTHS[: 2 * factory.workload.repeats]]
 
 
 def _are_few(
-    material: Material, answered: Sequence[Exchange], marks: Callable[[Exchange], Iterable[int]]
+    factory: RequestFactory,
+    answered: Sequence[RequestResponse],
+    marks: Callable[[RequestResponse], Iterable[int]],
 ) -> bool:
     """Whether under a quarter had their mark, and that behind an accepted draft."""
 
-    def has_it(exchange: Exchange) -> bool:
-        places, answer = marks(exchange), exchange.completion
-        if answer is None or not material.capabilities.speculates:
+    def has_it(response: RequestResponse) -> bool:
+        places, answer = marks(response), response.completion
+        if answer is None or not factory.capabilities.speculates:
             return any(True for _ in places)
-        offsets = offsets_of(exchange.request.prompt, answer, material.info)
+        offsets = offsets_of(response.request.prompt, answer, factory.info)
         return any(any(offsets[place : place + 1]) for place in places)
 
-    return not material.is_text and 4 * sum(map(has_it, answered)) < len(answered)
+    return not factory.is_text and 4 * sum(map(has_it, answered)) < len(answered)
 
 
-def _pieces(material: Material, exchange: Exchange) -> dict[int, str]:
-    return {token: material.decode((token,)) for token in set(exchange.tokens)}
+def _pieces(factory: RequestFactory, response: RequestResponse) -> dict[int, str]:
+    return {token: factory.decode((token,)) for token in set(response.tokens)}
 
 
-def _steered(material: Material, steered: Steered, or_as_text: bool = False) -> Iterator[Submit]:
+def _steered(
+    factory: RequestFactory, steered: Steered, or_as_text: bool = False
+) -> Iterator[Submit]:
     for number, (chat, fields) in enumerate(steered):
-        brief = dict.fromkeys(_budget(material), 1 + number % 3)
-        yield from _submits(material, [chat], fields | brief, or_as_text, number)
+        brief = dict.fromkeys(_budget(factory), 1 + number % 3)
+        yield from _submits(factory, [chat], fields | brief, or_as_text, number)
 
 
-def _budget(material: Material) -> Fields:
-    has_reasoning = "reasoning" in material.capabilities.features
+def _budget(factory: RequestFactory) -> Fields:
+    has_reasoning = "reasoning" in factory.capabilities.features
     return {"thinking_token_budget": _BUDGET} if has_reasoning else {}
 
 
 def _submits(
-    material: Material,
+    factory: RequestFactory,
     chats: Sequence[Chat],
     fields: Fields,
     or_as_text: bool = False,
     first: int = 0,
 ) -> Iterator[Submit]:
-    is_parsed = "parsers" in material.capabilities.features
+    is_parsed = "parsers" in factory.capabilities.features
     for number, chat in enumerate(chats, first):
-        templated = material.encode(chat)
-        prompt = templated or (material.encode(chat.messages[0]["content"]) if or_as_text else ())
-        if prompt and len(prompt) + _LEAST_ROOM < material.limit:
+        templated = factory.encode(chat)
+        prompt = templated or (factory.encode(chat.messages[0]["content"]) if or_as_text else ())
+        if prompt and len(prompt) + _LEAST_ROOM < factory.limit:
             given = _MANNERS[number % len(_MANNERS)] | fields | {"ignore_eos": False}
             sent = chat if is_parsed and templated else None
-            yield Submit(material.request(prompt, _LONGEST_ANSWER, chat=sent, **given))
+            yield Submit(factory.request(prompt, _LONGEST_ANSWER, chat=sent, **given))
 
 
-def _is_drafted(judgement: Judgement, observed: Observed) -> bool:
+def _is_drafted(result: RequestResult, observed: Observed) -> bool:
     """Whether a grammar had to begin within a block."""
-    exchange, request = judgement.exchange, judgement.exchange.request
-    if exchange.completion is None or not (request.regex or request.json_schema):
+    response, request = result.response, result.response.request
+    if response.completion is None or not (request.regex or request.json_schema):
         return False
-    offsets = observed.offsets_in(exchange)
-    marks = _closing_tags(exchange, lambda token: observed.pieces.get(token, ""))[:1]
+    offsets = observed.offsets_in(response)
+    marks = _closing_tags(response, lambda token: observed.pieces.get(token, ""))[:1]
     return any(any(offsets[mark + 1 : mark + 2]) for mark in marks)
 
 
-def _own(material: Material, prompts: Sequence[Encoded]) -> Iterator[Submit]:
+def _own(factory: RequestFactory, prompts: Sequence[Encoded]) -> Iterator[Submit]:
     """The user's requests, with their own tools and schemas."""
-    is_parsed = "parsers" in material.capabilities.features
-    for number, (tokens, chat, schema) in enumerate(prompts[: 4 * material.effort.repeats]):
-        fields = _MANNERS[number % len(_MANNERS)] | _budget(material) | {"ignore_eos": False}
+    is_parsed = "parsers" in factory.capabilities.features
+    for number, (tokens, chat, schema) in enumerate(prompts[: 4 * factory.workload.repeats]):
+        fields = _MANNERS[number % len(_MANNERS)] | _budget(factory) | {"ignore_eos": False}
         fields |= {"chat": chat if is_parsed else None, "json_schema": schema}
-        yield Submit(material.request(tokens, _LONGEST_ANSWER, **fields))
+        yield Submit(factory.request(tokens, _LONGEST_ANSWER, **fields))
 
 
-def _with_the_mark_drafted(material: Material, earlier: Exchange, number: int) -> Iterator[Submit]:
+def _with_the_mark_drafted(
+    factory: RequestFactory, earlier: RequestResponse, number: int
+) -> Iterator[Submit]:
     """The end of the reasoning again, after a copy of it from which even n-grams draft the mark."""
     tokens = earlier.tokens
-    mark = _closing_tags(earlier, lambda token: material.decode((token,)))[0]
-    copy = tokens[max(mark - _COPIED, 1) : mark + material.longest_block]
-    opening = material.encode(material.decode((tokens[mark],)).strip().replace("/", ""))[-1:]
+    mark = _closing_tags(earlier, lambda token: factory.decode((token,)))[0]
+    copy = tokens[max(mark - _COPIED, 1) : mark + factory.longest_block]
+    opening = factory.encode(factory.decode((tokens[mark],)).strip().replace("/", ""))[-1:]
     before = (earlier.request.prompt + tokens[:mark])[::-1]
     # The copy may make the model go on otherwise. A budget that ends there leaves it no choice.
     budgets = [None, *(before.index(token) for token in opening if token in before)]
-    offsets = range(min(material.longest_block, mark - material.lead))
+    offsets = range(min(factory.longest_block, mark - factory.lead))
     for offset, budget in itertools.product(offsets, budgets):
-        prompt = copy + earlier.request.prompt + tokens[: mark - material.lead - offset]
-        length = material.lead + offset + 6
-        if len(prompt) + length < material.limit:
+        prompt = copy + earlier.request.prompt + tokens[: mark - factory.lead - offset]
+        length = factory.lead + offset + 6
+        if len(prompt) + length < factory.limit:
             manner = _MANNERS[(number + offset) % len(_MANNERS)]
             fields: Fields = manner | {"regex": _DIGITS, "thinking_token_budget": budget}
             request = Request(prompt=prompt, max_tokens=length, **fields)
-            yield Submit(material.within_reach(request))
+            yield Submit(factory.within_reach(request))
 
 
-def _closing_tags(exchange: Exchange, text_of: Callable[[int], str]) -> list[int]:
-    return [n for n, token in enumerate(exchange.tokens) if CLOSING_TAG.fullmatch(text_of(token))]
+def _closing_tags(response: RequestResponse, text_of: Callable[[int], str]) -> list[int]:
+    return [n for n, token in enumerate(response.tokens) if CLOSING_TAG.fullmatch(text_of(token))]
 
 
-def _end(exchange: Exchange) -> list[int]:
+def _end(response: RequestResponse) -> list[int]:
     """The last token of the text, and the EOS."""
-    answer = exchange.completion
+    answer = response.completion
     has_ended = answer is not None and answer.finish_reason == "stop"
-    return [*range(len(exchange.tokens))][-2:] if has_ended else []
+    return [*range(len(response.tokens))][-2:] if has_ended else []
 
 
 CHECKS = (JsonSchema(), ToolCalls(), Reasoning(), ThinkingBudget())

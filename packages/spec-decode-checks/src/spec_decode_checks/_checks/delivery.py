@@ -3,12 +3,12 @@
 import random
 
 from .._model.kinds import Kind
-from .._model.parameters import Spot
+from .._model.parameters import Boundary
 from .._model.requests import TOP
 from .._model.scenario import Chunk, Submit
-from ._boundary import aimed
+from ._boundary import targeted
 from ._check import Covered, Observed, Plan, Situation
-from ._material import Fields, Material
+from ._factory import Fields, RequestFactory
 
 _LENGTH = 32
 _CHOICES: tuple[Fields, ...] = (
@@ -31,20 +31,20 @@ class Streaming(Situation):
     needs = frozenset({"steps"})
     parameters = frozenset({"stream"})
 
-    def plan(self, material: Material) -> Plan[None]:
-        repeats = material.effort.repeats
+    def plan(self, factory: RequestFactory) -> Plan[None]:
+        repeats = factory.workload.repeats
         batch = [
-            material.varied(n, material.short(n), _LENGTH, stream=True, ignore_eos=n % 2 == 0)
+            factory.varied(n, factory.short(n), _LENGTH, stream=True, ignore_eos=n % 2 == 0)
             for n in range(repeats + 1)
         ]
         # Hot sampling emits parts of characters, whose text a stream holds back.
-        hot = material.request(material.short(0), _LENGTH, temperature=2.0, stream=True)
-        groups = aimed(material, _streamed_endings, repeats // 2)
+        hot = factory.request(factory.short(0), _LENGTH, temperature=2.0, stream=True)
+        groups = targeted(factory, _streamed_endings, repeats // 2)
         endings = [submit for group in groups for submits in group for submit in submits]
         yield from self.ask([*batch, Submit(hot), *endings])
 
     def occurred(self, observed: Observed) -> Covered:
-        events = (event for episode in observed.episodes for event in episode.trace)
+        events = (event for scenario_run in observed.scenario_runs for event in scenario_run.trace)
         sizes = [event.size for event in events if isinstance(event, Chunk)]
         if len(sizes) <= len(observed.judged):
             remedy = "let nothing between here and the engine buffer them"
@@ -60,18 +60,18 @@ class Choices(Situation):
     claims = frozenset({Kind.DEPENDENT_CHOICES})
     is_seeded = True
 
-    def plan(self, material: Material) -> Plan[None]:
-        chance = random.Random(f"{self.name} {material.effort.seed}")
-        for turn in range(material.effort.repeats // 2):
+    def plan(self, factory: RequestFactory) -> Plan[None]:
+        chance = random.Random(f"{self.name} {factory.workload.seed}")
+        for turn in range(factory.workload.repeats // 2):
             batch = []
             for number, fields in enumerate(_CHOICES):
-                prompt = chance.choice(material.prompts) if number % 2 else material.short(turn)
+                prompt = chance.choice(factory.prompts) if number % 2 else factory.short(turn)
                 if "seed" in fields:
                     prompt, fields = (
                         prompt[-_SEEDED_PROMPT:],
                         fields | {"seed": chance.getrandbits(30)},
                     )
-                batch.append(Submit(material.request(prompt, _LENGTH * 3 // 4, **fields)))
+                batch.append(Submit(factory.request(prompt, _LENGTH * 3 // 4, **fields)))
             yield from self.ask(batch)
 
     def occurred(self, observed: Observed) -> Covered:
@@ -86,37 +86,37 @@ class PromptLogprobs(Situation):
     name = "prompt-logprobs"
     parameters = frozenset({"prompt_logprobs"})
 
-    def plan(self, material: Material) -> Plan[None]:
+    def plan(self, factory: RequestFactory) -> Plan[None]:
         """Twice, since a prompt in the prefix cache must be scored all the same."""
-        lengths = _SCORED_PROMPTS[: material.effort.repeats]
+        lengths = _SCORED_PROMPTS[: factory.workload.repeats]
         prompts = [
-            material.padded(material.short(n), min(length, material.limit - _LENGTH), start=500 + n)
+            factory.padded(factory.short(n), min(length, factory.limit - _LENGTH), start=500 + n)
             for n, length in enumerate(lengths)
         ]
         for top, some in ((TOP, prompts), (1, prompts[1:2])):
-            neighbours = [material.varied(n, material.short(n), _LENGTH // 2) for n in (3, 0)]
+            neighbours = [factory.varied(n, factory.short(n), _LENGTH // 2) for n in (3, 0)]
             scored = [
-                material.varied(number, prompt, _LENGTH // 2, prompt_logprobs=top)
+                factory.varied(number, prompt, _LENGTH // 2, prompt_logprobs=top)
                 for number, prompt in enumerate(some)
             ]
             yield from self.ask([*neighbours, *scored])
 
     def occurred(self, observed: Observed) -> Covered:
-        gaps = [c.gaps for j in observed.judged if (c := j.prompt_comparison) is not None]
+        gaps = [c.gaps for r in observed.judged if (c := r.prompt_comparison) is not None]
         if not gaps:
             return Covered("uncovered", "no prompt was scored by both sides: allow prompt_logprobs")
         largest = max(float(some.max(initial=0)) for some in gaps)
         return Covered("passed", f"{sum(map(len, gaps)):,} positions; largest gap {largest:.2g}")
 
 
-def _streamed_endings(spot: Spot) -> list[Fields]:
+def _streamed_endings(boundary: Boundary) -> list[Fields]:
     """The last string never comes, so text that was held back for it must follow after all."""
-    if not (texts := spot.new_texts()):
+    if not (texts := boundary.new_texts()):
         return []
     endings: list[Fields] = [
         {"stop": (texts[-1],)},
-        {"stop_token_ids": (spot.token,), "logprobs": None},
-        {"stop": (texts[-1] + "\a",), "max_tokens": len(spot.earlier) + 1},
+        {"stop_token_ids": (boundary.token,), "logprobs": None},
+        {"stop": (texts[-1] + "\a",), "max_tokens": len(boundary.earlier) + 1},
     ]
     return [ending | {"stream": True} for ending in endings]
 

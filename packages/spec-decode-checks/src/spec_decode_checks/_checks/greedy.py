@@ -1,10 +1,10 @@
 """Plain greedy requests. They always run, since the other checks' requests are cut from them."""
 
-from .._model.recording import Exchange
+from .._model.recording import RequestResponse
 from .._model.requests import TOP, Request
 from .._model.scenario import Submit, work_of
 from ._check import Check, Plan
-from ._material import Material
+from ._factory import RequestFactory
 
 _BATCH = 32
 
@@ -13,21 +13,21 @@ class Greedy(Check):
     name = "greedy"
     works_on_text = True
 
-    def baseline(self, material: Material) -> Plan[list[Exchange]]:
-        answered, length = [], material.effort.greedy_tokens
-        for start in range(0, len(material.prompts), _BATCH):
+    def baseline(self, factory: RequestFactory) -> Plan[list[RequestResponse]]:
+        answered, length = [], factory.workload.greedy_tokens
+        for start in range(0, len(factory.prompts), _BATCH):
             answered += yield from self.ask(
-                Submit(material.request(prompt, length, logprobs=TOP, **material.stepwise))
-                for prompt in material.prompts[start : start + _BATCH]
+                Submit(factory.request(prompt, length, logprobs=TOP, **factory.stepwise))
+                for prompt in factory.prompts[start : start + _BATCH]
             )
         return answered
 
-    def work(self, material: Material) -> float:
+    def work(self, factory: RequestFactory) -> float:
         return work_of(
-            *(material.request(p, material.effort.greedy_tokens) for p in material.prompts)
+            *(factory.request(p, factory.workload.greedy_tokens) for p in factory.prompts)
         )
 
-    def plan(self, material: Material) -> Plan[None]:
+    def plan(self, factory: RequestFactory) -> Plan[None]:
         """The baseline is all of it."""
         yield from ()
 

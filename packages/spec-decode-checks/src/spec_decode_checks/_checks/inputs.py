@@ -11,7 +11,7 @@ from .._model.scores import first, gaps
 from .._oracles.gaps import own_scores
 from ._boundary import BOUNDARY_TOP, OTHER_PATHS
 from ._check import Covered, Observed, Plan, Situation
-from ._material import Material
+from ._factory import RequestFactory
 
 _LENGTH = 24
 _PATHS = ({}, {}, *OTHER_PATHS)
@@ -21,21 +21,19 @@ class Lora(Situation):
     name = "lora"
     needs = frozenset({"lora"})
 
-    def plan(self, material: Material) -> Plan[None]:
+    def plan(self, factory: RequestFactory) -> Plan[None]:
         """Side by side with the base model, on the same prompts, and then alone."""
-        if (adapter := material.effort.lora) is None:
+        if (adapter := factory.workload.lora) is None:
             return
-        prompts = [material.short(n) for n in range(material.effort.repeats)]
+        prompts = [factory.short(n) for n in range(factory.workload.repeats)]
         # One fills a KV block, which the two must not share.
-        prompts[1] = material.padded(
-            prompts[1], min(material.kv_block + 8, material.limit // 2 + 16)
-        )
+        prompts[1] = factory.padded(prompts[1], min(factory.kv_block + 8, factory.limit // 2 + 16))
         yield from self.ask(
-            Submit(material.request(prompt, _LENGTH, logprobs=BOUNDARY_TOP, lora=lora))
+            Submit(factory.request(prompt, _LENGTH, logprobs=BOUNDARY_TOP, lora=lora))
             for prompt, lora in itertools.product(prompts, (None, adapter))
         )
         yield from self.ask(
-            Submit(material.request(prompt, _LENGTH, lora=adapter, **fields))
+            Submit(factory.request(prompt, _LENGTH, lora=adapter, **fields))
             for prompt, fields in zip(prompts, itertools.cycle(OTHER_PATHS))
         )
 
@@ -43,7 +41,7 @@ class Lora(Situation):
         return False
 
     def occurred(self, observed: Observed) -> Covered:
-        adapted = sum(j.exchange.request.lora is not None for j in observed.judged)
+        adapted = sum(j.response.request.lora is not None for j in observed.judged)
         if _has_an_effect(observed, lambda r: r.prompt, lambda r: r.lora):
             return Covered("passed", f"{adapted} requests with the adapter, beside others without")
         return Covered("uncovered", "the adapter changed no answer: give one that was trained")
@@ -56,28 +54,28 @@ class Images(Situation):
     name = "images"
     needs = frozenset({"images"})
 
-    def plan(self, material: Material) -> Plan[None]:
+    def plan(self, factory: RequestFactory) -> Plan[None]:
         """New pictures push the first out of the encoder's cache before it comes again."""
-        pictures = [(n,) for n in range(2 * material.effort.repeats)]
-        yield from self.ask(_questions(material, pictures))
-        yield from self.ask(_questions(material, [(0,), (0,), (1, 0), pictures[-1]]))
+        pictures = [(n,) for n in range(2 * factory.workload.repeats)]
+        yield from self.ask(_questions(factory, pictures))
+        yield from self.ask(_questions(factory, [(0,), (0,), (1, 0), pictures[-1]]))
 
     def occurred(self, observed: Observed) -> Covered:
-        asked = sum(j.exchange.request.chat is not None for j in observed.judged)
+        asked = sum(j.response.request.chat is not None for j in observed.judged)
         if _has_an_effect(observed, lambda r: r.chat and len(r.prompt), lambda r: repr(r.chat)):
             return Covered("passed", f"{asked} requests with images, beside others without")
         remedy = "allow a length that holds an image and its answer"
         return Covered("uncovered", f"no two images gave different answers: {remedy}")
 
 
-def _questions(material: Material, pictures: Sequence[tuple[int, ...]]) -> Iterator[Submit]:
+def _questions(factory: RequestFactory, pictures: Sequence[tuple[int, ...]]) -> Iterator[Submit]:
     for number, some in enumerate(pictures):
-        prompt = material.encode(chat := question_about(*some))
+        prompt = factory.encode(chat := question_about(*some))
         if number % 3 == 0:
-            yield material.varied(number, material.short(number), _LENGTH)
-        if prompt and len(prompt) + _LENGTH < material.limit:
+            yield factory.varied(number, factory.short(number), _LENGTH)
+        if prompt and len(prompt) + _LENGTH < factory.limit:
             fields = {"logprobs": BOUNDARY_TOP, "chat": chat} | _PATHS[number % len(_PATHS)]
-            yield Submit(material.request(prompt, _LENGTH, **fields))
+            yield Submit(factory.request(prompt, _LENGTH, **fields))
 
 
 def _has_an_effect(
@@ -85,17 +83,17 @@ def _has_an_effect(
 ) -> bool:
     """Whether two greedy requests that differ in nothing else got other answers, beyond noise."""
     groups: defaultdict[Hashable, dict[Hashable, Completion]] = defaultdict(dict)
-    for judgement in observed.judged:
-        request, rerun = judgement.exchange.request, judgement.reference.rerun
+    for result in observed.judged:
+        request, rerun = result.response.request, result.reference.rerun
         if rerun is not None and alike(request) and not request.temperature:
             groups[alike(request)][varied(request)] = rerun.finished.completion
     for group in groups.values():
         for one, other in itertools.pairwise(group.values()):
-            ours, theirs = own_scores(one), own_scores(other)
-            if ours is None or theirs is None:
+            these, those = own_scores(one), own_scores(other)
+            if these is None or those is None:
                 if one.tokens != other.tokens:
                     return True
-            elif gaps(first(ours, 1), first(theirs, 1))[0] > observed.run.noise.tolerance:
+            elif gaps(first(these, 1), first(those, 1))[0] > observed.run.noise.tolerance:
                 return True
     return False
 

@@ -3,14 +3,14 @@
 import itertools
 from collections.abc import Iterator, Sequence
 
-from .._model.recording import Exchange
+from .._model.recording import RequestResponse
 from .._model.requests import TOP, Tokens
 from .._model.scenario import PREFILL_SPEEDUP, Submit
 from .._model.side import EngineInfo, Layout
 from .._oracles.lookup import offsets_of
 from ._boundary import BOUNDARY_TOP, listed
 from ._check import Covered, Observed, Plan, Situation
-from ._material import Fields, Material, Window
+from ._factory import AcceptedBlock, Fields, RequestFactory
 
 # Sampled text does not loop, so a stale or misplaced cache entry shows in it.
 _QUICK_OUTPUTS: tuple[tuple[int, Fields], ...] = (
@@ -35,14 +35,14 @@ class LongOutputs(Situation):
     name = "long-outputs"
     works_on_text = True
 
-    def plan(self, material: Material) -> Plan[None]:
-        yield from self.ask(self._batch(material))
+    def plan(self, factory: RequestFactory) -> Plan[None]:
+        yield from self.ask(self._batch(factory))
 
-    def work(self, material: Material) -> float:
-        return sum(submit.request.max_tokens or 0 for submit in self._batch(material))
+    def work(self, factory: RequestFactory) -> float:
+        return sum(submit.request.max_tokens or 0 for submit in self._batch(factory))
 
     def occurred(self, observed: Observed) -> Covered:
-        longest = max(len(judgement.exchange.tokens) for judgement in observed.judged)
+        longest = max(len(result.response.tokens) for result in observed.judged)
         unit = observed.capabilities.unit
         detail = f"{observed.tokens:,} {unit}, in outputs of up to {longest:,}"
         wanted = min(_QUICK_OUTPUTS[0][0], observed.info.max_model_len - _OPENING - 1)
@@ -54,36 +54,36 @@ class LongOutputs(Situation):
             remedy = "give prompts that get long answers"
         return Covered("uncovered", f"{detail}: {remedy}")
 
-    def _batch(self, material: Material) -> list[Submit]:
-        outputs = _QUICK_OUTPUTS if material.effort.quick else _OUTPUTS
+    def _batch(self, factory: RequestFactory) -> list[Submit]:
+        outputs = _QUICK_OUTPUTS if factory.workload.quick else _OUTPUTS
         return [
-            Submit(material.request(material.short(number)[-_OPENING:], length, **fields))
+            Submit(factory.request(factory.short(number)[-_OPENING:], length, **fields))
             for number, (length, fields) in enumerate(outputs)
         ]
 
 
 class LongPrompts(Situation):
     name = "long-prompts"
-    wears = True
+    degrades_drafter = True
     works_on_text = True
 
-    def plan(self, material: Material) -> Plan[None]:
-        marks = sorted(_marks(material.capabilities.layout, material.limit))
-        window = next(iter(material.windows), Window(material.short(0), (), 1))
+    def plan(self, factory: RequestFactory) -> Plan[None]:
+        marks = sorted(_marks(factory.capabilities.layout, factory.limit))
+        accepted = next(iter(factory.accepted_blocks), AcceptedBlock(factory.short(0), (), 1))
         for _, group in itertools.groupby(marks, lambda mark: max(mark, _BATCHED)):
-            endings = dict.fromkeys(group, window.prompt)
+            endings = dict.fromkeys(group, accepted.prompt)
             # A long text changes what the model says. The second try aims at what it did say.
             for attempt in range(2):
-                answered = yield from self.ask(_batch(material, endings, window.prompt, attempt))
-                endings = dict(_better_endings(material, answered, list(endings)))
+                answered = yield from self.ask(_batch(factory, endings, accepted.prompt, attempt))
+                endings = dict(_better_endings(factory, answered, list(endings)))
 
-    def work(self, material: Material) -> float:
-        marks = _marks(material.capabilities.layout, material.limit)
+    def work(self, factory: RequestFactory) -> float:
+        marks = _marks(factory.capabilities.layout, factory.limit)
         return sum(mark / PREFILL_SPEEDUP + 2 * _OUTPUT for mark in marks)
 
     def occurred(self, observed: Observed) -> Covered:
         marks = _marks(observed.capabilities.layout, observed.limit)
-        judged = [judgement.exchange for judgement in observed.judged]
+        judged = [result.response for result in observed.judged]
         offsets = {m: {*_offsets_at(m, judged, observed.info)} for m in sorted(marks)}
         if missed := [mark for mark in offsets if not offsets[mark]]:
             remedy = "give both sides the same max_model_len"
@@ -112,40 +112,42 @@ def _marks(layout: Layout, limit: int) -> dict[int, str]:
 
 
 def _batch(
-    material: Material, endings: dict[int, Tokens], opening: Tokens, attempt: int
+    factory: RequestFactory, endings: dict[int, Tokens], opening: Tokens, attempt: int
 ) -> Iterator[Submit]:
     """The neighbours come first, so that they decode while the long prompts are prefilled."""
     for number in range(2 if endings and not attempt else 0):
-        yield material.varied(number, material.short(number + max(endings)), 2 * _OUTPUT)
+        yield factory.varied(number, factory.short(number + max(endings)), 2 * _OUTPUT)
     for mark, ending in endings.items():
-        prompt = material.padded(ending, mark - material.lead - 1, opening)
-        yield Submit(material.request(prompt, _OUTPUT, logprobs=BOUNDARY_TOP, **material.stepwise))
+        prompt = factory.padded(ending, mark - factory.lead - 1, opening)
+        yield Submit(factory.request(prompt, _OUTPUT, logprobs=BOUNDARY_TOP, **factory.stepwise))
 
 
 def _better_endings(
-    material: Material, answered: Sequence[Exchange], marks: Sequence[int]
+    factory: RequestFactory, answered: Sequence[RequestResponse], marks: Sequence[int]
 ) -> Iterator[tuple[int, Tokens]]:
-    by_length = {len(exchange.request.prompt): exchange for exchange in answered}
-    if material.is_text:
+    by_length = {len(response.request.prompt): response for response in answered}
+    if factory.is_text:
         # Nothing keeps the model from ending at once.
-        ended = (mark for mark in marks if not [*_offsets_at(mark, answered, material.info)])
-        yield from ((mark, material.short(1)) for mark in ended)
+        ended = (mark for mark in marks if not [*_offsets_at(mark, answered, factory.info)])
+        yield from ((mark, factory.short(1)) for mark in ended)
         return
-    for mark in marks if material.capabilities.speculates else ():
-        exchange = by_length.get(mark - material.lead - 1)
+    for mark in marks if factory.capabilities.speculates else ():
+        response = by_length.get(mark - factory.lead - 1)
         if (
-            exchange
-            and exchange.completion
-            and not any(_offsets_at(mark, [exchange], material.info))
+            response
+            and response.completion
+            and not any(_offsets_at(mark, [response], factory.info))
         ):
-            for window in material.windows_of(exchange.request.prompt, exchange.completion)[:1]:
-                yield mark, window.prompt[-_BATCHED // 4 :]
+            for accepted in factory.accepted_blocks_of(
+                response.request.prompt, response.completion
+            )[:1]:
+                yield mark, accepted.prompt[-_BATCHED // 4 :]
 
 
-def _offsets_at(mark: int, answered: Sequence[Exchange], info: EngineInfo) -> Iterator[int]:
+def _offsets_at(mark: int, answered: Sequence[RequestResponse], info: EngineInfo) -> Iterator[int]:
     """Where in its step the first token beyond the mark was emitted."""
-    for exchange in answered:
-        prompt, answer = exchange.request.prompt, exchange.completion
+    for response in answered:
+        prompt, answer = response.request.prompt, response.completion
         if answer is not None and len(prompt) < mark < len(prompt) + len(answer.tokens):
             yield offsets_of(prompt, answer, info)[mark - len(prompt)]
 

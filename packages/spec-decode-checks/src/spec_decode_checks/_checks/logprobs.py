@@ -8,7 +8,7 @@ from .._model.requests import TOP, LogprobsMode, Request, Tokens
 from .._model.scenario import Submit
 from .._oracles.gaps import all_gaps
 from ._check import Check, Covered, Observed, Plan
-from ._material import Material
+from ._factory import RequestFactory
 
 _LONGEST_CHUNKED_PROMPT = 400
 _MODES = get_args(LogprobsMode)
@@ -23,26 +23,26 @@ _VARIANTS: tuple[dict[str, Any], ...] = (
 class Logprobs(Check):
     name = "logprobs"
     claims = frozenset(
-        {Kind.WRONG_RAW_LOGPROBS, Kind.WRONG_RANK, Kind.STEADY_ERROR, Kind.MISSING_LOGPROBS}
+        {Kind.WRONG_RAW_LOGPROBS, Kind.WRONG_RANK, Kind.SYSTEMATIC_ERROR, Kind.MISSING_LOGPROBS}
     )
     works_on_text = True
 
-    def plan(self, material: Material) -> Plan[None]:
-        repeats, length = material.effort.repeats, material.effort.greedy_tokens // 2
+    def plan(self, factory: RequestFactory) -> Plan[None]:
+        repeats, length = factory.workload.repeats, factory.workload.greedy_tokens // 2
         # Continued prompts draft at once and bare ones seldom do, so a step mixes draft lengths.
-        pairs = zip(material.continued, material.prompts, strict=False)
+        pairs = zip(factory.continued, factory.prompts, strict=False)
         short = [prompt for pair in pairs for prompt in pair][: 2 * repeats + 2]
         tops = itertools.cycle((TOP, 5, None, 1, TOP))
         # The long prompts come last, so that their chunks share steps with the others' drafts.
         yield from self.ask(
-            Submit(material.request(prompt, length, logprobs=next(tops)))
-            for prompt in (*short, *_chunked_prompts(material))
+            Submit(factory.request(prompt, length, logprobs=next(tops)))
+            for prompt in (*short, *_chunked_prompts(factory))
         )
-        varied = list(zip(material.continued[: 4 * (repeats // 2)], itertools.cycle(_VARIANTS)))
-        has_modes = material.capabilities.top_logprobs and not material.is_text
+        varied = list(zip(factory.continued[: 4 * (repeats // 2)], itertools.cycle(_VARIANTS)))
+        has_modes = factory.capabilities.top_logprobs and not factory.is_text
         for mode in _MODES[1:] if has_modes else ():
             yield from self.ask(
-                Submit(material.request(prompt, length, logprobs=TOP, logprobs_mode=mode, **fields))
+                Submit(factory.request(prompt, length, logprobs=TOP, logprobs_mode=mode, **fields))
                 for prompt, fields in varied
             )
 
@@ -50,8 +50,8 @@ class Logprobs(Check):
         return request.temperature > 0 or request.logprobs_mode == "raw_logprobs"
 
     def coverage(self, observed: Observed) -> Covered:
-        compared = (j for j in observed.run.judgements if j.comparison is not None)
-        modes = {judgement.exchange.request.logprobs_mode for judgement in compared}
+        compared = (r for r in observed.run.results if r.comparison is not None)
+        modes = {result.response.request.logprobs_mode for result in compared}
         if not modes or not observed.run.noise.is_known:
             side = "candidate" if observed.run.noise.is_known else "reference"
             return Covered("unsupported", f"the {side} returns no logprobs")
@@ -61,10 +61,10 @@ class Logprobs(Check):
         return Covered("passed", detail)
 
 
-def _chunked_prompts(material: Material) -> list[Tokens]:
-    length = min(_LONGEST_CHUNKED_PROMPT, material.limit - 24)
+def _chunked_prompts(factory: RequestFactory) -> list[Tokens]:
+    length = min(_LONGEST_CHUNKED_PROMPT, factory.limit - 24)
     return [
-        material.filler(length - 7 * n, start=3 + 11 * n) for n in range(material.effort.repeats)
+        factory.filler(length - 7 * n, start=3 + 11 * n) for n in range(factory.workload.repeats)
     ]
 
 

@@ -6,41 +6,44 @@ import numpy as np
 
 from .._model.requests import TOP
 from .._model.scenario import Submit
-from .._oracles.judgement import Judgement
+from .._oracles.request_result import RequestResult
 from ._check import Covered, Observed, Plan, Situation
-from ._material import Material
+from ._factory import RequestFactory
 
 _SETTINGS = ((0.3, 1.5), (0.1, 1.0), (0.6, 1.0), (0.2, 0.7), (1.0, 1.2))
 _LENGTH = 24
-_LEAST_BITES = 10
+_LEAST_CHANGED = 10
 
 
 class MinP(Situation):
     name = "min-p"
     parameters = frozenset({"min_p"})
 
-    def plan(self, material: Material) -> Plan[None]:
-        for top, count in ((TOP, 2 * material.effort.repeats + 1), (None, material.effort.repeats)):
+    def plan(self, factory: RequestFactory) -> Plan[None]:
+        for top, count in (
+            (TOP, 2 * factory.workload.repeats + 1),
+            (None, factory.workload.repeats),
+        ):
             yield from self.ask(
                 Submit(
-                    material.request(
-                        material.short(n), _LENGTH, min_p=min_p, temperature=heat, logprobs=top
+                    factory.request(
+                        factory.short(n), _LENGTH, min_p=min_p, temperature=heat, logprobs=top
                     )
                 )
                 for n, (min_p, heat) in zip(range(count), itertools.cycle(_SETTINGS))
             )
 
     def occurred(self, observed: Observed) -> Covered:
-        bites = sum(map(_excluded_share, observed.judged))
-        detail = f"{observed.tokens:,} tokens, of which min_p changed about {bites:.0f}"
-        if bites >= _LEAST_BITES:
+        changed = sum(map(_excluded_share, observed.judged))
+        detail = f"{observed.tokens:,} tokens, of which min_p changed about {changed:.0f}"
+        if changed >= _LEAST_CHANGED:
             return Covered("passed", detail)
         return Covered("uncovered", f"{detail}: give prompts that leave the model a choice")
 
 
-def _excluded_share(judgement: Judgement) -> float:
+def _excluded_share(result: RequestResult) -> float:
     """How many draws would have fallen on a listed token that min_p excludes."""
-    request, scores = judgement.exchange.request, judgement.reference.scores
+    request, scores = result.response.request, result.reference.scores
     if scores is None:
         return 0
     weights = np.exp((scores.values - scores.values[:, :1]) / request.temperature)

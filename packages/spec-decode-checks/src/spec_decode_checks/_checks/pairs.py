@@ -7,13 +7,13 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from .._model.recording import Exchange
+from .._model.recording import RequestResponse
 from .._model.requests import BANS, COLD, ENDINGS, PARAMETERS, UNMODELLED, Request, fields_set
 from .._model.scenario import Submit
-from ._boundary import spot_at
+from ._boundary import boundary_at
 from ._check import Covered, Observed, Plan, Situation
 from ._dead_ends import dead_ends, dead_ends_reached
-from ._material import Fields, Material
+from ._factory import Fields, RequestFactory
 
 Group = tuple[str, ...]
 
@@ -31,27 +31,27 @@ class Pairs(Situation):
     name = "parameter-pairs"
     is_seeded = True
 
-    def plan(self, material: Material) -> Plan[None]:
+    def plan(self, factory: RequestFactory) -> Plan[None]:
         """Each alone first, so that one which the engine refuses takes no others with it."""
-        chance = random.Random(f"{self.name} {material.effort.seed}")
-        alone = [(name,) for name in _NAMES if name != "stream" or _streams(material)]
-        answered = yield from self._send(_first_tries(material, alone, chance, length=4))
-        served = {name for exchange in answered for name in fields_set(exchange.request)}
+        chance = random.Random(f"{self.name} {factory.workload.seed}")
+        alone = [(name,) for name in _NAMES if name != "stream" or _streams(factory)]
+        answered = yield from self._send(_first_tries(factory, alone, chance, length=4))
+        served = {name for response in answered for name in fields_set(response.request)}
         names = [name for (name,) in alone if name in served]
-        for size in (5,) if material.effort.quick else (3, 5):
+        for size in (5,) if factory.workload.quick else (3, 5):
             groups = _covering(itertools.combinations(names, 2), size, chance)
-            covered = yield from self._cover(material, groups, chance)
+            covered = yield from self._cover(factory, groups, chance)
             # An engine may refuse two together, and with them the rest of their group.
             missed = [pair for pair in itertools.combinations(names, 2) if pair not in covered]
-            yield from self._cover(material, missed, chance)
+            yield from self._cover(factory, missed, chance)
         if {"regex", "allowed_token_ids"} <= served:
-            yield from self._send(dead_ends(material))
+            yield from self._send(dead_ends(factory))
 
-    def work(self, material: Material) -> float:
-        return 700 * material.effort.repeats
+    def work(self, factory: RequestFactory) -> float:
+        return 700 * factory.workload.repeats
 
     def occurred(self, observed: Observed) -> Covered:
-        covered = _pairs_in(judgement.exchange for judgement in observed.judged)
+        covered = _pairs_in(result.response for result in observed.judged)
         names = [name for name in _NAMES if any(name in pair for pair in covered)]
         if not covered:
             return Covered("uncovered", "no pair was judged: let both sides take more parameters")
@@ -63,15 +63,15 @@ class Pairs(Situation):
         return Covered("passed", detail)
 
     def _cover(
-        self, material: Material, groups: Sequence[Group], chance: random.Random
+        self, factory: RequestFactory, groups: Sequence[Group], chance: random.Random
     ) -> Plan[set[Group]]:
         general = [tuple(name for name in group if name not in BANS + ENDINGS) for group in groups]
-        latest = list(_first_tries(material, general, chance, _LENGTH))
-        answered = yield from self._send([*latest, *_left_to_chance(material, groups, chance)])
+        latest = list(_first_tries(factory, general, chance, _LENGTH))
+        answered = yield from self._send([*latest, *_left_to_chance(factory, groups, chance)])
         for stage in (BANS, ENDINGS):
-            outputs = {id(exchange.request): exchange for exchange in answered}
+            outputs = {id(response.request): response for response in answered}
             changed = {
-                number: _aimed(material, outputs[id(latest[number])], names, chance)
+                number: _targeted(factory, outputs[id(latest[number])], names, chance)
                 for number, group in enumerate(groups)
                 if id(latest[number]) in outputs and (names := [n for n in group if n in stage])
             }
@@ -79,7 +79,7 @@ class Pairs(Situation):
             latest = [changed.get(number, request) for number, request in enumerate(latest)]
         return _pairs_in(answered)
 
-    def _send(self, requests: Iterable[Request]) -> Plan[list[Exchange]]:
+    def _send(self, requests: Iterable[Request]) -> Plan[list[RequestResponse]]:
         given, answered = list(requests), []
         seeded = [Submit(request) for request in given if request.seed is not None]
         others = [Submit(request) for request in given if request.seed is None]
@@ -89,8 +89,8 @@ class Pairs(Situation):
         return answered
 
 
-def _streams(material: Material) -> bool:
-    return "steps" in material.capabilities.features
+def _streams(factory: RequestFactory) -> bool:
+    return "steps" in factory.capabilities.features
 
 
 def _covering(pairs: Iterable[Group], size: int, chance: random.Random) -> list[Group]:
@@ -109,14 +109,14 @@ def _covering(pairs: Iterable[Group], size: int, chance: random.Random) -> list[
     return groups
 
 
-def _fields(material: Material, group: Collection[str], chance: random.Random) -> Fields:
-    window = chance.choice(material.windows[:8]) if material.windows else None
-    prompt, expected = (window.prompt, window.expected) if window else (material.short(0),) * 2
-    prompt = prompt[-(_SEEDED_PROMPT if "seed" in group else material.limit // 2) :][-128:]
-    position = material.lead + chance.randrange(window.block) if window else 0
+def _fields(factory: RequestFactory, group: Collection[str], chance: random.Random) -> Fields:
+    accepted = chance.choice(factory.accepted_blocks[:8]) if factory.accepted_blocks else None
+    prompt, expected = (accepted.prompt, accepted.expected) if accepted else (factory.short(0),) * 2
+    prompt = prompt[-(_SEEDED_PROMPT if "seed" in group else factory.limit // 2) :][-128:]
+    position = factory.lead + chance.randrange(accepted.block) if accepted else 0
     # Some plain English is always allowed, since a grammar may forbid all of the prompt.
-    spot = spot_at(material, sum(material.english, prompt), expected, position)
-    fields = {name: PARAMETERS[name].value_at(spot) for name in group}
+    boundary = boundary_at(factory, sum(factory.english, prompt), expected, position)
+    fields = {name: PARAMETERS[name].value_at(boundary) for name in group}
     if "seed" in group:
         fields["seed"] = chance.getrandbits(30)
     if _SAMPLING & fields.keys():
@@ -125,45 +125,45 @@ def _fields(material: Material, group: Collection[str], chance: random.Random) -
 
 
 def _first_tries(
-    material: Material, groups: Sequence[Group], chance: random.Random, length: int
+    factory: RequestFactory, groups: Sequence[Group], chance: random.Random, length: int
 ) -> Iterator[Request]:
     """Those that sample are left one right answer."""
     for group in groups:
-        fields = _fields(material, group, chance)
+        fields = _fields(factory, group, chance)
         if "temperature" in fields:
             fields |= {"top_k": 1} if "top_k" in group else {"temperature": COLD}
-        yield _fitting(material.request(max_tokens=length, **fields))
+        yield _fitting(factory.request(max_tokens=length, **fields))
 
 
-def _aimed(
-    material: Material, exchange: Exchange, names: Sequence[str], chance: random.Random
+def _targeted(
+    factory: RequestFactory, response: RequestResponse, names: Sequence[str], chance: random.Random
 ) -> Request:
     """At the longest block of the answer."""
-    request, answer = exchange.request, exchange.completion
-    windows = material.windows_of(request.prompt, answer) if answer else []
-    tokens = exchange.tokens or request.prompt
+    request, answer = response.request, response.completion
+    accepted_blocks = factory.accepted_blocks_of(request.prompt, answer) if answer else []
+    tokens = response.tokens or request.prompt
     places: Sequence[int] = range(len(tokens))
-    if windows:
-        longest = max(windows, key=lambda window: window.block)
-        start = len(longest.prompt) - len(request.prompt) + material.lead
+    if accepted_blocks:
+        longest = max(accepted_blocks, key=lambda accepted: accepted.block)
+        start = len(longest.prompt) - len(request.prompt) + factory.lead
         places = places[start : start + longest.block]
     fields: Fields = {}
     for name in names:
-        spot = spot_at(material, request.prompt, tokens, chance.choice(places))
-        fields[name] = PARAMETERS[name].value_at(spot)
+        boundary = boundary_at(factory, request.prompt, tokens, chance.choice(places))
+        fields[name] = PARAMETERS[name].value_at(boundary)
         if name == "min_tokens":
-            fields["stop_token_ids"] = (spot.token,)  # for it to hold back
+            fields["stop_token_ids"] = (boundary.token,)  # for it to hold back
     return _fitting(replace(request, **fields))
 
 
 def _left_to_chance(
-    material: Material, groups: Sequence[Group], chance: random.Random
+    factory: RequestFactory, groups: Sequence[Group], chance: random.Random
 ) -> Iterator[Request]:
     for group in groups:
         weighable = [name for name in group if name not in UNMODELLED]
         if _SAMPLING & {*weighable} and len(weighable) > 1:
-            yield material.request(
-                max_tokens=3 * _LENGTH // 2, **_fields(material, weighable, chance)
+            yield factory.request(
+                max_tokens=3 * _LENGTH // 2, **_fields(factory, weighable, chance)
             )
 
 
@@ -171,8 +171,8 @@ def _fitting(request: Request) -> Request:
     return replace(request, min_tokens=min(request.min_tokens, request.max_tokens or 0))
 
 
-def _pairs_in(answered: Iterable[Exchange]) -> set[Group]:
-    given = (fields_set(exchange.request) for exchange in answered)
+def _pairs_in(answered: Iterable[RequestResponse]) -> set[Group]:
+    given = (fields_set(response.request) for response in answered)
     ordered = ([name for name in _NAMES if name in names] for names in given)
     return {pair for names in ordered for pair in itertools.combinations(names, 2)}
 

@@ -8,13 +8,13 @@ from typing import Any
 from .._model.kinds import Kind
 from .._model.requests import TOP, Request
 from .._model.scenario import Submit
-from .._model.spelling import SHORT_OUTPUT
-from .._oracles.evidence import Evidence
+from .._model.text_only import SHORT_OUTPUT
+from .._oracles.e_value import EValue
 from .._oracles.gaps import own_scores
 from ._check import Check, Covered, Observed, Plan
 from ._contexts import DRAW_LENGTH
+from ._factory import RequestFactory
 from ._focus import focus
-from ._material import Material
 
 # Each of these has rounds of its own.
 SETTINGS: tuple[dict[str, Any], ...] = (
@@ -54,23 +54,23 @@ class Sampling(Check):
     is_seeded = True
     works_on_text = True
 
-    def plan(self, material: Material) -> Plan[None]:
+    def plan(self, factory: RequestFactory) -> Plan[None]:
         """Stop early on the candidate's own logprobs: the reference is not running yet."""
-        budget = material.effort.sampled_tokens
-        if material.is_text:
-            for batch in _short_draws(material, int(_FOCUSED_SHARE * budget / SHORT_OUTPUT)):
+        budget = factory.workload.sampled_tokens
+        if factory.is_text:
+            for batch in _short_draws(factory, int(_FOCUSED_SHARE * budget / SHORT_OUTPUT)):
                 yield from self.ask(batch)
             budget -= int(_FOCUSED_SHARE * budget)
-        # An n-gram draft is known from the text, so bets on it add up over all contexts.
-        elif material.capabilities.speculates and not material.info.lookup_range:
+        # An n-gram draft is known from the text, so alternatives on it add up over all contexts.
+        elif factory.capabilities.speculates and not factory.info.lookup_range:
             draws = int(_FOCUSED_SHARE * budget / DRAW_LENGTH)
-            budget -= DRAW_LENGTH * (yield from focus(self.ask, material, draws))
-        if not material.is_text:
-            budget -= min(material.sampled_tokens, int(_BORROWED_SHARE * budget))
-        evidence, plain_fault, unanswered = Evidence(material.info), False, set()
-        for number, batch in enumerate(rounds(material, budget)):
+            budget -= DRAW_LENGTH * (yield from focus(self.ask, factory, draws))
+        if not factory.is_text:
+            budget -= min(factory.sampled_tokens, int(_BORROWED_SHARE * budget))
+        e_value, plain_fault, unanswered = EValue(factory.info), False, set()
+        for number, batch in enumerate(rounds(factory, budget)):
             kind = number % len(_ROUNDS)
-            if number >= len(_ROUNDS) and (plain_fault or evidence.alarm_at):
+            if number >= len(_ROUNDS) and (plain_fault or e_value.alarm_at):
                 return
             if kind in unanswered:
                 continue
@@ -80,16 +80,16 @@ class Sampling(Check):
                 unanswered.add(kind)
             for request, answer in sampled:
                 if answer is not None and (own := own_scores(answer)) is not None:
-                    plain_fault |= len(evidence.add(request, answer.tokens, own)) > 0
+                    plain_fault |= len(e_value.add(request, answer.tokens, own)) > 0
 
-    def work(self, material: Material) -> float:
-        return 0.9 * material.effort.sampled_tokens
+    def work(self, factory: RequestFactory) -> float:
+        return 0.9 * factory.workload.sampled_tokens
 
     def rescores(self, request: Request) -> bool:
         return True
 
     def coverage(self, observed: Observed) -> Covered:
-        if not any(judgement.exchange.request.temperature for judgement in observed.judged):
+        if not any(result.response.request.temperature for result in observed.judged):
             return Covered("uncovered", "no sampled request was judged")
         if observed.capabilities.is_text_only:
             detail = f"{observed.run.paired:,} texts, each beside one of the reference's"
@@ -99,11 +99,11 @@ class Sampling(Check):
         sampled = observed.run.sampled
         if not (sampled.reported.is_informed or sampled.unreported.is_informed):
             return Covered("unsupported", "too few logprobs to say what should be drawn")
-        tokens = sum(len(j.exchange.tokens) for j in observed.judged if j.is_weighed)
-        budget = observed.effort.sampled_tokens
+        tokens = sum(len(r.response.tokens) for r in observed.judged if r.is_weighed)
+        budget = observed.workload.sampled_tokens
         if tokens < _LEAST_SHARE * budget:
             return Covered("inconclusive", f"only {tokens:,} of {budget:,} tokens could be weighed")
-        everything = sum(len(j.exchange.tokens) for j in observed.run.judgements if j.is_weighed)
+        everything = sum(len(r.response.tokens) for r in observed.run.results if r.is_weighed)
         detail = f"{everything:,} tokens"
         detail += f", {everything - tokens:,} of them from other checks" * (everything > tokens)
         if (most := max((context.draws for context in sampled.contexts), default=0)) > 1:
@@ -111,22 +111,22 @@ class Sampling(Check):
         return Covered("passed", detail)
 
 
-def _short_draws(material: Material, count: int) -> Iterator[list[Submit]]:
+def _short_draws(factory: RequestFactory, count: int) -> Iterator[list[Submit]]:
     """Without top_p, whose edge noise can move at one context for good."""
-    chance = random.Random(f"short draws {material.effort.seed}")
-    texts = chance.sample(material.continued, min(len(material.continued), _TEXT_CONTEXTS))
-    requests = [material.request(t[-_TEXT_PROMPT:], SHORT_OUTPUT, temperature=1.0) for t in texts]
+    chance = random.Random(f"short draws {factory.workload.seed}")
+    texts = chance.sample(factory.continued, min(len(factory.continued), _TEXT_CONTEXTS))
+    requests = [factory.request(t[-_TEXT_PROMPT:], SHORT_OUTPUT, temperature=1.0) for t in texts]
     draws = itertools.islice(itertools.cycle(map(Submit, requests)), count)
     while batch := list(itertools.islice(draws, _TEXT_BATCH)):
         yield batch
 
 
-def rounds(material: Material, remaining: int) -> Iterator[list[Submit]]:
+def rounds(factory: RequestFactory, remaining: int) -> Iterator[list[Submit]]:
     """Rounds of one setting, of all settings with greedy requests, and without logprobs."""
-    chance = random.Random(material.effort.seed)
-    pairs = zip(material.continued, itertools.cycle(material.prompts))
+    chance = random.Random(factory.workload.seed)
+    pairs = zip(factory.continued, itertools.cycle(factory.prompts))
     prompts = [prompt for pair in pairs for prompt in pair]
-    prompts = [prompt for prompt in prompts if len(prompt) + 8 < material.limit]
+    prompts = [prompt for prompt in prompts if len(prompt) + 8 < factory.limit]
     for number, kind in enumerate(itertools.cycle(_ROUNDS)):
         is_first_pass = number < len(_ROUNDS)
         if remaining <= 0 and not is_first_pass:
@@ -140,7 +140,7 @@ def rounds(material: Material, remaining: int) -> Iterator[list[Submit]]:
                 break
             seeded = index < min(size // 2, _MOST_SEEDED)
             prompt = chance.choice(prompts)
-            request = material.request(
+            request = factory.request(
                 prompt[-_SEEDED_PROMPT:] if seeded else prompt,
                 length - chance.randrange(4),
                 seed=chance.getrandbits(31) if seeded else None,

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from .._model.recording import Episode
+from .._model.recording import ScenarioRun
 from .._model.scenario import (
     Abort,
     Aborted,
     Chunk,
+    ExhaustKvCache,
     Finished,
     Preempt,
-    Squeeze,
     Step,
     Submit,
     Wait,
@@ -17,7 +17,7 @@ from .._model.scenario import (
     submits,
 )
 from ._check import Covered, Observed, Plan, Situation
-from ._material import Fields, Material
+from ._factory import Fields, RequestFactory
 
 # Of the request that the others wait on. A fast server must not be done before they arrive.
 _HOST_TOKENS, _QUICK_HOST_TOKENS = 96, 48
@@ -35,20 +35,22 @@ class LateArrivals(Situation):
     works_on_text = True
     needs = frozenset({"steps"})
 
-    def plan(self, material: Material) -> Plan[None]:
+    def plan(self, factory: RequestFactory) -> Plan[None]:
         """Guests also take the slots of those before them, which had other parameters."""
-        steps: list[Step] = [_host(material, 0), _host(material, 1)]
-        for number in range(2, 2 * material.effort.repeats + 2):
-            prompt = material.short(number)
+        steps: list[Step] = [_host(factory, 0), _host(factory, 1)]
+        for number in range(2, 2 * factory.workload.repeats + 2):
+            prompt = factory.short(number)
             if number % 3 == 0:
-                length = min(_CHUNKED_PROMPT, material.limit - _GUEST_TOKENS - 1)
-                prompt = material.padded(prompt, length, start=300 + number)
-            guest = material.varied(number, prompt, _GUEST_TOKENS - number % 4, stream=True)
+                length = min(_CHUNKED_PROMPT, factory.limit - _GUEST_TOKENS - 1)
+                prompt = factory.padded(prompt, length, start=300 + number)
+            guest = factory.varied(number, prompt, _GUEST_TOKENS - number % 4, stream=True)
             steps += [Wait(0, 5 * number - 7), guest]
         yield from self.play(tuple(steps))
 
     def occurred(self, observed: Observed) -> Covered:
-        if late := sum(len(_joined(episode, hosts=2)) for episode in observed.episodes):
+        if late := sum(
+            len(_joined(scenario_run, hosts=2)) for scenario_run in observed.scenario_runs
+        ):
             return Covered("passed", f"{late} requests joined others in mid-flight")
         return Covered("uncovered", f"no request joined another in mid-flight: {_OVERLAP}")
 
@@ -59,10 +61,10 @@ class OneTokenPrompts(Situation):
     name = "one-token-prompts"
     needs = frozenset({"steps"})
 
-    def plan(self, material: Material) -> Plan[None]:
+    def plan(self, factory: RequestFactory) -> Plan[None]:
         """Guests come singly, since nothing is padded in a step that has a prefill."""
-        length = min(material.kv_block + 1, material.limit - _GUEST_TOKENS)
-        cached = material.padded(material.short(0), length, start=607)
+        length = min(factory.kv_block + 1, factory.limit - _GUEST_TOKENS)
+        cached = factory.padded(factory.short(0), length, start=607)
         # A reference may be unable to score after a single token, so these have one right answer.
         single: tuple[Fields, ...] = (
             {"prompt_logprobs": 1},
@@ -70,26 +72,30 @@ class OneTokenPrompts(Situation):
             {"temperature": 1.0, "top_k": 1},
         )
         guests = [
-            Submit(material.request(material.short(number)[-1:], _FIRST_TOKENS, **fields))
+            Submit(factory.request(factory.short(number)[-1:], _FIRST_TOKENS, **fields))
             for number, fields in enumerate(single)
         ]
-        guests += [material.varied(number, cached, _FIRST_TOKENS) for number in (0, 1)]
-        yield from self.ask([material.varied(0, cached, 1)])
-        steps: list[Step] = [_host(material, 0)]
+        guests += [factory.varied(number, cached, _FIRST_TOKENS) for number in (0, 1)]
+        yield from self.ask([factory.varied(0, cached, 1)])
+        steps: list[Step] = [_host(factory, 0)]
         for number, guest in enumerate(guests):
             steps += [Wait(0, 2 + 5 * number), guest]
         yield from self.play(tuple(steps))
-        yield from self.ask([material.varied(3, cached, _FIRST_TOKENS)])
+        yield from self.ask([factory.varied(3, cached, _FIRST_TOKENS)])
 
     def occurred(self, observed: Observed) -> Covered:
-        guests = (guest for episode in observed.episodes for guest in _joined(episode, hosts=1))
+        guests = (
+            guest
+            for scenario_run in observed.scenario_runs
+            for guest in _joined(scenario_run, hosts=1)
+        )
         joined = sum(len(guest.request.prompt) == 1 for guest in guests)
         if not joined:
             lack = "no prompt of one token joined another request in mid-flight"
             return Covered("uncovered", f"{lack}: if the engine takes such prompts, {_OVERLAP}")
         detail = f"{joined} prompts of one token joined another request in mid-flight"
         # Hits are counted by scenario, so only the last request, which runs alone, shows its own.
-        last = observed.episodes[-1]
+        last = observed.scenario_runs[-1]
         if (
             counted_in(last.trace).cached_tokens
             == len(submits(last.scenario)[0].request.prompt) - 1
@@ -106,21 +112,21 @@ class Aborts(Situation):
     works_on_text = True
     needs = frozenset({"steps"})
 
-    def plan(self, material: Material) -> Plan[None]:
-        """The first victim is first in the batch, so its neighbours move. Each is retried."""
-        steps: list[Step] = [_host(material, 2), _host(material, 0), _host(material, 1)]
-        victim = 0
-        for number in range(material.effort.repeats // 2 + 1):
-            request = submits(tuple(steps))[victim].request
+    def plan(self, factory: RequestFactory) -> Plan[None]:
+        """The first to go is first in the batch, so its neighbours move. Each is retried."""
+        steps: list[Step] = [_host(factory, 2), _host(factory, 0), _host(factory, 1)]
+        aborted = 0
+        for number in range(factory.workload.repeats // 2 + 1):
+            request = submits(tuple(steps))[aborted].request
             # Every third is still in its prefill.
-            steps += [] if number % 3 == 2 else [Wait(victim, 2 + 3 * number)]
-            retry = material.varied(number + 2, request.prompt, _GUEST_TOKENS)
-            steps += [Abort(victim), retry, _host(material, number + 3)]
-            victim = len(submits(tuple(steps))) - 1
+            steps += [] if number % 3 == 2 else [Wait(aborted, 2 + 3 * number)]
+            retry = factory.varied(number + 2, request.prompt, _GUEST_TOKENS)
+            steps += [Abort(aborted), retry, _host(factory, number + 3)]
+            aborted = len(submits(tuple(steps))) - 1
         yield from self.play(tuple(steps[:-1]))
 
     def occurred(self, observed: Observed) -> Covered:
-        if cut := sum(_cut_off(episode) for episode in observed.episodes):
+        if cut := sum(_cut_off(scenario_run) for scenario_run in observed.scenario_runs):
             detail = f"{cut} requests aborted in mid-flight"
             return Covered("passed", f"{detail}; {len(observed.judged)} neighbours and retries")
         return Covered("uncovered", f"no request was cut off while another ran: {_OVERLAP}")
@@ -130,29 +136,31 @@ class Preemption(Situation):
     name = "preemption"
     needs = frozenset({"steps"})
 
-    def plan(self, material: Material) -> Plan[None]:
-        features, cache = material.capabilities.features, material.capabilities.layout.cache_size
-        count = material.effort.repeats // 2 + 2
+    def plan(self, factory: RequestFactory) -> Plan[None]:
+        features, cache = factory.capabilities.features, factory.capabilities.layout.cache_size
+        count = factory.workload.repeats // 2 + 2
         if "squeeze" in features:
-            batch = list(_needing_a_block(material, count, 0))
-            yield from self.play((*batch, Wait(count - 1, 1), Squeeze()))
+            batch = list(_needing_a_block(factory, count, 0))
+            yield from self.play((*batch, Wait(count - 1, 1), ExhaustKvCache()))
         elif cache and cache <= _LARGEST_FILLED_CACHE:
-            block = material.kv_block
-            held = -(-min(cache // _FILLERS, material.limit // 2) // block) * block
-            yield from self.play(tuple(_needing_a_block(material, cache // held + 1, held)))
+            block = factory.kv_block
+            held = -(-min(cache // _FILLERS, factory.limit // 2) // block) * block
+            yield from self.play(tuple(_needing_a_block(factory, cache // held + 1, held)))
         if "preempt" in features:
             batch = [
-                material.varied(n, material.short(n), 2 * _GUEST_TOKENS, stream=True)
+                factory.varied(n, factory.short(n), 2 * _GUEST_TOKENS, stream=True)
                 for n in range(count)
             ]
             # A grammar's state and the count towards min_tokens must outlive the cache.
-            batch.append(material.varied(0, material.short(count), 2 * _GUEST_TOKENS, **_STATEFUL))
+            batch.append(factory.varied(0, factory.short(count), 2 * _GUEST_TOKENS, **_STATEFUL))
             yield from self.play((*batch, Wait(0, 6), Preempt(), Wait(0, 17), Preempt()))
 
     def occurred(self, observed: Observed) -> Covered:
         counts = {True: 0, False: 0}
-        for episode in observed.episodes:
-            counts[Preempt() in episode.scenario] += counted_in(episode.trace).preemptions or 0
+        for scenario_run in observed.scenario_runs:
+            counts[Preempt() in scenario_run.scenario] += (
+                counted_in(scenario_run.trace).preemptions or 0
+            )
         detail = f"{counts[False]} preemptions for lack of cache"
         detail += f" and {counts[True]} forced" if counts[True] else ""
         if counts[False]:
@@ -161,49 +169,49 @@ class Preemption(Situation):
 
     def without_requests(self, observed: Observed) -> Covered:
         capabilities = observed.capabilities
-        if capabilities.dialect.name != "vllm" and not capabilities.layout.cache_size:
+        if capabilities.semantics.name != "vllm" and not capabilities.layout.cache_size:
             return Covered("unsupported", "this engine shows neither its cache nor preemptions")
         return Covered("uncovered", f"the cache is too large to fill: {_smaller_cache(observed)}")
 
 
-def _host(material: Material, number: int) -> Submit:
-    length = _QUICK_HOST_TOKENS if material.effort.quick else _HOST_TOKENS
-    return material.varied(number, material.short(number), length, stream=True)
+def _host(factory: RequestFactory, number: int) -> Submit:
+    length = _QUICK_HOST_TOKENS if factory.workload.quick else _HOST_TOKENS
+    return factory.varied(number, factory.short(number), length, stream=True)
 
 
-def _needing_a_block(material: Material, count: int, held: int) -> Iterator[Submit]:
+def _needing_a_block(factory: RequestFactory, count: int, held: int) -> Iterator[Submit]:
     """Each outgrows the blocks of its prompt, but not before the last of them has started."""
-    block = material.kv_block
+    block = factory.kv_block
     distance = min(block // 2, 96)
-    length = min(max(held, -(-32 // block) * block) - distance, material.limit // 2)
+    length = min(max(held, -(-32 // block) * block) - distance, factory.limit // 2)
     for number in range(count):
-        prompt = material.padded(material.short(number), length, start=400 + 13 * number)
-        yield material.varied(number, prompt, distance + _GUEST_TOKENS, stream=True)
+        prompt = factory.padded(factory.short(number), length, start=400 + 13 * number)
+        yield factory.varied(number, prompt, distance + _GUEST_TOKENS, stream=True)
 
 
 def _smaller_cache(observed: Observed) -> str:
     block = observed.capabilities.layout.block_size
     if block and observed.limit < 2 * block:
         return f"allow sequences of {2 * block} tokens"
-    is_sglang = observed.capabilities.dialect.name.lower() == "sglang"
+    is_sglang = observed.capabilities.semantics.name.lower() == "sglang"
     return (
         f"keep the engine's statistics on, and give it a cache of {_LARGEST_FILLED_CACHE} tokens "
         f"or fewer, with {'--max-total-tokens' if is_sglang else 'num_gpu_blocks_override'}"
     )
 
 
-def _joined(episode: Episode, hosts: int) -> list[Submit]:
+def _joined(scenario_run: ScenarioRun, hosts: int) -> list[Submit]:
     """Guests whose first tokens came after the first host's first chunk, and before its last."""
-    events = [event for event in episode.trace if isinstance(event, Chunk | Finished)]
+    events = [event for event in scenario_run.trace if isinstance(event, Chunk | Finished)]
     order = [event.request for event in events]
     own = [n for n, event in enumerate(events) if isinstance(event, Chunk) and event.request == 0]
     during = set(order[own[0] : own[-1]]) - set(order[: own[0]]) if own else set()
-    return [submits(episode.scenario)[guest] for guest in during if guest >= hosts]
+    return [submits(scenario_run.scenario)[guest] for guest in during if guest >= hosts]
 
 
-def _cut_off(episode: Episode) -> int:
-    """Victims that had begun their answer, while a neighbour had not yet ended its own."""
-    trace, begun, count = episode.trace, set[int](), 0
+def _cut_off(scenario_run: ScenarioRun) -> int:
+    """Aborted requests that had begun their answer, while a neighbour had not ended its own."""
+    trace, begun, count = scenario_run.trace, set[int](), 0
     for place, event in enumerate(trace):
         if isinstance(event, Chunk):
             begun.add(event.request)

@@ -13,20 +13,20 @@ from .._conformance import conformance
 from .._engines.launch import in_text
 from .._explore import explore
 from .._findings.causes import with_estimates
-from .._findings.comparison import Judged
+from .._findings.comparison import Comparison
 from .._model.errors import UsageError
 from .._model.options import OPTIONS, with_defaults
 from .._model.recording import CandidateRecording, ReferenceRecording
 from .._model.report import exit_code
 from .._model.side import Role
-from .._model.workload import Limits
+from .._model.workload import Thresholds
 from .._reference import record_reference
 from .._report.report import Report
 from .._report.verdict import report_of
-from .._run import log_of, make_effort, prepare, read_prompts, run
+from .._run import log_of, make_workload, prepare, read_prompts, run
 from .._runner.candidate import record_candidate
 from .._secrets import Secrets
-from .._session import CutShort, FollowUp, Interrupted
+from .._session import CutShort, Interrupted, TriageOptions
 from .._sides import Sides
 from .._signals import interruptible
 from .._storage import recordings
@@ -75,36 +75,39 @@ def _saving_what_was_found(options: argparse.Namespace) -> Iterator[None]:
 
 
 def _run_both(options: argparse.Namespace, sides: Sides) -> int:
-    session, effort = prepare(sides)
+    session, workload = prepare(sides)
     with progress_display(session.log) as progress:
         if options.command == "explore":
-            report = explore(session, effort, options.minutes, progress)
+            report = explore(session, workload, options.minutes, progress)
         else:
-            report = run(session, effort, progress)
+            report = run(session, workload, progress)
     return _deliver(report, options)
 
 
 def _record(options: argparse.Namespace, sides: Sides) -> int:
     role: Role = "reference" if options.candidate else "candidate"
-    theirs = options.candidate and recordings.load(options.candidate, CandidateRecording)
-    effort, prompts = make_effort(**sides.options), read_prompts(sides.options)
-    if theirs and (prompts.given or effort != make_effort() or options.speculative_config):
+    candidate = options.candidate and recordings.load(options.candidate, CandidateRecording)
+    workload, prompts = make_workload(**sides.options), read_prompts(sides.options)
+    if candidate and (prompts.given or workload != make_workload() or options.speculative_config):
         raise UsageError(
             f"{options.candidate} decides what the reference is asked: drop the prompts, the "
             "options that size the run, and --speculative-config, which is the candidate's"
         )
-    if theirs:
-        sides.options |= {"lora": theirs.effort.lora, "max_length": theirs.effort.max_length}
+    if candidate:
+        sides.options |= {
+            "lora": candidate.workload.lora,
+            "max_length": candidate.workload.max_length,
+        }
     launcher = sides.one(role)
-    if theirs and theirs.identity and theirs.identity.capabilities.is_text_only:
+    if candidate and candidate.identity and candidate.identity.capabilities.is_text_only:
         launcher = in_text(launcher)
     with progress_display(log_of(sides, launcher)) as progress:
-        if theirs:
-            recordings.save(record_reference(launcher, theirs, progress), options.output)
+        if candidate:
+            recordings.save(record_reference(launcher, candidate, progress), options.output)
             files = shlex.join(map(str, (options.output, options.candidate)))
             following = f"spec-decode-checks compare {files}"
         else:
-            recording = record_candidate(launcher, effort, prompts, progress)
+            recording = record_candidate(launcher, workload, prompts, progress)
             recordings.save(recording, options.output)
             following = f"record the reference, with --candidate {shlex.quote(str(options.output))}"
     say(f"Recorded the {role} in {options.output}. Next: {following}", sys.stdout)
@@ -122,11 +125,11 @@ def _conformance(options: argparse.Namespace, sides: Sides) -> int:
 
 def _compare(options: argparse.Namespace) -> int:
     given = with_defaults(**_given(options), shrink_minutes=0)
-    limits, follow_up = Limits.of(given), FollowUp.of(given)
+    thresholds, triage_options = Thresholds.of(given), TriageOptions.of(given)
     reference = recordings.load(options.reference, ReferenceRecording)
     candidate = recordings.load(options.candidate, CandidateRecording)
     try:
-        judged = Judged(reference, candidate, limits, recorded_apart=True)
+        judged = Comparison(reference, candidate, thresholds, recorded_apart=True)
         causes = with_estimates([], judged.failures)
         report = report_of(judged, causes)
     except (LookupError, TypeError, ValueError) as error:
@@ -134,7 +137,7 @@ def _compare(options: argparse.Namespace) -> int:
             raise
         files = f"{options.reference} or {options.candidate}"
         raise UsageError(f"{files} is damaged ({error!r}): record both again") from None
-    return _deliver(follow_up.apply(report, causes, judged), options)
+    return _deliver(triage_options.apply(report, causes, judged), options)
 
 
 def _given(options: argparse.Namespace) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from .._model.requests import (
 )
 from .._model.scenario import Finished, Malformed, Outcome, Refused, Scenario, Trace, submits
 from .._model.scores import Scores
-from .._model.side import Description, Dialect, EngineInfo
+from .._model.side import Description, EngineInfo, Semantics
 from .answers import MalformedAnswer, one_each, outcome_of, scores_of, text_of, tokens_of
 from .interface import Driver, Engine
 from .setup import own_setup
@@ -36,7 +36,7 @@ class BlockingDriver(Driver):
             features=frozenset({"text"}),
             speculates=self._speculates or bool(info.draft_length),
             setup=own_setup(package, **getattr(self._engine, "_hardware", {})),
-            dialect=getattr(self._engine, "_dialect", Dialect()),
+            semantics=getattr(self._engine, "_semantics", Semantics()),
         )
 
     def tokenize(self, prompts: Sequence[Prompt | Chat]) -> list[Tokens | Refusal]:

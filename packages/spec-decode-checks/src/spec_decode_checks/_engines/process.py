@@ -13,7 +13,7 @@ from .._model.requests import Chat, Prompt, Refusal, Tokens
 from .._model.scenario import Scenario, Trace, submits
 from .._model.scores import Scores
 from .._model.side import Description, Side
-from .._model.workload import patience
+from .._model.workload import scaled_timeout
 from .._secrets import Secrets
 from .emulation import noting_references, refusal_behind
 from .host import Hosts
@@ -62,12 +62,12 @@ class EngineProcess(Driver):
 
     def run(self, scenario: Scenario) -> Trace:
         requests = [submit.request for submit in submits(scenario)]
-        waits = (patience(self._timeout, len(r.prompt), r.max_tokens or 0) for r in requests)
+        waits = (scaled_timeout(self._timeout, len(r.prompt), r.max_tokens or 0) for r in requests)
         return tuple(self._call("run", scenario, timeout=max(waits, default=None)))
 
     def score(self, pairs: Sequence[tuple[Tokens, Tokens]], top: int) -> list[Scores | Refusal]:
         longest = max((len(prompt) + len(tokens) for prompt, tokens in pairs), default=0)
-        return list(self._call("score", pairs, top, timeout=patience(self._timeout, longest)))
+        return list(self._call("score", pairs, top, timeout=scaled_timeout(self._timeout, longest)))
 
     def close(self) -> None:
         """Return only when the whole tree is gone, so that the next engine has the device."""

@@ -71,7 +71,7 @@ def build(side: Side) -> Driver:
     try:
         inspect.signature(cls).bind(side.model, side.speculative_config, **side.kwargs)
     except TypeError as error:
-        raise UsageError(f"{name} refused its arguments ({error}): mend them") from None
+        raise UsageError(f"{name} refused its arguments ({error}): correct them") from None
     engine: Engine | Driver = factory(side.model, side.speculative_config, **side.kwargs)
     if isinstance(engine, Driver):
         return engine

@@ -9,7 +9,14 @@ from .._model.requests import Chat, Completion, Prompt, Refusal, Request, Tokens
 from .._model.scenario import Event, Finished, Refused, Scenario, Trace, submits
 from .._model.scores import Scores
 from .._model.side import Description, Layout
-from .._model.spelling import CHARACTERS, Piece, Spelling, as_text, as_tokens, beyond_the_protocol
+from .._model.text_only import (
+    CHARACTERS,
+    TextToken,
+    TokenizedText,
+    as_text,
+    as_tokens,
+    beyond_the_protocol,
+)
 from .interface import Driver
 
 
@@ -60,7 +67,7 @@ class TextView(Driver):
         def shown(event: Event) -> Event:
             if not isinstance(event, Finished):
                 return event
-            return refused.get(event.request) or self._spelled(sent[event.request], event)
+            return refused.get(event.request) or self._as_text_only(sent[event.request], event)
 
         return tuple(map(shown, trace))
 
@@ -76,12 +83,14 @@ class TextView(Driver):
         if new := sorted(named - self._pieces.keys() - {-1}):
             self._pieces.update(zip(new, self._engine.decode([(t,) for t in new]), strict=True))
 
-    def _spelled(self, request: Request, finished: Finished) -> Finished:
+    def _as_text_only(self, request: Request, finished: Finished) -> Finished:
         answer = finished.completion
         text = self._without_its_ending(request, answer)
-        spelling = Spelling(len(request.prompt), len(answer.tokens), tuple(self._spell(answer)))
+        tokenized = TokenizedText(
+            len(request.prompt), len(answer.tokens), tuple(self._text_tokens(answer))
+        )
         shown = replace(answer, tokens=as_tokens(text), text=text, logprobs=None, blocks=None)
-        return Finished(finished.request, shown, spelling=spelling)
+        return Finished(finished.request, shown, tokenized=tokenized)
 
     def _without_its_ending(self, request: Request, answer: Completion) -> str:
         """A server leaves out the EOS and a stop string, which some engines keep."""
@@ -95,10 +104,10 @@ class TextView(Driver):
             return text[: min(places)]
         return text.removesuffix(last) if last.startswith(("<", "[")) else text
 
-    def _spell(self, answer: Completion) -> Iterator[Piece]:
+    def _text_tokens(self, answer: Completion) -> Iterator[TextToken]:
         if (scores := answer.logprobs) is None:
             return
         rows = zip(scores.ids.tolist(), scores.values.tolist(), strict=True)
         for token, chosen, (ids, values) in zip(answer.tokens, scores.chosen, rows, strict=False):
             listed = [(self._pieces[t], v) for t, v in zip(ids, values, strict=True) if t >= 0]
-            yield Piece(self._pieces[token], float(chosen), dict(reversed(listed)))
+            yield TextToken(self._pieces[token], float(chosen), dict(reversed(listed)))

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from .._model.recording import CandidateRecording, exchanges
+from .._model.recording import CandidateRecording, responses
 from .._model.report import Acceptance, Row, Status
 from .._model.side import Capabilities
 from .._oracles.acceptance import LaterRate, acceptance
-from .._oracles.judgement import Judgement
 from .._oracles.repeats import LONGEST_OUTPUT
+from .._oracles.request_result import RequestResult
 
 # A drafter whose acceptance fell this many times counts as dead.
 _DEAD = 3
@@ -19,7 +19,13 @@ def acceptance_rates(
     """Over the prompts as given: the other checks' requests are chosen for their acceptance."""
     rates = {}
     for check in ("greedy", "sampling"):
-        asked = exchanges(*(episode for episode in candidate.episodes if episode.check == check))
+        asked = responses(
+            *(
+                scenario_run
+                for scenario_run in candidate.scenario_runs
+                if scenario_run.check == check
+            )
+        )
         # The many draws at one context are chosen for their acceptance too.
         asked = (
             e for e in asked if check == "greedy" or (e.request.max_tokens or 0) > LONGEST_OUTPUT
@@ -32,9 +38,9 @@ def acceptance_rates(
 
 
 def acceptance_row(
-    greedy: Acceptance | None, judgements: Sequence[Judgement], floor: float | None
+    greedy: Acceptance | None, results: Sequence[RequestResult], floor: float | None
 ) -> Row:
-    if not _accepted(judgements):
+    if not _accepted(results):
         advice = "check that speculation is on, or give prompts that repeat themselves"
         return Row("acceptance", "inconclusive", f"no draft was accepted: {advice}")
     if greedy is None:
@@ -51,7 +57,7 @@ def acceptance_row(
     return Row("acceptance", status, f"{detail}; the floor is {floor:.0%}")
 
 
-def worn_row(
+def degraded_row(
     greedy: Acceptance | None, later: Sequence[LaterRate], floor: float | None
 ) -> Row | None:
     """If the same prompts get fewer drafts accepted than they did at the start."""
@@ -80,6 +86,6 @@ def plain_row(floor: float | None, is_sure: bool) -> Row:
     return Row("acceptance", status, f"the candidate {why}")
 
 
-def _accepted(judgements: Sequence[Judgement]) -> bool:
-    answers = (judgement.exchange.completion for judgement in judgements)
+def _accepted(results: Sequence[RequestResult]) -> bool:
+    answers = (result.response.completion for result in results)
     return any(accepted for answer in answers if answer for _, accepted in answer.drafts)

@@ -75,7 +75,11 @@ class Cause:
         def distance(failure: Failure) -> tuple[bool, bool, int]:
             check = EVERY_CHECK.get(failure.check)
             is_about = check is not None and check.parameters & self.needs
-            return bool(failure.problem.echoes), not is_about, _RUN_ORDER.get(failure.check, -1)
+            return (
+                bool(failure.mismatch.duplicate_of),
+                not is_about,
+                _RUN_ORDER.get(failure.check, -1),
+            )
 
         failures = [*filter(self.is_like, self.failures)] or [self.smallest]
         home = min(failures, key=distance)
@@ -150,8 +154,8 @@ def _are_twins(cause: Cause, other: Cause, failures: Sequence[Failure]) -> bool:
 
     def tokens(some: Cause) -> set[object]:
         return {
-            (f.case.request.prompt, f.judgement.exchange.tokens, f.problem.position)
-            if f.judgement
+            (f.case.request.prompt, f.result.response.tokens, f.mismatch.position)
+            if f.result
             else f
             for f in filter(some.is_like, failures)
         }

@@ -7,78 +7,86 @@ import msgspec
 from .._model.case import Case
 from .._model.errors import UsageError
 from .._model.kinds import Kind
-from .._model.recording import AGAIN, CandidateRecording, ReferenceRecording, exchanges
+from .._model.recording import AGAIN, CandidateRecording, ReferenceRecording, responses
 from .._model.report import Row
-from .._model.workload import Limits
+from .._model.workload import Thresholds
 from .._oracles.acceptance import impossible_counts, later_rates
-from .._oracles.assessment import Assessment
+from .._oracles.mismatches import Mismatch, Tolerances
 from .._oracles.noise import measure
-from .._oracles.problems import Problem, Standard
+from .._oracles.run_result import RunResult
 from .._text_only import pipeline_for
-from .acceptance import acceptance_rates, acceptance_row, plain_row, uncounted_row, worn_row
-from .echoes import mark_echoes
+from .acceptance import acceptance_rates, acceptance_row, degraded_row, plain_row, uncounted_row
+from .duplicates import mark_duplicates
 from .failures import Failure, answer_failures, crash_failures, other_failures
 
 
-class Judged:
+class Comparison:
     def __init__(
         self,
         reference: ReferenceRecording,
         candidate: CandidateRecording,
-        limits: Limits,
+        thresholds: Thresholds,
         recorded_apart: bool = False,
         repeated: Collection[int] = (),
     ) -> None:
-        everything = list(exchanges(*candidate.episodes))
+        everything = list(responses(*candidate.scenario_runs))
         if reference.run_id != candidate.run_id or len(reference.answers) != len(everything):
             raise UsageError(
                 "the reference's recording answers another candidate recording: "
                 "record the reference again, with --candidate"
             )
-        self.reference, self.candidate, self.limits = reference, candidate, limits
+        self.reference, self.candidate, self.thresholds = reference, candidate, thresholds
         self.recorded_apart = recorded_apart
         self.identity = identity = candidate.identity or reference.identity
         speculates = identity.capabilities.speculates or bool(candidate.side.speculative_config)
         self.is_text = identity.capabilities.is_text_only
-        if identity.capabilities.dialect.name.startswith("openai"):
+        if identity.capabilities.semantics.name.startswith("openai"):
             speculates = any(e.completion.drafts for e in everything if e.completion)
         self.capabilities = msgspec.structs.replace(identity.capabilities, speculates=speculates)
-        noise = measure(reference.noise, limits.tolerance)
-        self.run = Assessment(reference, candidate, noise, pipeline_for(identity).judge, repeated)
-        mark_echoes(self.run.judgements, candidate.effort.checks)
+        noise = measure(reference.noise, thresholds.tolerance)
+        self.run = RunResult(reference, candidate, noise, pipeline_for(identity).judge, repeated)
+        mark_duplicates(self.run.results, candidate.workload.checks)
         self.doubt = impossible_counts(everything, identity.info.draft_length)
         self.rates = {} if self.doubt else acceptance_rates(candidate, identity.capabilities)
-        self.acceptance_row, is_worn = self._acceptance_row()
-        standard = Standard(noise, reference.pieces)
+        self.acceptance_row, is_degraded = self._acceptance_row()
+        tolerances = Tolerances(noise, reference.pieces)
         self.failures = [
-            *answer_failures(self.run.judgements, candidate, identity.info, standard),
+            *answer_failures(self.run.results, candidate, identity.info, tolerances),
             *crash_failures(candidate, reference),
             *other_failures(candidate, reference),
-            *self._below_the_floor(is_worn),
+            *self._below_the_floor(is_degraded),
         ]
 
     def _acceptance_row(self) -> tuple[Row, bool]:
         """And whether it is about a later part of the run."""
-        floor, greedy = self.limits.min_acceptance, self.rates.get("greedy")
+        floor, greedy = self.thresholds.min_acceptance, self.rates.get("greedy")
         if self.doubt:
             return uncounted_row(self.doubt), False
         if not self.capabilities.speculates:
             return plain_row(floor, is_sure=not self.is_text), False
-        first = acceptance_row(greedy, self.run.judgements, floor)
+        first = acceptance_row(greedy, self.run.results, floor)
         if first.status == "failed":
             return first, False
-        worn = worn_row(greedy, [*later_rates(self.candidate.episodes)], floor)
-        return worn or first, bool(worn)
+        degraded = degraded_row(greedy, [*later_rates(self.candidate.scenario_runs)], floor)
+        return degraded or first, bool(degraded)
 
-    def _below_the_floor(self, is_worn: bool) -> Iterator[Failure]:
-        row, episodes = self.acceptance_row, self.candidate.episodes
+    def _below_the_floor(self, is_degraded: bool) -> Iterator[Failure]:
+        row, scenario_runs = self.acceptance_row, self.candidate.scenario_runs
         if row.status == "failed":
-            greedy = next(episode.scenario for episode in episodes if episode.check == "greedy")
-            worst = min(later_rates(episodes), key=lambda again: again.rate.high, default=None)
-            wearing = worst.after if worst and is_worn else None
+            greedy = next(
+                scenario_run.scenario
+                for scenario_run in scenario_runs
+                if scenario_run.check == "greedy"
+            )
+            worst = min(later_rates(scenario_runs), key=lambda again: again.rate.high, default=None)
+            degrading = worst.after if worst and is_degraded else None
             yield Failure(
                 check=row.name,
-                problem=Problem(Kind.LOW_ACCEPTANCE, None, row.detail, variant="later" * is_worn),
-                case=Case(greedy, None, tuple(e.scenario for e in episodes if e.check == wearing)),
-                source=AGAIN if is_worn else row.name,
+                mismatch=Mismatch(
+                    Kind.LOW_ACCEPTANCE, None, row.detail, variant="later" * is_degraded
+                ),
+                case=Case(
+                    greedy, None, tuple(e.scenario for e in scenario_runs if e.check == degrading)
+                ),
+                source=AGAIN if is_degraded else row.name,
             )

@@ -18,16 +18,24 @@ from .._model.scores import common_prefix
 from .._model.side import EngineInfo
 from .._model.traits import Traits
 from .._oracles import rescoring
-from .._oracles.judgement import Judgement
 from .._oracles.lookup import offsets_of
-from .._oracles.problems import Standard
+from .._oracles.mismatches import Tolerances
+from .._oracles.request_result import RequestResult
 from .._oracles.spikes import binomial_tail
 
 Symptom = tuple[Kind, str]
 _Place = tuple[object, ...]
 
 # A bug that needs any other trait is as bad as that parameter's value and aim make it.
-CARRIERS = traits.COMPANY | {"temperature", "top_k", "seed", "stream", "n", "chat", traits.LONG}
+CARRIERS = traits.OTHER_REQUESTS | {
+    "temperature",
+    "top_k",
+    "seed",
+    "stream",
+    "n",
+    "chat",
+    traits.LONG,
+}
 _INCIDENTAL = traits.AMBIENT | traits.SHOWING | {traits.LONG}
 _LEVEL = 1e-3
 # The same bug may strike this much more often, or harder, where a parameter changes the text.
@@ -44,7 +52,7 @@ class _Wrong(NamedTuple):
 
 class _Request(NamedTuple):
     key: int  # equal for those that went the same way
-    episode: int
+    scenario_run: int
     traits: Traits
     places: Counter[_Place]  # at which it could have gone wrong
     wrong: list[_Wrong]
@@ -52,21 +60,21 @@ class _Request(NamedTuple):
 
 class Severity:
     def __init__(
-        self, judgements: Sequence[Judgement], info: EngineInfo, standard: Standard
+        self, results: Sequence[RequestResult], info: EngineInfo, tolerances: Tolerances
     ) -> None:
-        symptoms = {(p.kind, p.variant) for j in judgements for p in j.problems}
+        symptoms = {(p.kind, p.variant) for r in results for p in r.mismatches}
         self._requests: dict[Symptom, list[_Request]] = {symptom: [] for symptom in symptoms}
-        for judgement in judgements if symptoms else ():
-            exchange = judgement.exchange
-            if not judgement.is_judged or exchange.completion is None or judgement.starts:
+        for result in results if symptoms else ():
+            response = result.response
+            if not result.is_judged or response.completion is None or result.starts:
                 continue
-            case = Case(exchange.episode.scenario, exchange.outcome.request)
-            own = traits.traits_of(case, len(exchange.tokens))
-            offsets = offsets_of(exchange.request.prompt, exchange.completion, info)
+            case = Case(response.scenario_run.scenario, response.outcome.request)
+            own = traits.traits_of(case, len(response.tokens))
+            offsets = offsets_of(response.request.prompt, response.completion, info)
             for symptom, requests in self._requests.items():
-                places, wrong = _chances(judgement, symptom, offsets, standard)
-                key = hash((exchange.request.prompt, exchange.tokens[: places.total()]))
-                requests.append(_Request(key, id(exchange.episode), own, places, wrong))
+                places, wrong = _chances(result, symptom, offsets, tolerances)
+                key = hash((response.request.prompt, response.tokens[: places.total()]))
+                requests.append(_Request(key, id(response.scenario_run), own, places, wrong))
         self.aggravating = functools.cache(self._aggravating)
 
     def _aggravating(self, symptom: Symptom, needs: Traits) -> Traits:
@@ -77,8 +85,8 @@ class Severity:
         usual = needs | _INCIDENTAL
         plain = [request for request in requests if request.traits <= usual]
         # A bug may need a certain neighbour, or earlier requests.
-        struck = {request.episode for request in plain if request.wrong}
-        plain = [request for request in plain if request.episode in struck]
+        struck = {request.scenario_run for request in plain if request.wrong}
+        plain = [request for request in plain if request.scenario_run in struck]
         found: set[str] = set()
         while plain and (names := {name for r in requests for name in r.traits} - usual):
             chance, name = min(
@@ -92,30 +100,32 @@ class Severity:
 
 
 def _chances(
-    judgement: Judgement, symptom: Symptom, offsets: Sequence[int], standard: Standard
+    result: RequestResult, symptom: Symptom, offsets: Sequence[int], tolerances: Tolerances
 ) -> tuple[Counter[_Place], list[_Wrong]]:
-    request, answer = judgement.exchange.request, judgement.exchange.completion
-    problem = next((p for p in judgement.problems if (p.kind, p.variant) == symptom), None)
-    reference, comparison = judgement.reference, judgement.comparison
+    request, answer = result.response.request, result.response.completion
+    mismatch = next((p for p in result.mismatches if (p.kind, p.variant) == symptom), None)
+    reference, comparison = result.reference, result.comparison
     assert answer is not None
     if symptom[0] == Kind.WRONG_TOKEN:
         if reference.rerun is not None:
             end = common_prefix(answer.tokens, reference.rerun.finished.completion.tokens) + 1
-            margins = {problem.position or 0: problem.behind} if problem else {}
+            margins = {mismatch.position or 0: mismatch.behind} if mismatch else {}
         elif reference.scores is not None and not request.temperature:
             end = len(answer.tokens)
-            margins = rescoring.wrong_margins(answer, reference.scores, standard) if problem else {}
+            margins = (
+                rescoring.wrong_margins(answer, reference.scores, tolerances) if mismatch else {}
+            )
         else:
             return Counter(), []
     elif symptom[0] in (Kind.WRONG_RAW_LOGPROBS, WRONG_VALUES[request.logprobs_mode]):
         if comparison is None or symptom[0] != WRONG_VALUES[request.logprobs_mode]:
             return Counter(), []
-        end, beyond = len(comparison.gaps), comparison.beyond(standard.noise.tolerance)
-        positions: list[int] = np.flatnonzero(beyond).tolist() if problem else []
+        end, beyond = len(comparison.gaps), comparison.beyond(tolerances.noise.tolerance)
+        positions: list[int] = np.flatnonzero(beyond).tolist() if mismatch else []
         margins = {n: float(comparison.gaps[n]) for n in positions}
     else:
         kind: _Place = request.logprobs_mode, bool(request.logprobs)
-        return Counter([kind]), [_Wrong(kind, 0, None)] * bool(problem)
+        return Counter([kind]), [_Wrong(kind, 0, None)] * bool(mismatch)
     # An ending may have cut the last step short.
     goes_on = [*map(bool, offsets[1:]), None]
     pairs = zip(offsets[:end], goes_on, strict=False)
@@ -126,17 +136,17 @@ def _chances(
 
 def _chance(plain: Sequence[_Request], others: Iterable[_Request]) -> float:
     """That one bug does as much to the others."""
-    ours, theirs = ([*{r.key: r for r in some}.values()] for some in (plain, others))
-    return _as_often(ours, theirs) * _as_unlike(ours, theirs)
+    without, with_it = ([*{r.key: r for r in some}.values()] for some in (plain, others))
+    return _as_often(without, with_it) * _as_unlike(without, with_it)
 
 
 def _as_often(plain: Sequence[_Request], others: Sequence[_Request]) -> float:
     usual, own = (sum((r.places for r in some), Counter[_Place]()) for some in (plain, others))
     # Errors come in runs, so a request counts once for each kind of place.
     wrong = [place for r in plain for place, _, _ in r.wrong if own[place]]
-    theirs = [place for r in others for place in {w.place for w in r.wrong} if usual[place]]
-    shares = [1 / (1 + usual[place] / (_MORE * own[place])) for place in wrong + theirs]
-    return binomial_tail(len(theirs), len(shares), float(np.mean(shares))) if theirs else 1.0
+    with_it = [place for r in others for place in {w.place for w in r.wrong} if usual[place]]
+    shares = [1 / (1 + usual[place] / (_MORE * own[place])) for place in wrong + with_it]
+    return binomial_tail(len(with_it), len(shares), float(np.mean(shares))) if with_it else 1.0
 
 
 def _as_unlike(plain: Sequence[_Request], others: Sequence[_Request]) -> float:

@@ -12,7 +12,7 @@ from .scenario import Abort, Scenario, Step, Submit, Wait, submits
 
 class Case(NamedTuple):
     scenario: Scenario
-    victim: int | None = None  # the request that goes wrong; a crash has none
+    failing_request: int | None = None  # the request that goes wrong; a crash has none
     earlier: tuple[Scenario, ...] = ()  # each runs to its end first
 
     @property
@@ -21,7 +21,7 @@ class Case(NamedTuple):
 
     @property
     def request(self) -> Request:
-        return submits(self.scenario)[self.victim or 0].request
+        return submits(self.scenario)[self.failing_request or 0].request
 
     @property
     def tokens(self) -> int:
@@ -30,29 +30,33 @@ class Case(NamedTuple):
     def alone(self) -> "Case":
         return Case((Submit(self.request),), 0)
 
-    def with_victim(self, request: Request) -> "Case":
-        scenario = changed(self.scenario, lambda n, old: request if n == self.victim else old)
+    def with_failing_request(self, request: Request) -> "Case":
+        scenario = changed(
+            self.scenario, lambda n, old: request if n == self.failing_request else old
+        )
         return self._replace(scenario=scenario)
 
     def with_each(self, change: Callable[[Request], Request]) -> "Case":
-        """Change every request but the victim."""
+        """Change every request but the failing request."""
         return Case(
-            changed(self.scenario, lambda n, old: old if n == self.victim else change(old)),
-            self.victim,
+            changed(
+                self.scenario, lambda n, old: old if n == self.failing_request else change(old)
+            ),
+            self.failing_request,
             tuple(changed(scenario, lambda _, old: change(old)) for scenario in self.earlier),
         )
 
     def with_steps(self, places: Collection[int]) -> "Case":
-        """The victim's own step stays in any case."""
-        own = self.victim_place
+        """The failing request's own step stays in any case."""
+        own = self.failing_step
         kept = sorted({*places} if own is None else {*places, own})
         before = sum(isinstance(self.scenario[n], Submit) for n in kept if n < (own or 0))
         return Case(with_steps(self.scenario, kept), None if own is None else before, self.earlier)
 
     @property
-    def victim_place(self) -> int | None:
+    def failing_step(self) -> int | None:
         places = [n for n, step in enumerate(self.scenario) if isinstance(step, Submit)]
-        return None if self.victim is None else places[self.victim]
+        return None if self.failing_request is None else places[self.failing_request]
 
 
 class Tally(NamedTuple):

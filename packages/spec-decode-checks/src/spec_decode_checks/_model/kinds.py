@@ -17,7 +17,7 @@ class Kind(StrEnum):
     WRONG_PROCESSED_LOGPROBS = "wrong processed_logprobs"
     WRONG_RAW_LOGITS = "wrong raw_logits"
     WRONG_PROCESSED_LOGITS = "wrong processed_logits"
-    STEADY_ERROR = "steady logprob error"
+    SYSTEMATIC_ERROR = "steady logprob error"
     WRONG_RANK = "wrong rank"
     WRONG_NUMBER_OF_LOGPROBS = "wrong number of logprobs"
     MISSING_LOGPROBS = "missing logprobs"

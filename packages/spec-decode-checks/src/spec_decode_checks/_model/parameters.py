@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 
-class Spot(NamedTuple):
+class Boundary(NamedTuple):
     """One expected token, and what precedes it."""
 
     earlier: tuple[int, ...]
@@ -39,7 +39,7 @@ class Parameter(NamedTuple):
     """With only `values`, it is sent to vLLM by its name, paired, explored and shrunk."""
 
     values: tuple[Any, ...] = ()  # `explore` draws one, and `parameter-pairs` takes the first
-    at: Callable[[Spot], object] | None = None  # or the value that takes effect at a token
+    at: Callable[[Boundary], object] | None = None  # or the value that takes effect at a token
     # A ban is aimed at the output under the other parameters, and an ending at that under bans.
     stage: Literal["general", "ban", "ending"] = "general"
     # On the logits. "known": logits_processing.py works it out from logprobs alone.
@@ -51,5 +51,5 @@ class Parameter(NamedTuple):
     chance: float = 0.1  # that `explore` adds it to a request
     words: str = ""  # in a finding's conditions, if not its name
 
-    def value_at(self, spot: Spot) -> object:
-        return self.at(spot) if self.at else self.values[0]
+    def value_at(self, boundary: Boundary) -> object:
+        return self.at(boundary) if self.at else self.values[0]

@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 import msgspec
 
+from . import STORED_NAMES
 from .requests import Completion, Message, Request, Tokens
 from .scenario import Finished, Outcome, Scenario, Submit, Trace, outcomes, submits
 from .scores import Scores
 from .side import Identity, Side
-from .spelling import Odds
-from .workload import TIMEOUT, Effort
+from .text_only import Odds
+from .workload import TIMEOUT, Workload
 
 # Stands in place of a check for what happens before the first.
 START = "start"
@@ -18,23 +19,23 @@ START = "start"
 AGAIN = "greedy-again"
 
 
-class Episode(msgspec.Struct, frozen=True):
+class ScenarioRun(msgspec.Struct, frozen=True):
     check: str
     scenario: Scenario
     trace: Trace
 
 
-class Exchange(NamedTuple):
-    """One request of an episode, or one of its choices."""
+class RequestResponse(NamedTuple):
+    """One request of a scenario run, or one of its choices."""
 
-    episode: Episode
+    scenario_run: ScenarioRun
     submit: Submit
     outcome: Outcome
     choice: int = 0
 
     @property
     def check(self) -> str:
-        return self.episode.check
+        return self.scenario_run.check
 
     @property
     def request(self) -> Request:
@@ -49,27 +50,27 @@ class Exchange(NamedTuple):
         return self.completion.tokens if self.completion else ()
 
 
-def exchanges(*episodes: Episode) -> Iterator[Exchange]:
-    for episode in episodes:
-        ended = outcomes(episode.scenario, episode.trace)
-        for submit, outcome in zip(submits(episode.scenario), ended, strict=False):
-            yield Exchange(episode, submit, outcome)
+def responses(*scenario_runs: ScenarioRun) -> Iterator[RequestResponse]:
+    for scenario_run in scenario_runs:
+        ended = outcomes(scenario_run.scenario, scenario_run.trace)
+        for submit, outcome in zip(submits(scenario_run.scenario), ended, strict=False):
+            yield RequestResponse(scenario_run, submit, outcome)
             if isinstance(outcome, Finished):
                 for choice, answer in enumerate(outcome.other_choices, 1):
                     lacks = outcome.is_without_logprobs
                     other = Finished(outcome.request, answer, is_without_logprobs=lacks)
-                    yield Exchange(episode, submit, other, choice)
+                    yield RequestResponse(scenario_run, submit, other, choice)
 
 
-class CandidateRecording(msgspec.Struct, kw_only=True, tag="candidate"):
+class CandidateRecording(msgspec.Struct, kw_only=True, tag="candidate", rename=STORED_NAMES):
     run_id: str
     side: Side
-    effort: Effort
+    workload: Workload
     prompt_file: str | None = None
     prompt_arguments: tuple[str, ...] = ()
     timeout: float = TIMEOUT
     identity: Identity | None = None  # None: it never started
-    episodes: list[Episode] = []
+    scenario_runs: list[ScenarioRun] = []
     notes: list[str] = []
     unfinished: tuple[str, ...] = ()  # the checks that it was lost before the end of
     dropped: list[str] = []  # how each connection failed that was tried again
@@ -85,8 +86,8 @@ class OwnAnswer(msgspec.Struct, frozen=True):
     readings: tuple[str, ...] = ()
 
 
-class ReferenceAnswer(msgspec.Struct, kw_only=True, omit_defaults=True):
-    """The reference's side of one exchange."""
+class ReferenceAnswer(msgspec.Struct, kw_only=True, omit_defaults=True, rename=STORED_NAMES):
+    """The reference's side of one response."""
 
     # What the reference's tokenizer makes of the candidate's tokens.
     readings: tuple[str, ...] = ()
@@ -96,7 +97,7 @@ class ReferenceAnswer(msgspec.Struct, kw_only=True, omit_defaults=True):
     # Of a streamed chat, where the rerun's message is another than the candidate's.
     unstreamed: Message | None = None
     # The largest bias for the candidate's token that left the reference with its own.
-    nudge: float | None = None
+    bias_margin: float | None = None
     odds: Odds | None = None  # in its place, for text
     # The same for the token that a repetition penalty ruled out, where both sides did so.
     effect: float | None = None
@@ -116,7 +117,7 @@ class ReferenceRecording(msgspec.Struct, kw_only=True, tag="reference"):
     run_id: str
     side: Side | None  # None: started as the candidate was, but for speculation
     identity: Identity
-    answers: list[ReferenceAnswer] = []  # one for each of the candidate's exchanges
+    answers: list[ReferenceAnswer] = []  # one for each of the candidate's responses
     noise: list[NoisePair] = []
     # They show which invariants the engine keeps at all.
     own_answers: list[OwnAnswer] = []

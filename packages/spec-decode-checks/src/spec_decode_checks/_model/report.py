@@ -18,7 +18,7 @@ FORMAT_VERSION = 1
 Verdict = Literal["lossless", "broken", "inconclusive"]
 Status = Literal["passed", "failed", "inconclusive", "unsupported", "uncovered"]
 
-ECHO = "some of its requests meet the fault of"
+DUPLICATE = "some of its requests meet the fault of"
 LOST = "the candidate was lost before its end: see the notes"
 _EXIT_CODES = {"lossless": 0, "broken": 1, "inconclusive": 3}
 
@@ -138,6 +138,6 @@ def exit_code(result: Result) -> int:
     if result.verdict != "broken" or not all(finding.known for finding in result.findings):
         return _EXIT_CODES[result.verdict]
     unsure = {row.detail for row in result.checks if row.status == "inconclusive"}
-    is_blind = any(not detail.startswith(ECHO) for detail in unsure)
+    is_blind = any(not detail.startswith(DUPLICATE) for detail in unsure)
     is_explained = any(finding.kind == Kind.CRASH for finding in result.findings)
     return _EXIT_CODES["inconclusive"] if LOST in unsure or (is_blind and not is_explained) else 0

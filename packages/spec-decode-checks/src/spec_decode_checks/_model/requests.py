@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, get_type_hints
 
 import msgspec
 
-from .parameters import Parameter, Spot
+from .parameters import Boundary, Parameter
 from .scores import Scores
 
 Tokens = tuple[int, ...]
@@ -23,9 +23,9 @@ UNSCORED = 2
 _sampling = partial(Parameter, effect="none", needs_sampling=True, check="sampling", chance=0.2)
 _output = partial(Parameter, effect="none", taken_by="engine")
 _penalty = partial(Parameter, effect="known", taken_by="openai", check="penalties", chance=0.12)
-_aimed = partial(Parameter, taken_by="engine", chance=0.08)
-_ban = partial(_aimed, stage="ban")
-_ending = partial(_aimed, stage="ending", effect="none", chance=0.1)
+_targeted = partial(Parameter, taken_by="engine", chance=0.08)
+_ban = partial(_targeted, stage="ban")
+_ending = partial(_targeted, stage="ending", effect="none", chance=0.1)
 
 
 class Chat(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -65,29 +65,32 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         float, _penalty((1.3, 0.85, 1.15), effect="opaque", taken_by="engine")
     ] = 1.0
     allowed_token_ids: Annotated[
-        Tokens | None, _aimed(at=Spot.other_tokens, effect="known", check="allowed-tokens")
+        Tokens | None, _targeted(at=Boundary.other_tokens, effect="known", check="allowed-tokens")
     ] = None
     regex: Annotated[
-        str | None, _aimed(at=Spot.grammar_without_it, check="structured-output", words="a grammar")
+        str | None,
+        _targeted(at=Boundary.grammar_without_it, check="structured-output", words="a grammar"),
     ] = None
     logit_bias: Annotated[
         dict[int, float] | None,
-        _ban(at=lambda spot: {spot.token: -20.0}, effect="known", check="logit-bias"),
+        _ban(at=lambda boundary: {boundary.token: -20.0}, effect="known", check="logit-bias"),
     ] = None
     bad_words: Annotated[
         tuple[str, ...],
-        _ban(at=lambda spot: spot.new_text(" the"), check="bad-words"),
+        _ban(at=lambda boundary: boundary.new_text(" the"), check="bad-words"),
     ] = ()
     min_tokens: Annotated[
-        int, _ending(at=lambda spot: len(spot.earlier) + 1, effect="opaque", check="min-tokens")
+        int,
+        _ending(at=lambda boundary: len(boundary.earlier) + 1, effect="opaque", check="min-tokens"),
     ] = 0
     stop_token_ids: Annotated[
-        Tokens, _ending(at=lambda spot: (spot.token,), check="stop-tokens", words="a stop token")
+        Tokens,
+        _ending(at=lambda boundary: (boundary.token,), check="stop-tokens", words="a stop token"),
     ] = ()
     stop: Annotated[
         tuple[str, ...],
         _ending(
-            at=lambda spot: spot.new_text(spot.text or "."),
+            at=lambda boundary: boundary.new_text(boundary.text or "."),
             taken_by="openai",
             check="stop-strings",
             words="a stop string",
@@ -156,7 +159,7 @@ def unscored(request: Request) -> int:
     return min(len(request.prompt), UNSCORED)
 
 
-def is_pinned(request: Request) -> bool:
+def is_deterministic(request: Request) -> bool:
     """Greedy, or sampled in a way that leaves nothing to chance but near ties."""
     return request.temperature <= COLD or request.top_k == 1
 

@@ -7,9 +7,10 @@ import re
 
 import msgspec
 
+from . import STORED_NAMES
 from .requests import Completion, Message, Request, Tokens
 from .scores import Scores
-from .spelling import Spelling
+from .text_only import TokenizedText
 
 PREFILL_SPEEDUP = 8
 
@@ -18,7 +19,7 @@ class Submit(msgspec.Struct, frozen=True, omit_defaults=True, tag="submit"):
     """Those that follow each other reach the engine together."""
 
     request: Request
-    # What the model says without the parameter under test: it shows where the parameter bit.
+    # What the model says without the parameter under test: it shows where that took effect.
     unconstrained: Tokens = ()
 
 
@@ -37,7 +38,7 @@ class Preempt(msgspec.Struct, frozen=True, tag="preempt"):
     """Take their cache from all running requests."""
 
 
-class Squeeze(msgspec.Struct, frozen=True, tag="squeeze"):
+class ExhaustKvCache(msgspec.Struct, frozen=True, tag="squeeze"):
     """Take all free cache until the scenario ends, so that the running requests compete for it."""
 
 
@@ -49,7 +50,7 @@ class ReadBudget(msgspec.Struct, frozen=True, tag="read-budget"):
     """Once all earlier requests have ended, add a `TokenBudget` to the trace."""
 
 
-Step = Submit | Wait | Abort | Preempt | Squeeze | ProfileRun | ReadBudget
+Step = Submit | Wait | Abort | Preempt | ExhaustKvCache | ProfileRun | ReadBudget
 Scenario = tuple[Step, ...]
 
 
@@ -64,7 +65,9 @@ class Chunk(msgspec.Struct, frozen=True, tag="chunk"):
 MISSING = " (missing)"
 
 
-class Finished(msgspec.Struct, frozen=True, omit_defaults=True, tag="finished"):
+class Finished(
+    msgspec.Struct, frozen=True, omit_defaults=True, tag="finished", rename=STORED_NAMES
+):
     request: int
     completion: Completion
     # By field: how one in which the answer repeats a value is missing or disagrees.
@@ -72,7 +75,7 @@ class Finished(msgspec.Struct, frozen=True, omit_defaults=True, tag="finished"):
     other_choices: tuple[Completion, ...] = ()
     prompt_scores: Scores | None = None  # of the prompt's tokens after the `UNSCORED`
     message: Message | None = None  # in place of the completion's text
-    spelling: Spelling | None = None  # of an answer whose tokens are characters
+    tokenized: TokenizedText | None = None  # of an answer whose tokens are characters
     # By its own rules, the engine has no raw logprobs for such an answer.
     is_without_logprobs: bool = False
 

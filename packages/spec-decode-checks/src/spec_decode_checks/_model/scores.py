@@ -108,9 +108,9 @@ def entry_gaps(one: Scores, other: Scores) -> Array:
     A token that `other` does not list is at most as likely as the last one that it does.
     """
     same = one.ids[:, :, None] == other.ids[:, None, :]
-    theirs = np.take_along_axis(other.values, same.argmax(axis=2), 1)
+    matched = np.take_along_axis(other.values, same.argmax(axis=2), 1)
     above_the_list = np.maximum(one.values - other.values[:, -1:], 0)
-    least: Array = np.where(same.any(axis=2), np.abs(one.values - theirs), above_the_list)
+    least: Array = np.where(same.any(axis=2), np.abs(one.values - matched), above_the_list)
     return least
 
 

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from . import STORED_NAMES
 from .requests import Completion, Tokens
 from .scores import Scores
 
@@ -64,23 +65,23 @@ class Layout(msgspec.Struct, frozen=True, kw_only=True):
     longest_prompt: int | None = None  # if it ends short of the context
 
 
-class Dialect(msgspec.Struct, frozen=True):
+class Semantics(msgspec.Struct, frozen=True, rename=STORED_NAMES):
     """Where an engine's meanings are not vLLM's. Two of one name agree with each other."""
 
     name: str = "vllm"
-    own_meanings: frozenset[str] = frozenset()  # fields of a request
+    differs_from_vllm: frozenset[str] = frozenset()  # fields of a request
     # It is known to give none for the tokens that it verifies.
     lacks_draft_logprobs: bool = False
     drafts_shorten_context: bool = False
 
 
-class Capabilities(msgspec.Struct, frozen=True, kw_only=True):
+class Capabilities(msgspec.Struct, frozen=True, kw_only=True, rename=STORED_NAMES):
     features: frozenset[Feature]
     speculates: bool  # also where it may, for all that it shows
     top_logprobs: int  # the most that it does not refuse
     listed_logprobs: int  # how many of those it then returns
     layout: Layout = Layout()
-    dialect: Dialect = Dialect()
+    semantics: Semantics = Semantics()
 
     @property
     def is_text_only(self) -> bool:
@@ -124,7 +125,7 @@ class Description(msgspec.Struct, frozen=True, kw_only=True):
     speculates: bool  # False only if it surely does not
     setup: Setup = msgspec.field(default_factory=Setup)
     layout: Layout = Layout()
-    dialect: Dialect = Dialect()
+    semantics: Semantics = Semantics()
     instance: str = ""  # of a server: it changes when that is started again
 
 

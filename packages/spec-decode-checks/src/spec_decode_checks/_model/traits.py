@@ -5,8 +5,8 @@ from collections.abc import Collection
 import msgspec
 
 from .case import Case
-from .requests import COLD, DEFAULTS, Request, fields_set, is_pinned
-from .scenario import Abort, Preempt, ProfileRun, Scenario, Squeeze, Submit, Wait, submits
+from .requests import COLD, DEFAULTS, Request, fields_set, is_deterministic
+from .scenario import Abort, ExhaustKvCache, Preempt, ProfileRun, Scenario, Submit, Wait, submits
 
 Traits = frozenset[str]
 
@@ -17,7 +17,7 @@ LATE_ARRIVAL, ABORT, PREEMPTION, PROFILE_RUN = "late-arrival", "abort", "preempt
 
 # Every request of a run has these about it, so only an experiment shows that they are needed.
 AMBIENT = frozenset({NEIGHBOURS, HISTORY})
-COMPANY = AMBIENT | {LATE_ARRIVAL, ABORT, PREEMPTION, PROFILE_RUN}
+OTHER_REQUESTS = AMBIENT | {LATE_ARRIVAL, ABORT, PREEMPTION, PROFILE_RUN}
 # They show a wrong answer more often than they cause it.
 SHOWING = frozenset({"logprobs", "logprobs_mode"})
 LONGEST_SHORT, LATEST_EARLY = 100, 48
@@ -34,16 +34,18 @@ def keeping(request: Request, names: Collection[str]) -> Request:
     fields = {name: value for name, value in DEFAULTS.items() if name not in names}
     plainer = msgspec.structs.replace(request, **fields)
     heeds_eos = not request.ignore_eos and (EOS in names or _has_grammar(plainer))
-    temperature = COLD if is_pinned(request) and not is_pinned(plainer) else plainer.temperature
+    temperature = (
+        COLD if is_deterministic(request) and not is_deterministic(plainer) else plainer.temperature
+    )
     return msgspec.structs.replace(plainer, ignore_eos=not heeds_eos, temperature=temperature)
 
 
 def traits_of(case: Case, reached: int | None = None) -> Traits:
-    """`reached` is how many tokens the victim emitted before it went wrong."""
+    """`reached` is how many tokens the failing request emitted before it went wrong."""
     traits = _events(case.scenario) | ({HISTORY} if case.earlier else set())
     watched = {step.request for step in case.scenario if isinstance(step, Wait | Abort)}
     for number, submit in enumerate(submits(case.scenario)):
-        if case.victim in (None, number):
+        if case.failing_request in (None, number):
             request = submit.request
             traits |= parameters_of(request) - ({"stream"} if number in watched else set())
             output = (request.max_tokens or 0) if reached is None else reached
@@ -67,7 +69,7 @@ def _events(scenario: Scenario) -> set[str]:
         NEIGHBOURS: kinds.count(Submit) > 1,
         LATE_ARRIVAL: Submit in after_a_wait,
         ABORT: Abort in kinds,
-        PREEMPTION: Preempt in kinds or Squeeze in kinds,
+        PREEMPTION: Preempt in kinds or ExhaustKvCache in kinds,
         PROFILE_RUN: ProfileRun in kinds,
     }
     return {name for name, occurs in occur.items() if occurs}

@@ -23,7 +23,7 @@ class Exploring(msgspec.Struct, frozen=True):
     within: tuple[str, ...]  # the checks whose parameters and situations it may use
 
 
-class Effort(msgspec.Struct, frozen=True, kw_only=True):
+class Workload(msgspec.Struct, frozen=True, kw_only=True):
     """What the candidate is asked."""
 
     checks: tuple[str, ...]
@@ -53,12 +53,12 @@ class Effort(msgspec.Struct, frozen=True, kw_only=True):
         return min(context, self.max_length or context)
 
 
-def patience(timeout: float, longest_prompt: int, longest_output: int = 0) -> float:
+def scaled_timeout(timeout: float, longest_prompt: int, longest_output: int = 0) -> float:
     """A long prefill or output is no hang."""
     return timeout * max(longest_prompt / _USUAL_PROMPT, longest_output / _USUAL_OUTPUT, 1)
 
 
-class Limits(msgspec.Struct, frozen=True, kw_only=True):
+class Thresholds(msgspec.Struct, frozen=True, kw_only=True):
     """What the answers are held to."""
 
     tolerance: float | None = None

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._model.recording import AGAIN, Episode, Exchange, exchanges
+from .._model.recording import AGAIN, RequestResponse, ScenarioRun, responses
 from .._model.report import Acceptance, Estimate
 from .._model.scenario import Aborted, Malformed
 from .._model.scores import Array
@@ -28,12 +28,12 @@ class LaterRate(NamedTuple):
     rate: Estimate
 
 
-def impossible_counts(exchanges: Sequence[Exchange], draft_length: int | None) -> str | None:
+def impossible_counts(responses: Sequence[RequestResponse], draft_length: int | None) -> str | None:
     """Why the candidate's draft counts cannot be true, or None if they can."""
     claimed, emitted, room = Counter[str](), Counter[str](), Counter[str]()
-    for exchange in exchanges:
-        check, request, answer = exchange.check, exchange.request, exchange.completion
-        if isinstance(exchange.outcome, Aborted | Malformed):
+    for response in responses:
+        check, request, answer = response.check, response.request, response.completion
+        if isinstance(response.outcome, Aborted | Malformed):
             # A server's counters hold their drafts too.
             room[check] += request.n * ((request.max_tokens or 0) + (draft_length or 0))
         if answer is None:
@@ -52,13 +52,15 @@ def impossible_counts(exchanges: Sequence[Exchange], draft_length: int | None) -
     return None
 
 
-def later_rates(episodes: Sequence[Episode]) -> Iterator[LaterRate]:
-    for before, episode in itertools.pairwise(episodes):
-        if episode.check == AGAIN:
-            first = next(other for other in episodes if other.scenario == episode.scenario)
+def later_rates(scenario_runs: Sequence[ScenarioRun]) -> Iterator[LaterRate]:
+    for before, scenario_run in itertools.pairwise(scenario_runs):
+        if scenario_run.check == AGAIN:
+            first = next(
+                other for other in scenario_runs if other.scenario == scenario_run.scenario
+            )
             then, now = (
-                [e.completion.drafts for e in exchanges(one) if e.completion is not None]
-                for one in (first, episode)
+                [e.completion.drafts for e in responses(one) if e.completion is not None]
+                for one in (first, scenario_run)
             )
             if len(now) >= len(then) and (rates := acceptance(then)):
                 yield LaterRate(before.check, rates.rate, _rate_again(then, now))

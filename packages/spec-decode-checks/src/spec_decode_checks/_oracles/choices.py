@@ -17,7 +17,7 @@ _EVENTS = (
 
 class Independence:
     def __init__(self) -> None:
-        self._winnings = np.zeros((len(_EVENTS), len(_ODDS)))
+        self._log_ratios = np.zeros((len(_EVENTS), len(_ODDS)))
         self._observed, self._expected = np.zeros((2, len(_EVENTS)))
         self.positions = 0
 
@@ -33,17 +33,17 @@ class Independence:
         hits = (events & (columns == drawn[:, None])).any(axis=2)
         fair = 1 + chance[:, :, None] * (_ODDS - 1)
         gains = np.log(np.where(hits[:, :, None], _ODDS, 1) / fair)
-        self._winnings += gains.sum(axis=1) - shared * math.log1p(draws.distortion)
+        self._log_ratios += gains.sum(axis=1) - shared * math.log1p(draws.distortion)
         self._observed += hits.sum(axis=1)
         self._expected += chance.sum(axis=1)
         self.positions += int(((chance > 0.01) & (chance < 0.99)).any(axis=0).sum())
 
     def symptom(self) -> str | None:
-        evidence = np.logaddexp.reduce(self._winnings.ravel()) - math.log(self._winnings.size)
-        if evidence < math.log(ALARM):
+        e_value = np.logaddexp.reduce(self._log_ratios.ravel()) - math.log(self._log_ratios.size)
+        if e_value < math.log(ALARM):
             return None
-        event = int(self._winnings.max(axis=1).argmax())
+        event = int(self._log_ratios.max(axis=1).argmax())
         return (
             f"a choice emitted {_EVENTS[event]} {self._observed[event]:,.0f} times, where "
-            f"{self._expected[event]:,.0f} were expected (p < 1e-{int(evidence / math.log(10))})"
+            f"{self._expected[event]:,.0f} were expected (p < 1e-{int(e_value / math.log(10))})"
         )

@@ -12,7 +12,7 @@ import numpy as np
 
 from .._model.requests import Request, Tokens
 from .._model.scores import ROUNDING, Array, Scores
-from .shaping import PADDING, modelled_in, shape
+from .logits_processing import PADDING, modelled_in, process
 from .tail import DEPTHS, LARGEST_VOCABULARY, weight_below
 
 # Engines add up top-p in float32, each in its own order.
@@ -39,8 +39,8 @@ def draws_of(
     request: Request, tokens: Tokens, scores: Scores, error: float, vocabulary: int | None = None
 ) -> Draws:
     """`error` bounds the difference between `scores` and the logprobs that the engine used."""
-    is_shaped = bool(modelled_in(request) - {"min_p"})
-    scores, added = shape(request, tokens, scores) if is_shaped else (scores, 0 * scores.ids)
+    is_processed = bool(modelled_in(request) - {"min_p"})
+    scores, added = process(request, tokens, scores) if is_processed else (scores, 0 * scores.ids)
     values = np.nan_to_num(scores.values.astype(np.float64), nan=-1e4, posinf=0)
     slack = 2 * error + ROUNDING
     ratio = np.exp(min(slack / request.temperature, 50))
@@ -51,10 +51,10 @@ def draws_of(
     emitted = np.where(np.isnan(scores.chosen), values[:, -1], scores.chosen)[:, None]
     beats_emitted = (values > emitted + slack) & (scores.ids != PADDING)
     below = weight_below(
-        values, DEPTHS, request.temperature, vocabulary or LARGEST_VOCABULARY, not is_shaped
+        values, DEPTHS, request.temperature, vocabulary or LARGEST_VOCABULARY, not is_processed
     )
     behind = (values[:, 0] - emitted[:, 0] - slack) / request.temperature * beats_emitted[:, 0]
-    forbidden = is_shaped & (behind > _NEVER_DRAWN)
+    forbidden = is_processed & (behind > _NEVER_DRAWN)
     tail = np.zeros(len(tokens))
 
     if request.min_p:

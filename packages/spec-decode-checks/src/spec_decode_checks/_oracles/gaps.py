@@ -12,7 +12,7 @@ from .._model.scores import Array, Scores, at, best, common_prefix, first, gaps,
 _CONTEXT_PRIMES = np.array([1, 1_000_003, 1_000_003**2], np.int64)
 
 
-class Comparison(NamedTuple):
+class LogprobComparison(NamedTuple):
     own: Scores
     reference: Scores
     gaps: Array
@@ -33,20 +33,22 @@ class Comparison(NamedTuple):
         keys: Array = leaders @ _CONTEXT_PRIMES[: leaders.shape[1]]
         return keys
 
-    def at(self, positions: Array) -> "Comparison":
+    def at(self, positions: Array) -> "LogprobComparison":
         own, reference = at(self.own, positions), at(self.reference, positions)
-        return Comparison(own, reference, self.gaps[positions], self.allowance)
+        return LogprobComparison(own, reference, self.gaps[positions], self.allowance)
 
     def beyond(self, tolerance: float) -> Array:
         found: Array = self.gaps > tolerance * self.allowance
         return found
 
 
-def side_by_side(own: Scores, reference: Scores, allowance: int = 1) -> Comparison:
-    return Comparison(own, reference, gaps(own, reference), allowance)
+def side_by_side(own: Scores, reference: Scores, allowance: int = 1) -> LogprobComparison:
+    return LogprobComparison(own, reference, gaps(own, reference), allowance)
 
 
-def compare(request: Request, answer: Completion, reference: ReferenceAnswer) -> Comparison | None:
+def compare(
+    request: Request, answer: Completion, reference: ReferenceAnswer
+) -> LogprobComparison | None:
     """Over all positions that the reference read, or up to where its own text went another way."""
     own = own_scores(answer)
     if own is None:
@@ -55,17 +57,19 @@ def compare(request: Request, answer: Completion, reference: ReferenceAnswer) ->
     allowance = 1 if is_raw else 2
     if reference.rerun is not None and reference.scores is None:
         rerun = reference.rerun.finished.completion
-        shared, theirs = common_prefix(answer.tokens, rerun.tokens), own_scores(rerun)
-        if not shared or theirs is None:
+        shared, of_reference = common_prefix(answer.tokens, rerun.tokens), own_scores(rerun)
+        if not shared or of_reference is None:
             return None
-        own = best(own, theirs.ids.shape[1])
-        return side_by_side(first(own, shared), first(theirs, shared), allowance)
-    if (theirs := reference.scores) is None:
+        own = best(own, of_reference.ids.shape[1])
+        return side_by_side(first(own, shared), first(of_reference, shared), allowance)
+    if (of_reference := reference.scores) is None:
         return None
-    return side_by_side(own if is_raw else _as_raw(request, own, theirs), theirs, allowance)
+    return side_by_side(
+        own if is_raw else _as_raw(request, own, of_reference), of_reference, allowance
+    )
 
 
-def compare_prompts(own: Scores | None, reference: Scores | None) -> Comparison | None:
+def compare_prompts(own: Scores | None, reference: Scores | None) -> LogprobComparison | None:
     own = without_padding(own)
     if own is None or reference is None or len(own) != len(reference):
         return None
@@ -78,7 +82,7 @@ def own_scores(answer: Completion) -> Scores | None:
     return without_padding(answer.logprobs) if whole else None
 
 
-def all_gaps(comparisons: Iterable[Comparison]) -> Array:
+def all_gaps(comparisons: Iterable[LogprobComparison]) -> Array:
     return np.concatenate([np.zeros(0, np.float32), *(c.gaps for c in comparisons)])
 
 

@@ -13,7 +13,7 @@ from .._model.scenario import MISSING, Finished
 from .._model.scores import ROUNDING, Scores, common_prefix, listed
 from . import messages
 from .gaps import own_scores
-from .problems import EARLY, LATE, Problem, Standard, in_the_prompt
+from .mismatches import EARLY, LATE, Mismatch, Tolerances, in_the_prompt
 from .text import is_decoded
 
 _SHOWN_CHARACTERS = 60
@@ -23,16 +23,16 @@ _MOST_PROBABILITY = 1.02
 
 @dataclass(frozen=True)
 class Invariants:
-    standard: Standard
+    tolerances: Tolerances
     context: int
     listed_logprobs: int  # how many the reference returns
 
-    def faults(self, request: Request, answer: Completion) -> Iterator[Problem]:
+    def faults(self, request: Request, answer: Completion) -> Iterator[Mismatch]:
         """These are wrong in any engine."""
         count, limit = len(answer.tokens), token_limit(request, self.context)
         if answer.logprobs is not None and len(answer.logprobs) != count:
             message = f"{count} tokens came with {len(answer.logprobs)} positions of logprobs"
-            yield Problem(Kind.WRONG_NUMBER_OF_LOGPROBS, None, message)
+            yield Mismatch(Kind.WRONG_NUMBER_OF_LOGPROBS, None, message)
         elif (own := own_scores(answer)) is not None:
             yield from self._wrong_rank(answer, own)
         # Engines differ by a token in where their context ends.
@@ -41,7 +41,7 @@ class Invariants:
 
     def breaches(
         self, request: Request, finished: Finished, readings: Sequence[str]
-    ) -> Iterator[Problem]:
+    ) -> Iterator[Mismatch]:
         """These are wrong unless the reference shows that its engine has other conventions."""
         answer = finished.completion
         yield from self._ending(request, answer)
@@ -50,31 +50,31 @@ class Invariants:
         if request.allowed_token_ids:
             outside = ~np.isin(answer.tokens, request.allowed_token_ids)
             for position in np.flatnonzero(outside)[:1].tolist():
-                token = self.standard.name(answer.tokens[position])
-                yield Problem(Kind.WRONG_TOKEN, position, f"{token} is not in allowed_token_ids")
+                token = self.tolerances.name(answer.tokens[position])
+                yield Mismatch(Kind.WRONG_TOKEN, position, f"{token} is not in allowed_token_ids")
         if finished.message is not None:
             yield from messages.breaches(request, answer, finished.message, readings)
-        elif readings and not is_decoded(request, answer, readings, self.standard.pieces):
+        elif readings and not is_decoded(request, answer, readings, self.tolerances.pieces):
             start = max(common_prefix([*map(ord, answer.text)], [*map(ord, readings[0])]) - 10, 0)
             given, decoded = (t[start:][:_SHOWN_CHARACTERS] for t in (answer.text, readings[0]))
             message = f"the text has {given!r} where the tokens say {decoded!r}"
-            yield Problem(Kind.WRONG_TEXT, None, message)
+            yield Mismatch(Kind.WRONG_TEXT, None, message)
         if request.prompt_logprobs and request.n == 1:
             yield from self._prompt_logprobs(request, finished.prompt_scores)
         for field, message in finished.contradictions.items():
             kind = Kind.MISSING_FIELD if field.endswith(MISSING) else Kind.WRONG_FIELD
-            yield Problem(kind, None, message, variant=field.removesuffix(MISSING))
+            yield Mismatch(kind, None, message, variant=field.removesuffix(MISSING))
 
-    def _ending(self, request: Request, answer: Completion) -> Iterator[Problem]:
+    def _ending(self, request: Request, answer: Completion) -> Iterator[Mismatch]:
         count, limit = len(answer.tokens), token_limit(request, self.context)
         reason = answer.finish_reason
         if reason not in ("stop", "length") or (reason == "stop" and not _may_stop(request)):
             message = f"the finish reason is {reason!r} after {count} of {limit} tokens"
-            yield Problem(Kind.WRONG_FINISH_REASON, None, message)
+            yield Mismatch(Kind.WRONG_FINISH_REASON, None, message)
         stops = [n for n, token in enumerate(answer.tokens) if token in request.stop_token_ids]
         other_stops = not request.ignore_eos or request.stop or request.regex
         if stops and stops[-1] >= request.min_tokens and stops != [count - 1]:
-            token = self.standard.name(answer.tokens[stops[0]])
+            token = self.tolerances.name(answer.tokens[stops[0]])
             message = f"the request ran on past its stop {token}"
             yield _wrong_ending(message, is_late=True)._replace(position=stops[0] + 1)
         elif count > limit or (reason == "length" and count < limit):
@@ -87,12 +87,12 @@ class Invariants:
         elif reason == "stop" and not stops and _may_stop(request) and not other_stops:
             yield _wrong_ending("the request stopped without a stop token", is_late=False)
 
-    def _logprobs(self, request: Request, answer: Completion) -> Iterator[Problem]:
+    def _logprobs(self, request: Request, answer: Completion) -> Iterator[Mismatch]:
         scores = answer.logprobs
         if scores is None:
             if request.logprobs:
                 message = f"asked for {request.logprobs} logprobs a token, and got none"
-                yield Problem(Kind.MISSING_LOGPROBS, None, message)
+                yield Mismatch(Kind.MISSING_LOGPROBS, None, message)
             return
         if not request.logprobs or not 0 < len(scores) == len(answer.tokens):
             return
@@ -100,43 +100,43 @@ class Invariants:
         if listed(scores) < wanted:
             counts = (scores.ids >= 0).sum(axis=1)
             message = f"asked for {request.logprobs} logprobs a token, and got {counts.min()}"
-            yield Problem(Kind.MISSING_LOGPROBS, int(counts.argmin()), message)
+            yield Mismatch(Kind.MISSING_LOGPROBS, int(counts.argmin()), message)
             return
         for variant, message, where in _misshapen(request, answer, scores):
             for position in np.flatnonzero(where)[:1].tolist():
-                yield Problem(Kind.MALFORMED_LOGPROBS, position, message, variant=variant)
+                yield Mismatch(Kind.MALFORMED_LOGPROBS, position, message, variant=variant)
 
-    def _prompt_logprobs(self, request: Request, scores: Scores | None) -> Iterator[Problem]:
+    def _prompt_logprobs(self, request: Request, scores: Scores | None) -> Iterator[Mismatch]:
         tokens = request.prompt[unscored(request) :]
         if scores is None or len(scores) != len(tokens):
             given = 0 if scores is None else len(scores) + unscored(request)
             message = f"a prompt of length {len(request.prompt)} got logprobs for {given} tokens"
             has_more = given > len(request.prompt)
             kind = Kind.SURPLUS_PROMPT_LOGPROBS if has_more else Kind.MISSING_PROMPT_LOGPROBS
-            yield Problem(kind, None, message)
+            yield Mismatch(kind, None, message)
             return
         as_output = Completion(tokens=tokens, finish_reason="length", logprobs=scores)
         asked = msgspec.structs.replace(request, logprobs=request.prompt_logprobs)
         for kind, position, message, *_ in self._logprobs(asked, as_output):
-            yield in_the_prompt(Problem(kind, position, message))
+            yield in_the_prompt(Mismatch(kind, position, message))
 
-    def _wrong_rank(self, answer: Completion, own: Scores) -> Iterator[Problem]:
+    def _wrong_rank(self, answer: Completion, own: Scores) -> Iterator[Mismatch]:
         """A rank must fit the engine's own values, which takes no tolerance."""
         least = 1 + (own.values > own.chosen[:, None]).sum(axis=1)
         not_below = own.values >= own.chosen[:, None]
         most = np.where(not_below[:, -1], np.inf, not_below.sum(axis=1))
         wrong = (own.ranks != 0) & ((own.ranks < least) | (own.ranks > most))
         for position in np.flatnonzero(wrong & ~np.isnan(own.chosen))[:1].tolist():
-            yield Problem(
+            yield Mismatch(
                 Kind.WRONG_RANK,
                 position,
-                f"{self.standard.name(answer.tokens[position])} has rank {own.ranks[position]}, "
+                f"{self.tolerances.name(answer.tokens[position])} has rank {own.ranks[position]}, "
                 f"but its logprob puts it at {least[position]}",
             )
 
 
-def _wrong_ending(message: str, is_late: bool) -> Problem:
-    return Problem(Kind.WRONG_ENDING, None, message, variant=LATE if is_late else EARLY)
+def _wrong_ending(message: str, is_late: bool) -> Mismatch:
+    return Mismatch(Kind.WRONG_ENDING, None, message, variant=LATE if is_late else EARLY)
 
 
 def _may_stop(request: Request) -> bool:

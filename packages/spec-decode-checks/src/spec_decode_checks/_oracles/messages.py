@@ -7,7 +7,7 @@ from typing import Any
 
 from .._model.kinds import Kind
 from .._model.requests import Completion, Message, Request
-from .problems import Problem
+from .mismatches import Mismatch
 
 _TAG = re.compile(r"<[^<>\s]+>|\[/?[A-Z_]+\]")
 
@@ -17,31 +17,30 @@ def are_alike(one: Message, other: Message) -> bool:
     return _essence(one) == _essence(other)
 
 
-def differing(own: Message, reference: Message) -> Problem:
+def differing(own: Message, reference: Message) -> Mismatch:
     fields = zip(
         ("reasoning", "content", "tool calls"), *map(_essence, (own, reference)), strict=True
     )
-    name, theirs, ours = next(field for field in fields if field[1] != field[2])
-    message = (
-        f"the same tokens gave the {name} {theirs!r} in the candidate and {ours!r} in the reference"
-    )
-    return Problem(Kind.WRONG_MESSAGE, None, message)
+    name, of_candidate, of_reference = next(field for field in fields if field[1] != field[2])
+    message = f"the same tokens gave the {name} {of_candidate!r} in the candidate"
+    message += f" and {of_reference!r} in the reference"
+    return Mismatch(Kind.WRONG_MESSAGE, None, message)
 
 
 def breaches(
     request: Request, answer: Completion, message: Message, readings: Sequence[str]
-) -> Iterator[Problem]:
+) -> Iterator[Mismatch]:
     """These need no second answer with the same tokens, which 16 bits seldom give."""
     if answer.finish_reason != "stop" or not readings:
         return
     for name, arguments in message.calls:
         if not isinstance(_parsed(arguments), dict) and not _is_misspelt(readings[0], arguments):
-            yield Problem(Kind.BROKEN_TOOL_CALL, None, f"{name!r} has the arguments {arguments!r}")
+            yield Mismatch(Kind.BROKEN_TOOL_CALL, None, f"{name!r} has the arguments {arguments!r}")
     if not (request.chat and request.chat.tools):
         said, decoded = _letters(message.reasoning + message.content), _letters(readings[0])
         if said != decoded:
             text = f"the tokens say {readings[0]!r}, and the message {message.reasoning!r}"
-            yield Problem(Kind.WRONG_MESSAGE, None, f"{text} and {message.content!r}")
+            yield Mismatch(Kind.WRONG_MESSAGE, None, f"{text} and {message.content!r}")
 
 
 def _is_misspelt(text: str, arguments: str) -> bool:

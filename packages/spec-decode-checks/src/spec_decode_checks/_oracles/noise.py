@@ -7,7 +7,7 @@ import numpy as np
 
 from .._model.recording import NoisePair
 from .._model.scores import IMPOSSIBLE, Array, best
-from .gaps import Comparison, all_gaps, side_by_side
+from .gaps import LogprobComparison, all_gaps, side_by_side
 
 # The candidate is compared at far more positions than the noise is measured at.
 _TIMES_THE_LARGEST = 3
@@ -26,14 +26,14 @@ _GRID_COLUMNS = 4
 
 @dataclass(frozen=True)
 class Noise:
-    by_kind: dict[str, list[Comparison]]
+    by_kind: dict[str, list[LogprobComparison]]
     grid: float
     tolerance: float  # a gap up to this is noise
     ceiling: float  # a gap over this is a fault; between the two it depends on how many there are
     is_given: bool  # by the user, and then the only criterion
 
     @property
-    def comparisons(self) -> list[Comparison]:
+    def comparisons(self) -> list[LogprobComparison]:
         return [comparison for kind in self.by_kind.values() for comparison in kind]
 
     @property
@@ -46,7 +46,7 @@ class Noise:
 
 
 def measure(pairs: Sequence[NoisePair], tolerance: float | None = None) -> Noise:
-    by_kind: dict[str, list[Comparison]] = {}
+    by_kind: dict[str, list[LogprobComparison]] = {}
     for pair in pairs:
         by_kind.setdefault(pair.kind, []).append(side_by_side(pair.one, pair.other))
     width = min([_GRID_COLUMNS, *(pair.one.ids.shape[1] for pair in pairs)])

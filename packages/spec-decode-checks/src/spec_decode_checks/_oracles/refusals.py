@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 import msgspec
 import numpy as np
 
-from .._model.recording import Exchange
+from .._model.recording import RequestResponse
 from .._model.requests import Request
 from .._model.scenario import Finished, Refused
 
@@ -19,20 +19,20 @@ def needs_a_feature(request: Request) -> bool:
 class Served:
     """The kinds of request that the candidate answered, and the sizes within each."""
 
-    def __init__(self, exchanges: Sequence[Exchange]) -> None:
+    def __init__(self, responses: Sequence[RequestResponse]) -> None:
         sizes = defaultdict(list)
-        for exchange in exchanges:
-            if isinstance(exchange.outcome, Finished):
-                sizes[_kind(exchange.request)].append(_sizes(exchange.request))
+        for response in responses:
+            if isinstance(response.outcome, Finished):
+                sizes[_kind(response.request)].append(_sizes(response.request))
         self._ranges = {kind: (np.min(s, axis=0), np.max(s, axis=0)) for kind, s in sizes.items()}
 
-    def is_erratic(self, exchange: Exchange) -> bool:
+    def is_erratic(self, response: RequestResponse) -> bool:
         """Refused, although no limit on a parameter or a length sets it apart from those served."""
-        is_refused = isinstance(exchange.outcome, Refused) and not exchange.outcome.is_by_chance
-        if not is_refused or not self.has_kind(exchange.request):
+        is_refused = isinstance(response.outcome, Refused) and not response.outcome.is_by_chance
+        if not is_refused or not self.has_kind(response.request):
             return False
-        smallest, largest = self._ranges[_kind(exchange.request)]
-        sizes = _sizes(exchange.request)
+        smallest, largest = self._ranges[_kind(response.request)]
+        sizes = _sizes(response.request)
         return bool(((smallest <= sizes) & (sizes <= largest)).all())
 
     def has_kind(self, request: Request) -> bool:

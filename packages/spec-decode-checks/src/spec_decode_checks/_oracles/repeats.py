@@ -1,7 +1,7 @@
 """Many draws at one context, which show an error of any direction.
 
-The rival is what has been drawn there so far, on top of so many draws that came out just right. It
-is known before each draw, so its winnings are expected never to grow, as those of any bet.
+The alternative is what has been drawn there so far, on top of so many draws that came out just
+right. It is known before each draw, so its likelihood ratio is expected never to grow.
 """
 
 import math
@@ -72,7 +72,7 @@ def alike(request: Request) -> Request:
     return replace(request, max_tokens=None)
 
 
-def log_evidence(contexts: list[Context]) -> float:
+def log_e_value(contexts: list[Context]) -> float:
     """Each context may be right or wrong on its own."""
     share = _SHARE_OF_WRONG_CONTEXTS
     odds = np.array([context.log_odds for context in contexts])

@@ -10,9 +10,9 @@ from .._model.kinds import Kind
 from .._model.requests import COLD, UNMODELLED, Completion, Request, Tokens, fields_set
 from .._model.scores import ROUNDING, common_prefix, value_of
 from .gaps import own_scores
+from .logits_processing import added
+from .mismatches import EARLY, LATE, Flip, Mismatch, Remark, Tolerances, Undecided
 from .noise import FLOAT32_FLOOR, Noise
-from .problems import EARLY, LATE, Flip, Problem, Remark, Standard, Undecided
-from .shaping import added
 
 # At the lowest temperature, a token this far behind is drawn twice in a billion.
 _COLD_SLACK = 20 * COLD
@@ -30,9 +30,9 @@ def divergence(answer: Completion, rerun: Completion) -> int | None:
     return position if position < min(len(answer.tokens), len(rerun.tokens)) else None
 
 
-def as_meant(request: Request, own_meanings: frozenset[str]) -> Request:
+def as_meant(request: Request, differs_from_vllm: frozenset[str]) -> Request:
     """Logprobs tell no more of a penalty that counts otherwise than of a repetition penalty."""
-    penalties = fields_set(request) & own_meanings & {"presence_penalty", "frequency_penalty"}
+    penalties = fields_set(request) & differs_from_vllm & {"presence_penalty", "frequency_penalty"}
     is_opaque = penalties and request.repetition_penalty == 1
     return replace(request, repetition_penalty=1 + ROUNDING) if is_opaque else request
 
@@ -44,36 +44,44 @@ def differ_by_convention(request: Request, answer: Completion, rerun: Completion
     return answer.tokens == rerun.tokens and (same_reason or is_at_the_limit)
 
 
-def needs_nudge(request: Request, answer: Completion, rerun: Completion) -> bool:
+def needs_bias_margin(request: Request, answer: Completion, rerun: Completion) -> bool:
     """Whether the logprobs at hand leave the margin of a divergence unknown."""
     position = divergence(answer, rerun)
     return position is not None and not _margin(request, answer, rerun, position).is_exact
 
 
 def judge_tokens(
-    request: Request, answer: Completion, rerun: Completion, nudge: float | None, standard: Standard
+    request: Request,
+    answer: Completion,
+    rerun: Completion,
+    bias_margin: float | None,
+    tolerances: Tolerances,
 ) -> Iterator[Remark]:
     if (position := divergence(answer, rerun)) is None:
         yield from _other_ending(request, answer, rerun)
         return
-    margin = _margin(request, answer, rerun, position) if nudge is None else _Margin(nudge)
+    margin = (
+        _margin(request, answer, rerun, position) if bias_margin is None else _Margin(bias_margin)
+    )
     # Each side's draw may have used up the slack, and so may each that measured the margin.
-    slack = _slack(request) * (1 if nudge is None else 3 * penalty_factor(request))
-    if margin.least > slack + _largest_flip_at(request, answer, rerun, position, standard.noise):
+    slack = _slack(request) * (1 if bias_margin is None else 3 * penalty_factor(request))
+    if margin.least > slack + _largest_flip_at(request, answer, rerun, position, tolerances.noise):
         fits = _fits_a_spike(request, answer, rerun, position, margin.least)
-        behind = _behind(request, answer, rerun, position).least if nudge is None else nudge
+        behind = (
+            _behind(request, answer, rerun, position).least if bias_margin is None else bias_margin
+        )
         scale = penalty_factor(request)
-        yield Problem(
+        yield Mismatch(
             Kind.WRONG_TOKEN,
             position,
-            f"the candidate chose {standard.name(answer.tokens[position])} and the reference "
-            f"{standard.name(rerun.tokens[position])}, which noise cannot explain",
-            fits and margin.least / scale <= standard.noise.ceiling,
+            f"the candidate chose {tolerances.name(answer.tokens[position])} and the reference "
+            f"{tolerances.name(rerun.tokens[position])}, which noise cannot explain",
+            fits and margin.least / scale <= tolerances.noise.ceiling,
             margin=margin.least / scale if fits else math.inf,
             behind=behind / scale,
         )
     elif not slack:  # with it, two right answers differ now and then
-        is_known = margin.is_exact and standard.noise.is_known
+        is_known = margin.is_exact and tolerances.noise.is_known
         yield Flip(margin.least) if is_known else Undecided(position)
 
 
@@ -113,11 +121,11 @@ def penalty_factor(request: Request) -> float:
     return max(request.repetition_penalty, 1 / request.repetition_penalty)
 
 
-def _other_ending(request: Request, answer: Completion, rerun: Completion) -> Iterator[Problem]:
+def _other_ending(request: Request, answer: Completion, rerun: Completion) -> Iterator[Mismatch]:
     position = min(len(answer.tokens), len(rerun.tokens))
     if len(answer.tokens) != len(rerun.tokens) or answer.finish_reason != rerun.finish_reason:
         own, right = ((len(a.tokens), a.finish_reason == "length") for a in (answer, rerun))
-        yield Problem(
+        yield Mismatch(
             Kind.WRONG_ENDING,
             min(position, len(answer.tokens) - 1),
             f"the candidate ended after {len(answer.tokens)} tokens ({answer.finish_reason}) and "
@@ -125,7 +133,7 @@ def _other_ending(request: Request, answer: Completion, rerun: Completion) -> It
             variant=LATE if own > right else EARLY,
         )
     elif answer.text != rerun.text and request.chat is None:
-        yield Problem(
+        yield Mismatch(
             Kind.WRONG_TEXT,
             position - 1,
             f"the same tokens gave {answer.text!r} in the candidate and {rerun.text!r} in the "
@@ -134,11 +142,13 @@ def _other_ending(request: Request, answer: Completion, rerun: Completion) -> It
 
 
 def _margin(request: Request, answer: Completion, rerun: Completion, position: int) -> _Margin:
-    theirs, ours, own = answer.tokens[position], rerun.tokens[position], own_scores(answer)
+    candidate, reference, own = answer.tokens[position], rerun.tokens[position], own_scores(answer)
     if own is not None and own_scores(rerun) is not None and request.repetition_penalty == 1:
-        earlier, passed_over = rerun.tokens[:position], value_of(own, position, ours)
-        lead = own.chosen[position] + _added(request, earlier, theirs) + ROUNDING + _slack(request)
-        if passed_over is not None and passed_over + _added(request, earlier, ours) > lead:
+        earlier, passed_over = rerun.tokens[:position], value_of(own, position, reference)
+        lead = (
+            own.chosen[position] + _added(request, earlier, candidate) + ROUNDING + _slack(request)
+        )
+        if passed_over is not None and passed_over + _added(request, earlier, reference) > lead:
             return _Margin(math.inf)
     return _behind(request, answer, rerun, position)
 
@@ -148,12 +158,12 @@ def _behind(request: Request, answer: Completion, rerun: Completion, position: i
     # A repetition penalty scales logits, whose offset logprobs do not show.
     if reference is None or request.repetition_penalty != 1:
         return _Margin(0, is_exact=False)
-    theirs, ours = answer.tokens[position], rerun.tokens[position]
+    of_candidate, of_reference = answer.tokens[position], rerun.tokens[position]
     earlier, rounding = rerun.tokens[:position], ROUNDING + _slack(request)
-    shift = _added(request, earlier, ours) - _added(request, earlier, theirs)
+    shift = _added(request, earlier, of_reference) - _added(request, earlier, of_candidate)
     best = float(reference.chosen[position])
-    if (rival := value_of(reference, position, theirs)) is not None:
-        margin = best + shift - rival
+    if (alternative := value_of(reference, position, of_candidate)) is not None:
+        margin = best + shift - alternative
         # If the reference rates the candidate's token higher, a parameter forbids it.
         return _Margin(max(margin, 0) if margin >= -rounding else math.inf)
     if own is not None and not math.isnan(margin := best + shift - float(own.chosen[position])):
@@ -174,13 +184,13 @@ def _fits_a_spike(
         return moved is None or 2 * penalty_factor(request) * moved >= margin
     earlier = answer.tokens[:position]
     allowed = request.allowed_token_ids
-    rivals = [
+    alternatives = [
         value + _added(request, earlier, token)
         for token, value in zip(own.ids[position].tolist(), own.values[position], strict=True)
         if not allowed or token in allowed
     ]
     chosen = own.chosen[position] + _added(request, earlier, answer.tokens[position])
-    return all(rival <= chosen + ROUNDING + _slack(request) for rival in rivals)
+    return all(alternative <= chosen + ROUNDING + _slack(request) for alternative in alternatives)
 
 
 def _added(request: Request, earlier: Tokens, token: int) -> float:
@@ -191,5 +201,5 @@ def _added(request: Request, earlier: Tokens, token: int) -> float:
 
 
 def _slack(request: Request) -> float:
-    """How far behind the best a token may be that a pinned request draws."""
+    """How far behind the best a token may be that a deterministic request draws."""
     return _COLD_SLACK if request.temperature > 0 and request.top_k != 1 else 0.0

@@ -9,34 +9,37 @@ from .._model.kinds import Kind
 from .._model.requests import Completion
 from .._model.scores import ROUNDING, Scores
 from .gaps import own_scores
-from .problems import Flip, Problem, Remark, Standard, Undecided
+from .mismatches import Flip, Mismatch, Remark, Tolerances, Undecided
 
 
-def wrong_margins(answer: Completion, reference: Scores, standard: Standard) -> dict[int, float]:
+def wrong_margins(
+    answer: Completion, reference: Scores, tolerances: Tolerances
+) -> dict[int, float]:
     """By position, for all that noise cannot explain."""
     return {
         position: margin
         for position, margin, passed_over in _differences(answer, reference)
-        if margin > standard.flip_margin or passed_over
+        if margin > tolerances.flip_margin or passed_over
     }
 
 
-def judge_tokens(answer: Completion, reference: Scores, standard: Standard) -> Iterator[Remark]:
+def judge_tokens(answer: Completion, reference: Scores, tolerances: Tolerances) -> Iterator[Remark]:
     is_listed, own = ~np.isnan(reference.chosen), own_scores(answer)
     for position, margin, passed_over in _differences(answer, reference):
-        if margin > standard.flip_margin or passed_over:
-            may_be_spike = not passed_over and margin <= standard.noise.ceiling
-            yield Problem(
+        if margin > tolerances.flip_margin or passed_over:
+            may_be_spike = not passed_over and margin <= tolerances.noise.ceiling
+            yield Mismatch(
                 Kind.WRONG_TOKEN,
                 position,
-                f"the candidate chose {standard.name(answer.tokens[position])}, but the reference "
-                f"puts {standard.name(int(reference.ids[position, 0]))} {margin:.3g} ahead",
+                f"the candidate chose {tolerances.name(answer.tokens[position])}, but the "
+                f"reference puts {tolerances.name(int(reference.ids[position, 0]))} "
+                f"{margin:.3g} ahead",
                 may_be_spike,
                 margin=math.inf if passed_over else margin,
             )
             if not may_be_spike:
                 return
-        elif standard.noise.is_known and (is_listed[position] or own is not None):
+        elif tolerances.noise.is_known and (is_listed[position] or own is not None):
             yield Flip(margin)
         else:
             yield Undecided(position)

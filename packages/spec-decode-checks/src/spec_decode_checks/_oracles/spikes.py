@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .gaps import Comparison
+from .gaps import LogprobComparison
 from .noise import Noise
 
 # Each check is tested, and all together.
@@ -46,11 +46,11 @@ class Spikes:
         )
 
     def _chance(self) -> float:
-        ours, theirs = self.reference_count, self.count
-        if theirs * self.reference_positions <= _LEAST_RATIO * ours * self.positions:
+        reference, candidate = self.reference_count, self.count
+        if candidate * self.reference_positions <= _LEAST_RATIO * reference * self.positions:
             return 1.0
         share = self.positions / (self.positions + self.reference_positions)
-        return binomial_tail(theirs, ours + theirs, share)
+        return binomial_tail(candidate, reference + candidate, share)
 
 
 def binomial_tail(hits: int, tries: int, chance: float) -> float:
@@ -63,7 +63,7 @@ def binomial_tail(hits: int, tries: int, chance: float) -> float:
 
 
 def count_spikes(
-    comparisons: Sequence[Comparison], noise: Noise, unseen: int = 0, unseen_among: int = 0
+    comparisons: Sequence[LogprobComparison], noise: Noise, unseen: int = 0, unseen_among: int = 0
 ) -> Spikes:
     """`unseen` are those that would explain tokens which came without logprobs."""
     return Spikes(
@@ -75,6 +75,6 @@ def count_spikes(
     )
 
 
-def _distinct(comparisons: Sequence[Comparison], tolerance: float) -> int:
+def _distinct(comparisons: Sequence[LogprobComparison], tolerance: float) -> int:
     found = [c.contexts[beyond] for c in comparisons if (beyond := c.beyond(tolerance)).any()]
     return len(np.unique(np.concatenate(found))) if found else 0

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from .._model.scores import Scores, at, gaps
-from .gaps import Comparison
-from .judgement import Judgement
-from .problems import Problem
+from .gaps import LogprobComparison
+from .mismatches import Mismatch
+from .request_result import RequestResult
 
 _FEWEST_VIEWS = 2
 # A place that is ill-conditioned shows that in the reference too.
@@ -20,34 +20,38 @@ _ENOUGH_VISITS = 3
 
 
 class Suspect(NamedTuple):
-    number: int  # of its judgement
-    judgement: Judgement
+    number: int  # of its result
+    result: RequestResult
     position: int
-    comparison: Comparison | None = None  # None: only its token is off
+    comparison: LogprobComparison | None = None  # None: only its token is off
     context: int | None = None
+
+    @property
+    def gap(self) -> float:
+        return float(self.comparison.gaps[self.position]) if self.comparison else np.inf
 
 
 def suspect_in(
-    number: int, judgement: Judgement, problems: Sequence[Problem], tolerance: float
+    number: int, result: RequestResult, mismatches: Sequence[Mismatch], tolerance: float
 ) -> Suspect:
-    for comparison in (judgement.comparison, judgement.prompt_comparison):
+    for comparison in (result.comparison, result.prompt_comparison):
         if comparison is not None and len(beyond := np.flatnonzero(comparison.beyond(tolerance))):
             row = int(beyond[0])
-            return Suspect(number, judgement, row, comparison, int(comparison.contexts[row]))
-    return Suspect(number, judgement, problems[0].position or 0)
+            return Suspect(number, result, row, comparison, int(comparison.contexts[row]))
+    return Suspect(number, result, mismatches[0].position or 0)
 
 
 def likeliest_faults(suspects: Sequence[Suspect], count: int) -> list[Suspect]:
     """One of each context in turn, and first those that had several spikes."""
     spikes, taken = Counter(suspect.context for suspect in suspects), Counter[int | None]()
     ranked = []
-    for suspect in sorted(suspects, key=lambda s: s.judgement.exchange.request.temperature > 0):
+    for suspect in sorted(suspects, key=lambda s: s.result.response.request.temperature > 0):
         taken[suspect.context] += 1
         ranked.append((taken[suspect.context] // 3, -spikes[suspect.context], suspect))
     return [suspect for *_, suspect in sorted(ranked, key=lambda each: each[:2])[:count]]
 
 
-def may_repeat(suspects: Sequence[Suspect], comparisons: Sequence[Comparison]) -> bool:
+def may_repeat(suspects: Sequence[Suspect], comparisons: Sequence[LogprobComparison]) -> bool:
     """By the run alone, which comes to some contexts many times."""
     visits = Counter(int(context) for each in comparisons for context in each.contexts)
     spikes: Mapping[int | None, int] = Counter(suspect.context for suspect in suspects)

@@ -1,4 +1,4 @@
-"""Bets that tokens from beyond the listed ones are too frequent.
+"""Alternatives that tokens from beyond the listed ones are too frequent.
 
 Their probabilities are unknown, but their sum has a bound: they share what the list leaves of 1,
 and none is likelier than the last that is listed. The emitted token's own probability is known.
@@ -11,7 +11,7 @@ from .._model.scores import ROUNDING, Array
 # How far below the last listed logprob a token lies, and the share of draws that are such garbage.
 DEPTHS = np.array([0.0, 3.0, 7.0])
 SHARES = np.array([0.002, 0.02, 0.3])
-BETS = (len(DEPTHS) + 1) * len(SHARES)
+ALTERNATIVES = (len(DEPTHS) + 1) * len(SHARES)
 # Above that of any model in use, for an engine that does not tell its own.
 LARGEST_VOCABULARY = 2**19
 _SUM_ROUNDING = 1e-5

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from .._model.requests import Completion, Request
 from .._model.scenario import Finished
 from .._model.scores import ROUNDING, Scores, common_prefix
-from .._model.spelling import Odds, Piece, Spelling, id_of
+from .._model.text_only import Odds, TextToken, TokenizedText, id_of
 
 # Characters before a difference within which another token may have spelled the same.
 LONGEST_PIECE = 16
@@ -19,7 +19,7 @@ LONGEST_PIECE = 16
 
 class Placed(NamedTuple):
     start: int
-    piece: Piece
+    piece: TextToken
 
     @property
     def logprob(self) -> float:
@@ -29,7 +29,7 @@ class Placed(NamedTuple):
 def placed(finished: Finished) -> list[Placed]:
     """As far as they spell the text and have logprobs. The last may be the EOS, or a stop."""
     answer, found, start = finished.completion, [], 0
-    pieces = finished.spelling.pieces if finished.spelling else ()
+    pieces = finished.tokenized.pieces if finished.tokenized else ()
     has_lists = any(piece.top for piece in pieces)
     for piece in pieces:
         ends_it = answer.finish_reason == "stop" and piece.text.startswith(answer.text[start:])
@@ -53,12 +53,14 @@ def shared(one: Sequence[Placed], other: Sequence[Placed]) -> int:
     return next((n for n, is_other in enumerate(differ) if is_other), min(len(one), len(other)))
 
 
-def scores_of(pieces: Sequence[Placed], with_rivals: bool = True) -> Scores:
+def scores_of(pieces: Sequence[Placed], with_alternatives: bool = True) -> Scores:
     rows, widths = [], []
     for each in pieces:
         own = each.piece.text
-        rivals = {t: v for t, v in each.piece.top.items() if _is_readable(t) and with_rivals}
-        row = rivals | {own: each.logprob}
+        alternatives = {
+            t: v for t, v in each.piece.top.items() if _is_readable(t) and with_alternatives
+        }
+        row = alternatives | {own: each.logprob}
         # A server may list the emitted token at any rank, and it then bounds no other.
         widths.append(max(len(row) - (min(row, key=row.__getitem__) == own), 1))
         rows.append({id_of(text): value for text, value in row.items()})
@@ -80,35 +82,41 @@ def penalised(request: Request, finished: Finished) -> Finished:
 
     for each in itertools.takewhile(lambda each: _is_readable(each.piece.text), placed(finished)):
         top = {text: lowered(text, value) for text, value in each.piece.top.items()}
-        pieces.append(Piece(each.piece.text, lowered(each.piece.text, each.logprob), top))
+        pieces.append(TextToken(each.piece.text, lowered(each.piece.text, each.logprob), top))
         counts[each.piece.text] += 1
-    return replace(finished, spelling=Spelling(pieces=tuple(pieces)))
+    return replace(finished, tokenized=TokenizedText(pieces=tuple(pieces)))
 
 
 def odds_in(request: Request, answer: Finished, rerun: Finished) -> Odds | None:
     """Of a difference between two plain greedy answers, by the reference's logprobs.
 
-    The tokens may have parted before the texts did, so any rival counts that fits the answer.
+    The tokens may have parted before the texts did, so any alternative counts that fits the answer.
     """
     position = common_prefix(answer.completion.tokens, rerun.completion.tokens)
-    theirs, ours = placed(answer), placed(rerun)
+    candidate, reference = placed(answer), placed(rerun)
     is_at_its_limit = rerun.completion.finish_reason == "length"
-    if reach(ours) < min(position + 1, len(rerun.completion.text) if is_at_its_limit else math.inf):
+    if reach(reference) < min(
+        position + 1, len(rerun.completion.text) if is_at_its_limit else math.inf
+    ):
         return None
-    same = shared(theirs, ours)
-    if any(_behind(each) > ROUNDING for each in theirs[same : same + 1]):
+    same = shared(candidate, reference)
+    if any(_behind(each) > ROUNDING for each in candidate[same : same + 1]):
         return Odds(math.inf, math.inf)
-    doubtful = [each for each in ours[min(same, len(ours) - 1) :] if each.start <= position]
+    doubtful = [
+        each for each in reference[min(same, len(reference) - 1) :] if each.start <= position
+    ]
     if not doubtful or not all(len(each.piece.top) > 1 for each in doubtful):
         return None
-    margins = (m for each in doubtful for m in _fitting_rivals(request, answer.completion, each))
+    margins = (
+        m for each in doubtful for m in _fitting_alternatives(request, answer.completion, each)
+    )
     listed = min(margins, default=math.inf)
     near = [each for each in doubtful if each.start > position - LONGEST_PIECE] or doubtful[-1:]
     unlisted = min(each.logprob - min(each.piece.top.values()) for each in near)
     return Odds(max(min(listed, unlisted), 0), max(listed, 0))
 
 
-def _fitting_rivals(request: Request, answer: Completion, each: Placed) -> Iterator[float]:
+def _fitting_alternatives(request: Request, answer: Completion, each: Placed) -> Iterator[float]:
     """How far each is behind."""
     rest = answer.text[each.start :]
     has_stopped = answer.finish_reason == "stop"

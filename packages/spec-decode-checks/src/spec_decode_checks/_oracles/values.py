@@ -7,30 +7,33 @@ import numpy as np
 from .._model.kinds import WRONG_VALUES
 from .._model.requests import Request, Tokens
 from .._model.scores import IMPOSSIBLE, entry_gaps, value_of
-from .gaps import Comparison
-from .problems import Problem, Standard
+from .gaps import LogprobComparison
+from .mismatches import Mismatch, Tolerances
 
 
 def wrong_values(
-    request: Request, tokens: Tokens, comparison: Comparison, standard: Standard
-) -> Iterator[Problem]:
+    request: Request, tokens: Tokens, comparison: LogprobComparison, tolerances: Tolerances
+) -> Iterator[Mismatch]:
     own, reference, _, allowance = comparison
-    noise, tolerance = standard.noise, standard.noise.tolerance * allowance
+    noise, tolerance = tolerances.noise, tolerances.noise.tolerance * allowance
     for position in np.flatnonzero(comparison.beyond(noise.tolerance))[:1].tolist():
         token = tokens[position]
-        ours: float | None = float(reference.chosen[position])
-        theirs: float | None = float(own.chosen[position])
+        of_reference: float | None = float(reference.chosen[position])
+        of_candidate: float | None = float(own.chosen[position])
         entries = np.concatenate([entry_gaps(own, reference), entry_gaps(reference, own)], 1)
         chosen_is_off = abs(own.chosen[position] - reference.chosen[position]) > tolerance
         if not chosen_is_off and entries[position].max() > tolerance:
             ids = np.concatenate([own.ids, reference.ids], axis=1)
             token = int(ids[position, entries[position].argmax()])
-            ours, theirs = value_of(reference, position, token), value_of(own, position, token)
-        yield Problem(
+            of_reference, of_candidate = (
+                value_of(reference, position, token),
+                value_of(own, position, token),
+            )
+        yield Mismatch(
             WRONG_VALUES[request.logprobs_mode],
             position,
-            f"{standard.name(token)} is {_shown(theirs)} in the candidate and {_shown(ours)} in "
-            f"the reference; the tolerance is {tolerance:.2g}",
+            f"{tolerances.name(token)} is {_shown(of_candidate)} in the candidate and "
+            f"{_shown(of_reference)} in the reference; the tolerance is {tolerance:.2g}",
             may_be_spike=not comparison.beyond(noise.ceiling).any(),
         )
 

@@ -9,7 +9,7 @@ from .._model.kinds import Kind
 from .._model.report import Bounds
 from .._model.requests import TOP
 from .._model.side import Capabilities, Role, Setup
-from .._oracles.assessment import Assessment
+from .._oracles.run_result import RunResult
 from .._text_only.judge import NEAR_TIE
 from .rows import BEYOND_TEXT, CheckRow
 from .wording import emulation_limits
@@ -18,7 +18,7 @@ _MOST_NAMED = 3
 
 
 def bounds(
-    run: Assessment,
+    run: RunResult,
     rows: Sequence[CheckRow],
     candidate: Capabilities,
     reference_drafts: bool,
@@ -26,7 +26,7 @@ def bounds(
     asked: Sequence[str],
     environment: Mapping[Role, Setup],
 ) -> Bounds:
-    judged = [j.exchange for j in run.judgements if j.is_judged and j.exchange.completion]
+    judged = [r.response for r in run.results if r.is_judged and r.response.completion]
     return Bounds(
         longest_prompt=max((len(e.request.prompt) for e in judged), default=0),
         longest_output=max((len(e.tokens) for e in judged), default=0),
@@ -40,7 +40,7 @@ def bounds(
 
 
 def _not_tested(
-    run: Assessment,
+    run: RunResult,
     rows: Sequence[CheckRow],
     candidate: Capabilities,
     reference_drafts: bool,
@@ -60,7 +60,7 @@ def _not_tested(
         yield f"more than {candidate.top_logprobs} logprobs (unsupported)"
     if run.noise.is_coarse and run.sampled.unreported.tokens and not run.sampled.reported.tokens:
         yield "a sampling bias within the noise (the candidate gives too few logprobs)"
-    excused = (breach for judgement in run.judgements for breach in judgement.excused)
+    excused = (breach for result in run.results for breach in result.excused)
     # A field that neither side has leaves nothing to test.
     for label in sorted({breach.label for breach in excused if breach.kind != Kind.MISSING_FIELD}):
         yield f"{label} (the reference has it too)"
@@ -79,10 +79,10 @@ def _on_a_cpu(rows: Sequence[CheckRow], setup: Setup) -> Iterator[str]:
         yield "the profile run's second sampler pass (vLLM skips it on a CPU)"
 
 
-def _beyond_text(run: Assessment, checks: int) -> Iterator[str]:
+def _beyond_text(run: RunResult, checks: int) -> Iterator[str]:
     if checks:
         yield f"{checks} checks that need more than OpenAI's protocol"
-    if any(judgement.flips for judgement in run.judgements):
+    if any(result.flips for result in run.results):
         yield "text after a flip by noise"
         if not run.noise.is_known:
             yield f"a wrong choice between tokens that are under {NEAR_TIE} nats apart"

@@ -10,7 +10,7 @@ from .._findings.conditions import conditions
 from .._findings.failures import Failure
 from .._model.report import Excerpt, Finding
 from .._model.scenario import submits
-from .._model.spelling import as_text
+from .._model.text_only import as_text
 from .._model.traits import stated
 
 _BEFORE, _AFTER = 24, 8
@@ -23,18 +23,18 @@ def finding_of(cause: Cause, replay: Replay, is_text: bool) -> Finding:
     smallest, at_home = cause.smallest, cause.at_home
     case, first = smallest.case, min(at_home, key=lambda failure: failure.size)
     requests = [submit.request for submit in submits(case.scenario)] if smallest.crash else []
-    requests = requests if case.victim is None else [case.request]
+    requests = requests if case.failing_request is None else [case.request]
     if is_text:
         requests = [replace(request, ignore_eos=False) for request in requests]
     prompts = [as_text(request.prompt) for request in requests if is_text]
     return Finding(
         id=cause.id,
         check=first.check,
-        kind=smallest.problem.label,
-        message=smallest.problem.message,
+        kind=smallest.mismatch.label,
+        message=smallest.mismatch.message,
         count=len(at_home),
         requests=requests,
-        position=smallest.problem.position,
+        position=smallest.mismatch.position,
         excerpt=_excerpt(smallest),
         traceback=smallest.crash.traceback if smallest.crash else "",
         replay=replay(first.source),
@@ -48,8 +48,8 @@ def finding_of(cause: Cause, replay: Replay, is_text: bool) -> Finding:
 
 
 def _excerpt(failure: Failure) -> Excerpt | None:
-    position = failure.problem.position
-    tokens = failure.judgement.exchange.tokens if failure.judgement else ()
+    position = failure.mismatch.position
+    tokens = failure.result.response.tokens if failure.result else ()
     if position is None or not 0 <= position < len(tokens):
         return None
     prompt = failure.case.request.prompt

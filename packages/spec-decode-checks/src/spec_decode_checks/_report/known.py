@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from msgspec.structs import replace
 
 from .._checks import REGISTRY
-from .._findings.comparison import Judged
+from .._findings.comparison import Comparison
 from .._findings.failures import CONNECTIONS
 from .._model.kinds import Kind
 from .._model.recording import START
@@ -17,28 +17,28 @@ from .report import Report
 _COARSER = 3
 
 
-def entries_for(report: Report, judged: Judged) -> Iterator[Entry]:
-    tolerance, quick = float(f"{report.noise.tolerance:.2g}"), judged.candidate.effort.quick
+def entries_for(report: Report, judged: Comparison) -> Iterator[Entry]:
+    tolerance, quick = float(f"{report.noise.tolerance:.2g}"), judged.candidate.workload.quick
     for finding in report.findings:
         yield Entry(str(finding.id), check=finding.check, tolerance=tolerance, quick=quick)
 
 
-def gone(report: Report, entries: Mapping[str, Entry], judged: Judged) -> list[str]:
+def gone(report: Report, entries: Mapping[str, Entry], judged: Comparison) -> list[str]:
     """Only those that this run would have seen. A random search proves nothing."""
-    effort, noise = judged.candidate.effort, judged.run.noise
+    workload, noise = judged.candidate.workload, judged.run.noise
     statuses = {row.name: row.status for row in report.checks}
     if "inconclusive" in (statuses["noise-floor"], statuses["acceptance"]) or START in statuses:
         return []
     done = {name for name, status in statuses.items() if status in ("passed", "failed")}
-    done &= {*REGISTRY} if judged.limits.min_acceptance is None else {*REGISTRY, "acceptance"}
+    done &= {*REGISTRY} if judged.thresholds.min_acceptance is None else {*REGISTRY, "acceptance"}
     done -= {f.check for f in judged.failures if f.crash} | set(judged.candidate.unfinished)
-    done |= {START} | ({"", CONNECTIONS} if REGISTRY.keys() <= set(effort.checks) else set())
+    done |= {START} | ({"", CONNECTIONS} if REGISTRY.keys() <= set(workload.checks) else set())
     done -= {""} if {"inconclusive", "uncovered"} & set(statuses.values()) else set()
 
     def would_show(id_: str, entry: Entry) -> bool:
         # An entry that does not say how it was found may need float32.
         is_fine = noise.tolerance <= _COARSER * entry.tolerance or not noise.is_coarse
-        is_as_large = entry.quick or not effort.quick
+        is_as_large = entry.quick or not workload.quick
         return entry.check in done and is_as_large and (is_fine or id_.startswith(Kind.CRASH))
 
     return [

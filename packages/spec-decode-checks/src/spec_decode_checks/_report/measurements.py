@@ -6,22 +6,22 @@ from collections import Counter
 import numpy as np
 from msgspec import UNSET
 
-from .._findings.comparison import Judged
+from .._findings.comparison import Comparison
 from .._model.report import Acceptance, Coverage, NoiseFloor, Sampling
 from .._model.scores import Array
 from .._model.side import EngineInfo
-from .._oracles.assessment import Assessment
-from .._oracles.evidence import ALARM
+from .._oracles.e_value import ALARM
 from .._oracles.gaps import all_gaps
+from .._oracles.run_result import RunResult
 
 _CURVE_POINTS = 200
 _SMALLEST_DECADE = -4
 
 
-def coverage(compared: Judged) -> Coverage:
+def coverage(compared: Comparison) -> Coverage:
     run, identity, rates = compared.run, compared.identity, compared.rates
     with_drafts = not compared.doubt
-    judged = (judgement.exchange.completion for judgement in run.judgements if judgement.is_judged)
+    judged = (result.response.completion for result in run.results if result.is_judged)
     answers = [answer for answer in judged if answer is not None]
     steps = [step for answer in answers for step in answer.drafts if step[0] and with_drafts]
     tokens = sum(len(answer.tokens) for answer in answers)
@@ -44,17 +44,17 @@ def coverage(compared: Judged) -> Coverage:
     )
 
 
-def _failed_requests(compared: Judged) -> dict[str, tuple[int, int]]:
+def _failed_requests(compared: Comparison) -> dict[str, tuple[int, int]]:
     """A failure without an answer, such as a crash, counts as one."""
-    others = Counter(failure.check for failure in compared.failures if not failure.judgement)
-    asked = [(j.exchange.check, bool(j.problems)) for j in compared.run.judgements]
+    others = Counter(failure.check for failure in compared.failures if not failure.result)
+    asked = [(r.response.check, bool(r.mismatches)) for r in compared.run.results]
     failed = others + Counter(check for check, has_failed in asked if has_failed)
     total = others + Counter(check for check, _ in asked)
     return {check: (count, total[check]) for check, count in failed.most_common()}
 
 
-def noise_floor(run: Assessment) -> NoiseFloor:
-    noise, both = run.noise, ((j.comparison, j.prompt_comparison) for j in run.judgements)
+def noise_floor(run: RunResult) -> NoiseFloor:
+    noise, both = run.noise, ((r.comparison, r.prompt_comparison) for r in run.results)
     compared = [c._replace(gaps=c.gaps / c.allowance) for pair in both for c in pair if c]
     return NoiseFloor(
         tolerance=noise.tolerance,
@@ -64,7 +64,7 @@ def noise_floor(run: Assessment) -> NoiseFloor:
     )
 
 
-def sampling(run: Assessment) -> Sampling:
+def sampling(run: RunResult) -> Sampling:
     curves = {
         "with logprobs": run.sampled.reported.history,
         "without logprobs": run.sampled.unreported.history,
@@ -88,7 +88,7 @@ def _decades(gaps: Array, tolerance: float) -> dict[int, int]:
 
 
 def _smallest_leniency(
-    run: Assessment, info: EngineInfo, rates: dict[str, Acceptance]
+    run: RunResult, info: EngineInfo, rates: dict[str, Acceptance]
 ) -> float | None:
     # Against a noisy reference, tokens without logprobs show far less than their number suggests.
     weighed = (

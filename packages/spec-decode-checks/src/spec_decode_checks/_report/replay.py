@@ -13,35 +13,37 @@ from .._engines.emulation import launch_words
 from .._model.options import as_words
 from .._model.recording import AGAIN, CandidateRecording, ReferenceRecording
 from .._model.side import Role, Side
-from .._model.workload import Limits
+from .._model.workload import Thresholds
 from .._secrets import has_a_mask
 
 PROGRAM = "spec-decode-checks"
 
 
 def replay_command(
-    candidate: CandidateRecording, reference: ReferenceRecording, limits: Limits, check: str
+    candidate: CandidateRecording, reference: ReferenceRecording, thresholds: Thresholds, check: str
 ) -> str:
-    theirs = candidate.side
-    ours = reference.side or msgspec.structs.replace(theirs, speculative_config=None)
+    of_candidate = candidate.side
+    of_reference = reference.side or msgspec.structs.replace(of_candidate, speculative_config=None)
     requests = _selection(candidate, check)
-    verdict = msgspec.structs.asdict(limits)
+    verdict = msgspec.structs.asdict(thresholds)
     verdict |= {} if check in ("acceptance", AGAIN) else {"min_acceptance": None}
-    for_ours = launch_words(reference.identity.setup)
-    for_theirs = launch_words(candidate.identity.setup) if candidate.identity else for_ours
-    if len({side.machine for side in (theirs, ours) if not side.url}) < 2:
-        exploring = candidate.effort.exploring
-        words = as_words(_sides({"candidate": theirs, "reference": ours}) | requests | verdict)
+    for_reference = launch_words(reference.identity.setup)
+    for_candidate = launch_words(candidate.identity.setup) if candidate.identity else for_reference
+    if len({side.machine for side in (of_candidate, of_reference) if not side.url}) < 2:
+        exploring = candidate.workload.exploring
+        words = as_words(
+            _sides({"candidate": of_candidate, "reference": of_reference}) | requests | verdict
+        )
         command = ["explore", *words, f"--minutes={exploring.minutes:g}"] if exploring else []
         command = [*(command or ["run", *words]), *candidate.prompt_arguments]
-        return shlex.join([*(for_ours or for_theirs), PROGRAM, *command])
+        return shlex.join([*(for_reference or for_candidate), PROGRAM, *command])
     # One run starts both sides on one machine.
     files = ("reference.recording", "candidate.recording")
-    first = [*as_words(_sides({"candidate": theirs}) | requests), *candidate.prompt_arguments]
-    second = [*as_words(_sides({"reference": ours})), "--candidate", files[1]]
+    first = [*as_words(_sides({"candidate": of_candidate}) | requests), *candidate.prompt_arguments]
+    second = [*as_words(_sides({"reference": of_reference})), "--candidate", files[1]]
     steps = (
-        [*for_theirs, PROGRAM, "record", *first, "-o", files[1]],
-        [*for_ours, PROGRAM, "record", *second, "-o", files[0]],
+        [*for_candidate, PROGRAM, "record", *first, "-o", files[1]],
+        [*for_reference, PROGRAM, "record", *second, "-o", files[0]],
         [PROGRAM, "compare", *files, *as_words(verdict)],
     )
     return " && ".join(map(shlex.join, steps))
@@ -80,17 +82,17 @@ def _sides(sides: Mapping[Role, Side]) -> dict[str, Any]:
 
 
 def _selection(candidate: CandidateRecording, name: str) -> dict[str, Any]:
-    effort = candidate.effort
-    if effort.exploring is not None:
-        names = effort.exploring.within
-    elif name in (*effort.checks, GREEDY.name):
+    workload = candidate.workload
+    if workload.exploring is not None:
+        names = workload.exploring.within
+    elif name in (*workload.checks, GREEDY.name):
         names = (name,)
     elif name and name != AGAIN:
-        names = (GREEDY.name,) if name == "acceptance" else effort.checks[:1]
+        names = (GREEDY.name,) if name == "acceptance" else workload.checks[:1]
     else:
-        names = effort.checks
-    options = msgspec.structs.asdict(effort)
-    if not (effort.exploring or any(REGISTRY[name].is_seeded for name in names)):
+        names = workload.checks
+    options = msgspec.structs.asdict(workload)
+    if not (workload.exploring or any(REGISTRY[name].is_seeded for name in names)):
         del options["sampled_tokens"], options["seed"]
     only = names if len(names) < len(REGISTRY) else None
     return options | {"only": only, "prompts": candidate.prompt_file, "timeout": candidate.timeout}

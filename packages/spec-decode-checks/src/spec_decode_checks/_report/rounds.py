@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
-from .._checks._unaimed import UNAIMED
-from .._findings.comparison import Judged
+from .._checks._untargeted import UNTARGETED
+from .._findings.comparison import Comparison
 from .._model.report import Bounds, Row
 from .._model.scenario import crash_in
 from .report import Report
@@ -21,11 +21,15 @@ class Rounds:
     def count(self) -> int:
         return len(self._reports)
 
-    def add(self, report: Report, judged: Judged) -> None:
+    def add(self, report: Report, judged: Comparison) -> None:
         self._reports.append(replace(report, findings=[]))
         reference = judged.reference
-        theirs = filter(None, (crash_in(episode.trace) for episode in judged.candidate.episodes))
-        shared = [crash.summary for crash in theirs if crash.signature in reference.shared_crashes]
+        of_candidate = filter(
+            None, (crash_in(scenario_run.trace) for scenario_run in judged.candidate.scenario_runs)
+        )
+        shared = [
+            crash.summary for crash in of_candidate if crash.signature in reference.shared_crashes
+        ]
         self._crashes |= dict.fromkeys([*shared, *reference.own_crashes][:3])
 
     def total(self, latest: Report, explored: str, is_whole: bool) -> Report:
@@ -47,7 +51,7 @@ class Rounds:
         )
         failed = {row.name: row for row in latest.checks if row.status == "failed"}
         rows = {row.name: row for row in largest.checks} | failed
-        own, rounds = rows[UNAIMED.name], f"{self.count} round" + "s" * (self.count > 1)
+        own, rounds = rows[UNTARGETED.name], f"{self.count} round" + "s" * (self.count > 1)
         if own.status in ("passed", "failed"):
             kinds = f"{own.detail}; " * (own.status == "failed")
             rows[own.name] = Row(own.name, own.status, f"{kinds}{explored}, in {rounds}")

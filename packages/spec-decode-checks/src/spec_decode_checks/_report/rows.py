@@ -6,15 +6,15 @@ from typing import NamedTuple
 import msgspec
 
 from .._checks._check import Check, Observed
-from .._model.report import ECHO, Row
+from .._model.report import DUPLICATE, Row
 from .._model.scenario import Aborted, Refused
 from .._model.side import Feature, Identity
-from .._model.workload import Effort
-from .._oracles.assessment import Assessment
+from .._model.workload import Workload
 from .._oracles.gaps import all_gaps
-from .._oracles.judgement import Judgement
 from .._oracles.noise import LARGEST_USEFUL_TOLERANCE
 from .._oracles.refusals import Served
+from .._oracles.request_result import RequestResult
+from .._oracles.run_result import RunResult
 
 BEYOND_TEXT = "needs more than OpenAI's protocol"
 _LACKING: dict[Feature, str] = {
@@ -35,8 +35,8 @@ class CheckRow(NamedTuple):
     is_partial: bool = False  # some of its requests were refused, or could not be judged
 
 
-def noise_row(run: Assessment, identity: Identity, effort: Effort) -> Row:
-    noise, finer = run.noise, _less_noise(identity, effort)
+def noise_row(run: RunResult, identity: Identity, workload: Workload) -> Row:
+    noise, finer = run.noise, _less_noise(identity, workload)
     if not noise.by_kind:
         given = f"; tolerance {noise.tolerance:.2g}" if noise.is_given else ""
         return Row("noise-floor", "unsupported", f"the reference returns no logprobs{given}")
@@ -62,18 +62,18 @@ def noise_row(run: Assessment, identity: Identity, effort: Effort) -> Row:
     return Row("noise-floor", "passed", f"{detail}; {run.spikes}, which rare spikes explain")
 
 
-def _less_noise(identity: Identity, effort: Effort) -> str:
+def _less_noise(identity: Identity, workload: Workload) -> str:
     """vLLM's kernels for LoRA, MLA and gated delta nets take 16 bits only."""
     features, dtype = identity.capabilities.features, identity.setup.dtype
     # A server does not tell what kind its recurrent layers are.
-    is_narrow = effort.lora or "no-float32" in features or ("recurrent" in features and not dtype)
+    is_narrow = workload.lora or "no-float32" in features or ("recurrent" in features and not dtype)
     finest = "float16" if is_narrow else "float32"
     return "settings that make runs repeatable" if dtype == finest else finest
 
 
 def check_row(
     check: Check,
-    judgements: Sequence[Judgement],
+    results: Sequence[RequestResult],
     observed: Observed,
     drafts_are_counted: bool,
 ) -> CheckRow:
@@ -82,14 +82,16 @@ def check_row(
         return CheckRow(Row(check.name, "unsupported", BEYOND_TEXT))
     if lacking := sorted(check.needs - observed.capabilities.features):
         return CheckRow(Row(check.name, "unsupported", _LACKING[lacking[0]]))
-    declined = {_key(j): reason for j in judgements if (reason := _why_declined(j))}
+    declined = {_key(r): reason for r in results if (reason := _why_declined(r))}
     reason = next(iter(declined.values()), None)
     if not observed.judged:
         covered = check.without_requests(observed)
         return CheckRow(Row(check.name, *(("unsupported", reason) if reason else covered)))
     status, detail = check.coverage(observed)
-    if echo := next((p.echoes for j in judgements for p in j.problems if p.echoes), None):
-        detail = f"{ECHO} {echo}"
+    if original := next(
+        (p.duplicate_of for r in results for p in r.mismatches if p.duplicate_of), None
+    ):
+        detail = f"{DUPLICATE} {original}"
         return CheckRow(Row(check.name, "inconclusive", detail), is_partial=reason is not None)
     if status == "uncovered" and reason is not None:
         return CheckRow(Row(check.name, "unsupported", reason))
@@ -98,18 +100,18 @@ def check_row(
     if observed.offsets and check.needs_accepted_draft and not observed.has_accepted_draft:
         lack = "no draft was accepted" if drafts_are_counted else "drafts were not counted"
         status, detail = "inconclusive", f"{detail}; {lack}"
-    if flips := [margin for judgement in judgements for margin in judgement.flips]:
+    if flips := [margin for result in results for margin in result.flips]:
         detail += f"; {len(flips)} flipped by noise (margin up to {max(flips):.2g})"
     if reason is not None:
         detail += f"; {len(declined)} unsupported ({reason})"
-    if doubt := _doubt(judgements, observed):
+    if doubt := _doubt(results, observed):
         status, detail = "inconclusive", f"{detail}; {doubt}"
     return CheckRow(Row(check.name, status, detail), is_partial=reason is not None)
 
 
-def _doubt(judgements: Sequence[Judgement], observed: Observed) -> str | None:
+def _doubt(results: Sequence[RequestResult], observed: Observed) -> str | None:
     judged = observed.judged
-    if undecided := sum(judgement.undecided for judgement in judgements):
+    if undecided := sum(result.undecided for result in results):
         if observed.capabilities.is_text_only:
             return (
                 f"{undecided} texts differ by more than the reference's noise is known to explain: "
@@ -120,24 +122,22 @@ def _doubt(judgements: Sequence[Judgement], observed: Observed) -> str | None:
             "allow it logprobs and logit_bias, or give --tolerance"
         )
     # A whole kind of request that one side lacks is unsupported, and does not count here.
-    kinds = Served([judgement.exchange for judgement in judged])
-    wanted = (j for j in judgements if not isinstance(j.exchange.outcome, Aborted))
-    asked = {_key(j) for j in wanted if j.is_judged or kinds.has_kind(j.exchange.request)}
-    done = {_key(judgement) for judgement in judged}
+    kinds = Served([result.response for result in judged])
+    wanted = (r for r in results if not isinstance(r.response.outcome, Aborted))
+    asked = {_key(r) for r in wanted if r.is_judged or kinds.has_kind(r.response.request)}
+    done = {_key(result) for result in judged}
     if 2 * len(done) < len(asked):
         return f"only {len(done)} of {len(asked)} requests could be judged"
     return None
 
 
-def _key(judgement: Judgement) -> bytes:
+def _key(result: RequestResult) -> bytes:
     """A refused request is asked again, and counts once."""
-    return msgspec.msgpack.encode(
-        msgspec.structs.replace(judgement.exchange.request, logprobs=None)
-    )
+    return msgspec.msgpack.encode(msgspec.structs.replace(result.response.request, logprobs=None))
 
 
-def _why_declined(judgement: Judgement) -> str | None:
-    if isinstance(outcome := judgement.exchange.outcome, Refused):
+def _why_declined(result: RequestResult) -> str | None:
+    if isinstance(outcome := result.response.outcome, Refused):
         return outcome.reason or "refused without a reason"
-    limit = judgement.reference.limit
+    limit = result.reference.limit
     return None if limit is None else f"the reference says: {limit}"

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from .._model.recording import CandidateRecording, ReferenceAnswer, ReferenceRecording, exchanges
+from .._model.recording import CandidateRecording, ReferenceAnswer, ReferenceRecording, responses
 from .._model.report import Row
 from .._model.side import Identity
 from .._model.traits import parameters_of
@@ -15,9 +15,9 @@ _INTERRUPTED = "the run was interrupted"
 def without_a_reference(candidate: CandidateRecording, identity: Identity) -> ReferenceRecording:
     """The candidate is held to itself: a greedy token must be the best in its own logprobs."""
     answers = []
-    for exchange in exchanges(*candidate.episodes):
-        is_plain = parameters_of(exchange.request) <= {"logprobs"}
-        own = own_scores(exchange.completion) if exchange.completion and is_plain else None
+    for response in responses(*candidate.scenario_runs):
+        is_plain = parameters_of(response.request) <= {"logprobs"}
+        own = own_scores(response.completion) if response.completion and is_plain else None
         answers.append(ReferenceAnswer(scores=own))
     unknown = replace(identity, info=replace(identity.info, name="not started"))
     return ReferenceRecording(

@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 from .._checks import EVERY_CHECK
 from .._checks._check import Observed
 from .._findings.causes import Cause, with_estimates
-from .._findings.comparison import Judged
+from .._findings.comparison import Comparison
 from .._model.recording import CandidateRecording, ReferenceRecording
 from .._model.report import LOST, Acceptance, Bounds, Row, Verdict
 from .._model.scenario import crash_in
 from .._model.side import Identity, Role, Setup
 from .._model.workload import SAMPLED_TOKENS
-from .._oracles.assessment import Assessment
+from .._oracles.run_result import RunResult
 from .._secrets import has_a_mask
 from . import measurements, rows
 from .bounds import bounds
@@ -23,17 +23,17 @@ from .report import Report
 from .wording import bounds_phrase
 
 
-def report_of(judged: Judged, causes: Sequence[Cause] | None = None) -> Report:
+def report_of(judged: Comparison, causes: Sequence[Cause] | None = None) -> Report:
     """Without causes, they are guessed from what the failures share."""
     causes = with_estimates([], judged.failures) if causes is None else causes
     reference, candidate, run = judged.reference, judged.candidate, judged.run
     identity, rates, is_counted = judged.identity, judged.rates, not judged.doubt
     checks = list(_check_rows(candidate, identity, run, rates, reference.pieces, is_counted))
-    replay = functools.partial(replay_command, candidate, reference, judged.limits)
+    replay = functools.partial(replay_command, candidate, reference, judged.thresholds)
     findings = [finding_of(cause, replay, judged.is_text) for cause in causes]
     shared = _shared_crashes(reference, candidate)
     table = [
-        rows.noise_row(run, identity, candidate.effort),
+        rows.noise_row(run, identity, candidate.workload),
         *(check.row for check in checks),
         judged.acceptance_row,
     ]
@@ -41,8 +41,8 @@ def report_of(judged: Judged, causes: Sequence[Cause] | None = None) -> Report:
     order = [row.name for row in table]
     findings.sort(key=lambda finding: order.index(finding.check))
     reference_drafts = any(own.finished.completion.drafts for own in reference.own_answers)
-    effort = candidate.effort
-    limit = effort.length_limit(identity.info.max_model_len)
+    workload = candidate.workload
+    limit = workload.length_limit(identity.info.max_model_len)
     cap = limit if limit < identity.info.max_model_len else None
     final = {row.name: row for row in table}
     checks = [check._replace(row=final[check.row.name]) for check in checks]
@@ -51,7 +51,7 @@ def report_of(judged: Judged, causes: Sequence[Cause] | None = None) -> Report:
         "candidate": identity.setup,
     }
     reach = bounds(
-        run, checks, judged.capabilities, reference_drafts, cap, effort.wanted, environment
+        run, checks, judged.capabilities, reference_drafts, cap, workload.wanted, environment
     )
     verdict, reason = _verdict(table, shared, reach)
     sameness = judged.recorded_apart and _sameness(reference, candidate)
@@ -79,7 +79,7 @@ def report_of(judged: Judged, causes: Sequence[Cause] | None = None) -> Report:
 def _check_rows(
     candidate: CandidateRecording,
     identity: Identity,
-    run: Assessment,
+    run: RunResult,
     rates: dict[str, Acceptance],
     pieces: dict[int, str],
     drafts_are_counted: bool,
@@ -87,33 +87,37 @@ def _check_rows(
     info, capabilities = identity.info, identity.capabilities
     longest = info.draft_length or len(rates["greedy"].by_position if "greedy" in rates else ())
     shows_blocks = capabilities.speculates and not capabilities.is_text_only
-    for name in candidate.effort.checks:
+    for name in candidate.workload.checks:
         if name in candidate.unfinished and EVERY_CHECK[name].runs_on(capabilities):
             yield rows.CheckRow(Row(name, "inconclusive", LOST))
             continue
-        judgements = [j for j in run.judgements if j.exchange.check == name]
+        results = [r for r in run.results if r.response.check == name]
         observed = Observed(
-            episodes=[episode for episode in candidate.episodes if episode.check == name],
-            judged=[judgement for judgement in judgements if judgement.is_judged],
+            scenario_runs=[
+                scenario_run
+                for scenario_run in candidate.scenario_runs
+                if scenario_run.check == name
+            ],
+            judged=[result for result in results if result.is_judged],
             run=run,
             info=info,
             capabilities=capabilities,
-            effort=candidate.effort,
+            workload=candidate.workload,
             pieces=pieces,
             offsets=range(longest + 1 if shows_blocks else 0),
         )
-        yield rows.check_row(EVERY_CHECK[name], judgements, observed, drafts_are_counted)
+        yield rows.check_row(EVERY_CHECK[name], results, observed, drafts_are_counted)
 
 
 def _shared_crashes(reference: ReferenceRecording, candidate: CandidateRecording) -> dict[str, str]:
-    only_theirs = (
+    only_candidate = (
         candidate.side.speculative_config and not reference.identity.capabilities.speculates
     )
-    who = "the engine crashes without speculation" if only_theirs else "the reference crashes"
+    who = "the engine crashes without speculation" if only_candidate else "the reference crashes"
     return {
-        episode.check: f"{who} too: {crash.summary}"
-        for episode in candidate.episodes
-        if (crash := crash_in(episode.trace)) and crash.signature in reference.shared_crashes
+        scenario_run.check: f"{who} too: {crash.summary}"
+        for scenario_run in candidate.scenario_runs
+        if (crash := crash_in(scenario_run.trace)) and crash.signature in reference.shared_crashes
     }
 
 
@@ -126,8 +130,8 @@ def _with_failures(
     kinds = defaultdict(list)
     for cause in causes:
         home = cause.at_home[0].check
-        for check in {home, *(f.check for f in cause.failures if not f.problem.echoes)}:
-            kinds[check].append(cause.smallest.problem.label + f" (see {home})" * (check != home))
+        for check in {home, *(f.check for f in cause.failures if not f.mismatch.duplicate_of)}:
+            kinds[check].append(cause.smallest.mismatch.label + f" (see {home})" * (check != home))
     for check in sorted(kinds.keys() - {last.name}):
         by_name[check] = Row(check, "failed", ", ".join(dict.fromkeys(kinds[check])))
     return [*by_name.values(), last]
@@ -156,11 +160,14 @@ def _verdict(
 
 def _sameness(reference: ReferenceRecording, candidate: CandidateRecording) -> str | None:
     """Two recordings can be of one engine, and would agree."""
-    side, ours, theirs = candidate.side, reference.identity, candidate.identity
-    if theirs is None or (theirs.info, theirs.setup.commit) != (ours.info, ours.setup.commit):
+    side, of_reference, of_candidate = candidate.side, reference.identity, candidate.identity
+    if of_candidate is None or (of_candidate.info, of_candidate.setup.commit) != (
+        of_reference.info,
+        of_reference.setup.commit,
+    ):
         return None
     if side.url:
-        is_one = ours.instance and ours.instance == theirs.instance
+        is_one = of_reference.instance and of_reference.instance == of_candidate.instance
         return "both are recordings of one server: start it again between them" if is_one else None
     if reference.side != side or has_a_mask([side.env, side.kwargs, side.speculative_config]):
         return None
@@ -171,16 +178,16 @@ def _sameness(reference: ReferenceRecording, candidate: CandidateRecording) -> s
 def _notes(
     candidate: CandidateRecording, reference: ReferenceRecording, may_be_damaged: bool
 ) -> Iterator[str]:
-    effort = candidate.effort
+    workload = candidate.workload
     yield from candidate.notes
     for role, dropped in (("candidate", candidate.dropped), ("reference", reference.dropped)):
         if dropped:
             yield f"Connections that the {role} dropped, and that were tried again: {len(dropped)}."
-    if effort.quick and not effort.exploring:
+    if workload.quick and not workload.exploring:
         yield (
-            f"A quick run samples up to {effort.sampled_tokens:,} tokens, not {SAMPLED_TOKENS:,}, "
-            f"and tries each boundary {effort.repeats} times an offset: it can miss a slight bias "
-            "and a rare boundary fault."
+            f"A quick run samples up to {workload.sampled_tokens:,} tokens, not "
+            f"{SAMPLED_TOKENS:,}, and tries each boundary {workload.repeats} times an offset: it "
+            "can miss a slight bias and a rare boundary fault."
         )
     if may_be_damaged:
         yield "Recordings of version 1 have no checksum: replay a finding to rule out damage."

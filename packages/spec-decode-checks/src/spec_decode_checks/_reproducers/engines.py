@@ -27,7 +27,7 @@ class Target(NamedTuple):
 
 def target_of(side: Side, identity: Identity | None, context: int) -> Target:
     if side.url and identity is not None:
-        own = identity.capabilities.dialect.name.lower().split()[0]
+        own = identity.capabilities.semantics.name.lower().split()[0]
         folder = SERVER_KINDS["openai" if identity.capabilities.is_text_only else own]
         params = importlib.import_module(f"..{folder}.params", __package__)
         tolerated = list(getattr(params, "NO_UTF_8", ()))

@@ -10,7 +10,7 @@ import jinja2
 from msgspec.structs import replace
 
 from .._findings.causes import Cause
-from .._findings.comparison import Judged
+from .._findings.comparison import Comparison
 from .._model.errors import UsageError
 from .._model.report import Finding
 from .._report import wording
@@ -33,7 +33,7 @@ def ensure_folder(folder: Path) -> None:
 
 
 def write_reproducers(
-    folder: Path, report: Report, causes: Sequence[Cause], judged: Judged
+    folder: Path, report: Report, causes: Sequence[Cause], judged: Comparison
 ) -> Report:
     by_id, findings = {cause.id: cause for cause in causes}, []
     for finding in report.findings:
@@ -47,7 +47,7 @@ def write_reproducers(
 
 
 def _issue(
-    report: Report, finding: Finding, script: str, stands_alone: bool, judged: Judged
+    report: Report, finding: Finding, script: str, stands_alone: bool, judged: Comparison
 ) -> str:
     side = judged.candidate.side
     variables = [f"{name}={shlex.quote(value)}" for name, value in side.env.items()]

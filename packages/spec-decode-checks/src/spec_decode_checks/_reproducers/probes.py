@@ -9,11 +9,11 @@ import numpy as np
 
 from .._model.kinds import WRONG_VALUES, Kind
 from .._model.recording import ReferenceAnswer
-from .._model.requests import UNSCORED, Completion, Request, Tokens, is_pinned, token_limit
+from .._model.requests import UNSCORED, Completion, Request, Tokens, is_deterministic, token_limit
 from .._model.scores import IMPOSSIBLE, common_prefix, value_of
-from .._oracles.gaps import Comparison
-from .._oracles.judgement import Judgement
-from .._oracles.problems import Problem
+from .._oracles.gaps import LogprobComparison
+from .._oracles.mismatches import Mismatch
+from .._oracles.request_result import RequestResult
 from .snippets import observations as look
 
 
@@ -30,14 +30,14 @@ class _Seen(NamedTuple):
     request: Request
     answer: Completion
     reference: ReferenceAnswer
-    judgement: Judgement
-    problem: Problem
+    result: RequestResult
+    mismatch: Mismatch
     tolerance: float
     context: int
 
     @property
     def position(self) -> int:
-        return self.problem.position or 0
+        return self.mismatch.position or 0
 
     @property
     def rerun(self) -> Completion | None:
@@ -45,21 +45,21 @@ class _Seen(NamedTuple):
 
 
 def probe_of(
-    judgement: Judgement, problem: Problem, tolerance: float, context: int
+    result: RequestResult, mismatch: Mismatch, tolerance: float, context: int
 ) -> Probe | None:
-    if (answer := judgement.exchange.completion) is None:
+    if (answer := result.response.completion) is None:
         return None
-    request, kind = judgement.exchange.request, problem.kind
-    seen = _Seen(request, answer, judgement.reference, judgement, problem, tolerance, context)
+    request, kind = result.response.request, mismatch.kind
+    seen = _Seen(request, answer, result.reference, result, mismatch, tolerance, context)
     if kind == WRONG_VALUES[request.logprobs_mode]:
         is_exact = request.logprobs_mode == "raw_logprobs" or seen.rerun is not None
-        return _value(seen, judgement.comparison if is_exact else None, seen.position)
+        return _value(seen, result.comparison if is_exact else None, seen.position)
     return _PROBES[kind](seen) if kind in _PROBES else None
 
 
 def _token(seen: _Seen) -> Probe | None:
     position, scores = seen.position, seen.reference.scores
-    if not is_pinned(seen.request):
+    if not is_deterministic(seen.request):
         allowed = list(seen.request.allowed_token_ids or ())
         return Probe("tokens that are not allowed", look.tokens_outside, (allowed,), [])
     right = seen.rerun.tokens if seen.rerun else scores and tuple(scores.ids[:, 0].tolist())
@@ -102,7 +102,7 @@ def _text(seen: _Seen) -> Probe | None:
 
 
 def _value(
-    seen: _Seen, comparison: Comparison | None, position: int, in_prompt: bool = False
+    seen: _Seen, comparison: LogprobComparison | None, position: int, in_prompt: bool = False
 ) -> Probe | None:
     """Of the likeliest token that is off, which a right engine surely lists."""
     if comparison is None:
@@ -133,7 +133,7 @@ def _value(
 
 
 def _prompt_value(seen: _Seen) -> Probe | None:
-    comparison = seen.judgement.prompt_comparison
+    comparison = seen.result.prompt_comparison
     if comparison is None or not (beyond := comparison.beyond(seen.tolerance)).any():
         return None
     return _value(seen, comparison, int(beyond.argmax()), in_prompt=True)
@@ -156,7 +156,7 @@ def _listed(seen: _Seen) -> Probe:
 
 
 def _malformed(seen: _Seen) -> Probe | None:
-    what, fault = f"positions at which {seen.problem.message}", seen.problem.variant
+    what, fault = f"positions at which {seen.mismatch.message}", seen.mismatch.variant
     is_known = fault in ("absent", "nan", "sum")
     return Probe(what, look.malformed_positions, (fault,), 0) if is_known else None
 
@@ -182,7 +182,7 @@ def _loaded(arguments: str) -> object:
 
 def _field(seen: _Seen) -> Probe | None:
     """One in which a server repeats what the rest of its answer says."""
-    request, name, answer = seen.request, seen.problem.variant, seen.answer
+    request, name, answer = seen.request, seen.mismatch.variant, seen.answer
     if name == "chunks" and request.logprobs:
         return Probe("chunks with more or fewer logprobs than tokens", look.uneven_chunks, (), [])
     if name == "stop_reason":

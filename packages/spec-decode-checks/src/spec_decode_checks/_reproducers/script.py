@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 from .._engines.interpreter import engine_folder
 from .._findings.causes import Cause
-from .._findings.comparison import Judged
+from .._findings.comparison import Comparison
 from .._findings.failures import Failure
 from .._model.case import Case
 from .._model.kinds import Kind
 from .._model.recording import START
 from .._model.report import Finding
-from .._model.requests import Request, is_pinned
-from .._model.scenario import Abort, Preempt, ProfileRun, Squeeze, Step, Submit, Wait
+from .._model.requests import Request, is_deterministic
+from .._model.scenario import Abort, ExhaustKvCache, Preempt, ProfileRun, Step, Submit, Wait
 from .._report.replay import PROGRAM
 from .._runner.identity import PROBES
 from .engines import Fields, Target, target_of
@@ -35,7 +35,7 @@ _HEADING = '''\
 '''
 _DATA = "_engines.script_data"
 _SNIPPETS = [f"_reproducers.snippets.{name}" for name in ("observations", "judges", "starts")]
-_EVENTS = {Preempt: "preempt", Squeeze: "exhaust_kv_cache", ProfileRun: "profile"}
+_EVENTS = {Preempt: "preempt", ExhaustKvCache: "exhaust_kv_cache", ProfileRun: "profile"}
 
 
 class _Plan(NamedTuple):
@@ -44,7 +44,7 @@ class _Plan(NamedTuple):
     aliases: dict[str, str]
 
 
-def script_of(finding: Finding, cause: Cause, judged: Judged) -> tuple[str, bool]:
+def script_of(finding: Finding, cause: Cause, judged: Comparison) -> tuple[str, bool]:
     """And whether it needs only the engine. If not, it runs the finding's replay command."""
     candidate, plan = judged.candidate, _plan(cause, judged)
     lines = [f"{finding.id}: {finding.message}"]
@@ -75,14 +75,14 @@ def script_of(finding: Finding, cause: Cause, judged: Judged) -> tuple[str, bool
     return heading + link([_DATA, *_SNIPPETS, *target.modules], data, aliases, target.entry), True
 
 
-def command_of(finding: Finding, judged: Judged) -> str:
+def command_of(finding: Finding, judged: Comparison) -> str:
     """How its script is started, but for the variables."""
     words = shlex.split(finding.replay)
     before = [] if judged.candidate.side.url else words[: words.index(PROGRAM)]
     return shlex.join([*before, "python", f"{finding.id}.py"])
 
 
-def _for_a_replay(finding: Finding, judged: Judged) -> Fields:
+def _for_a_replay(finding: Finding, judged: Comparison) -> Fields:
     parts = itertools.groupby(shlex.split(finding.replay), lambda word: word != "&&")
     lines = (list(words) for is_a_command, words in parts if is_a_command)
     commands = [words[words.index(PROGRAM) + 1 :] for words in lines]
@@ -96,7 +96,7 @@ def _for_a_replay(finding: Finding, judged: Judged) -> Fields:
     }
 
 
-def _plan(cause: Cause, judged: Judged) -> _Plan | None:
+def _plan(cause: Cause, judged: Comparison) -> _Plan | None:
     failure, info, tolerance = cause.smallest, judged.identity.info, judged.run.noise.tolerance
     case, kind, tally = failure.case, failure.kind, failure.tally
 
@@ -118,48 +118,54 @@ def _plan(cause: Cause, judged: Judged) -> _Plan | None:
     if tally is not None:
         what = ascii(tally.event(failure.pieces))[1:-1]
         own = {k: v for k, v in tally._asdict().items() if k not in ("hits", "draws")}
-        return by("count_draws", request=case.victim, what=what, border=tally.border, **own)
-    if kind == Kind.STEADY_ERROR and not judged.is_text:
-        greedy = next(episode for episode in judged.candidate.episodes if episode.check == "greedy")
-        leads = leads_of(judged.run.judgements, greedy, info)
+        return by(
+            "count_draws", request=case.failing_request, what=what, border=tally.border, **own
+        )
+    if kind == Kind.SYSTEMATIC_ERROR and not judged.is_text:
+        greedy = next(
+            scenario_run
+            for scenario_run in judged.candidate.scenario_runs
+            if scenario_run.check == "greedy"
+        )
+        leads = leads_of(judged.run.results, greedy, info)
         error = abs(leads.error) if leads else 0
         return leads and by("compare_leads", leads.case, tolerance=error / 2, leads=leads.rows)
     if kind == Kind.LOW_ACCEPTANCE:
-        return by("measure_acceptance", floor=judged.limits.min_acceptance)
+        return by("measure_acceptance", floor=judged.thresholds.min_acceptance)
     if kind == Kind.WRONG_PROMPT:
         prompts = dict(zip(PROBES, map(list, judged.reference.identity.probes), strict=False))
         return by("compare_tokenizers", prompts=prompts)
     if kind == Kind.RUNNER_TOO_SMALL:
         return by("compare_budgets", Case(()))
-    if failure.judgement is None or failure.is_of_the_whole_run:
+    if failure.result is None or failure.is_of_the_whole_run:
         return None
     probe = (
-        text_probe_of(failure.judgement, failure.problem, tolerance)
+        text_probe_of(failure.result, failure.mismatch, tolerance)
         if judged.is_text
-        else probe_of(failure.judgement, failure.problem, tolerance, info.max_model_len)
+        else probe_of(failure.result, failure.mismatch, tolerance, info.max_model_len)
     )
     if probe is None:
         return None
-    tries = _tries(cause) if is_pinned(case.request) or not probe.after else _MOST_TRIES
+    tries = _tries(cause) if is_deterministic(case.request) or not probe.after else _MOST_TRIES
     own = {k: v for k, v in probe._asdict().items() if k != "observe"}
     within = "" if probe.tolerance is None else f", to within {probe.tolerance}"
     own |= {"what": ascii(probe.what.capitalize() + within)[1:-1], "where": list(probe.where)}
     observe = probe.observe.__name__
-    return by("compare_answers", case, observe, request=case.victim, tries=tries, **own)
+    return by("compare_answers", case, observe, request=case.failing_request, tries=tries, **own)
 
 
 def _tries(cause: Cause) -> int:
     times, tries = (cause.recurrence.times, cause.recurrence.tries) if cause.recurrence else (1, 3)
-    if times == tries and all(map(is_pinned, cause.smallest.case.requests)):
+    if times == tries and all(map(is_deterministic, cause.smallest.case.requests)):
         return _LEAST_TRIES
     needed = math.log(_MISSED_ONCE_IN) / -math.log1p(-max(times, 0.3) / (tries + 2))
     return min(max(math.ceil(needed), _LEAST_TRIES), _MOST_TRIES)
 
 
 def _texts(failure: Failure) -> list[str]:
-    if failure.is_in_text or failure.judgement is None:
+    if failure.is_in_text or failure.result is None:
         return []
-    said = failure.judgement.exchange.tokens
+    said = failure.result.response.tokens
     parts = {"The prompt": failure.case.request.prompt[-60:], "The wrong answer": said[-30:]}
     return [
         f"{name} ends: {''.join(failure.pieces.get(token, '?') for token in tokens)!r}"

@@ -2,25 +2,25 @@
 
 from .._model.kinds import Kind
 from .._model.scenario import Finished
-from .._oracles.judgement import Judgement
-from .._oracles.problems import Problem
+from .._oracles.mismatches import Mismatch
+from .._oracles.request_result import RequestResult
 from .._oracles.text_tokens import placed
 from .._text_only.judge import is_another_choice
 from .probes import Probe
 from .snippets import observations as look
 
 
-def text_probe_of(judgement: Judgement, problem: Problem, tolerance: float) -> Probe | None:
-    request, answer = judgement.exchange.request, judgement.exchange.outcome
+def text_probe_of(result: RequestResult, mismatch: Mismatch, tolerance: float) -> Probe | None:
+    request, answer = result.response.request, result.response.outcome
     if not isinstance(answer, Finished):
         return None
-    if problem.kind == Kind.WRONG_FINISH_REASON:
+    if mismatch.kind == Kind.WRONG_FINISH_REASON:
         return Probe("whether the finish reason is OpenAI's", look.has_a_known_ending, (), True)
-    rerun = None if request.temperature else judgement.reference.rerun
-    if problem.kind == Kind.WRONG_ENDING and (
+    rerun = None if request.temperature else result.reference.rerun
+    if mismatch.kind == Kind.WRONG_ENDING and (
         not rerun or is_another_choice(answer, rerun.finished)
     ):
-        if problem.position is not None:
+        if mismatch.position is not None:
             stops = list(request.stop)
             return Probe(
                 "stop strings that the text goes on after", look.stops_passed, (stops,), []
@@ -28,8 +28,8 @@ def text_probe_of(judgement: Judgement, problem: Problem, tolerance: float) -> P
         return Probe("tokens off the limit", look.tokens_off_the_limit, (request.max_tokens,), 0)
     if rerun is None:
         return None
-    right, end = rerun.finished.completion, (problem.position or 0) + 1
-    match problem.kind:
+    right, end = rerun.finished.completion, (mismatch.position or 0) + 1
+    match mismatch.kind:
         case Kind.WRONG_TOKEN:
             return Probe("text", look.opening, (end,), right.text[:end])
         case Kind.WRONG_ENDING:
@@ -39,7 +39,7 @@ def text_probe_of(judgement: Judgement, problem: Problem, tolerance: float) -> P
             has_lists = any(each.piece.top for each in placed(rerun.finished))
             return Probe("text without logprobs", look.text_without_logprobs, (has_lists,), "")
         case Kind.WRONG_RAW_LOGPROBS:
-            return _value(judgement.row_of(end - 1), answer, rerun.finished, tolerance)
+            return _value(result.row_of(end - 1), answer, rerun.finished, tolerance)
     return None
 
 

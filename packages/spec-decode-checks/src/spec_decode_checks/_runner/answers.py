@@ -1,4 +1,4 @@
-"""The reference's side of each exchange: it reads the candidate's tokens, or runs the request."""
+"""The reference's side of each response: it reads the candidate's tokens, or runs the request."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -8,20 +8,20 @@ from msgspec.structs import replace
 
 from .._checks import EVERY_CHECK
 from .._checks._check import Check
-from .._model.recording import Exchange, OwnAnswer, ReferenceAnswer, ReferenceRecording
-from .._model.requests import UNSCORED, Refusal, Request, fields_set, is_pinned, token_limit
+from .._model.recording import OwnAnswer, ReferenceAnswer, ReferenceRecording, RequestResponse
+from .._model.requests import UNSCORED, Refusal, Request, fields_set, is_deterministic, token_limit
 from .._model.scenario import Finished, Malformed, work_of
 from .._model.scores import Scores
 from .._model.side import Identity
 from .._model.workload import Progress
 from .._oracles.messages import are_alike
 from .._oracles.refusals import Served, needs_a_feature
-from .._oracles.rerun import as_meant, needs_nudge
-from .meanings import Meanings
-from .nudge import nudge
+from .._oracles.rerun import as_meant, needs_bias_margin
+from .bias_margin import bias_margin
 from .reference_engine import Pair, ReferenceEngine
+from .semantics import SemanticsProbe
 
-Pending = tuple[Exchange, ReferenceAnswer]
+Pending = tuple[RequestResponse, ReferenceAnswer]
 
 _BATCH = 64
 _RERUN_TOP = 10
@@ -34,58 +34,62 @@ class Answers:
         recording: ReferenceRecording,
         candidate: Identity,
         served: Served,
-        reruns_all_pinned: bool = False,
+        reruns_all_deterministic: bool = False,
     ) -> None:
         self._engine, self._recording = engine, recording
-        self._reruns_all_pinned = reruns_all_pinned
+        self._reruns_all_deterministic = reruns_all_deterministic
         self._context = engine.identity.info.max_model_len
         self._candidate = candidate
         self._candidate_context = candidate.info.max_model_len
         self._served = served
-        # Many exchanges put the same question to the reference.
+        # Many responses put the same question to the reference.
         self._scores: dict[Pair, Scores | Refusal] = {}
         self._reruns: dict[bytes, OwnAnswer | Refusal] = {}
 
     def fill(self, items: Sequence[Pending], progress: Progress) -> None:
-        self._meanings = Meanings(self._engine, [e.request for e, _ in items if e.completion])
-        total, done = work_of(*(exchange.request for exchange, _ in items)), 0.0
+        self._semantics = SemanticsProbe(
+            self._engine, [e.request for e, _ in items if e.completion]
+        )
+        total, done = work_of(*(response.request for response, _ in items)), 0.0
         for batch in _batches(items):
             check = EVERY_CHECK[batch[0][0].check]
             progress(f"reference: {check.name}", done / total)
-            done += work_of(*(exchange.request for exchange, _ in batch))
+            done += work_of(*(response.request for response, _ in batch))
             answered = [item for item in batch if item[0].completion and self._fits(*item)]
             self._take_up(check, answered, [item for item in batch if self._is_doubtful(item[0])])
 
     def _take_up(
         self, check: Check, answered: Sequence[Pending], doubtful: Sequence[Pending]
     ) -> None:
-        for exchange, answer in answered:
-            answer.limit = self._meanings.doubt(exchange.request)
+        for response, answer in answered:
+            answer.limit = self._semantics.doubt(response.request)
         read = [(e, a) for e, a in answered if check.rescores(e.request) and not a.limit]
         self._rescore([(e, a) for e, a in read if not self._is_only_rerun(e.request)])
-        pinned = [(e, a) for e, a in answered if is_pinned(e.request)]
-        pinned = [(e, a) for e, a in pinned if a.scores is None or self._reruns_all_pinned]
-        self._rerun([*pinned, *doubtful])
+        deterministic = [(e, a) for e, a in answered if is_deterministic(e.request)]
+        deterministic = [
+            (e, a) for e, a in deterministic if a.scores is None or self._reruns_all_deterministic
+        ]
+        self._rerun([*deterministic, *doubtful])
         self._rescore_prompts(answered)
 
-    def _fits(self, exchange: Exchange, answer: ReferenceAnswer) -> bool:
+    def _fits(self, response: RequestResponse, answer: ReferenceAnswer) -> bool:
         """The reference's context must not end a request where the candidate's does not."""
-        ours, theirs = self._context, self._candidate_context
-        if token_limit(exchange.request, ours) < token_limit(exchange.request, theirs):
-            answer.limit = f"its max_model_len is {ours}, and the candidate's {theirs}"
-        elif reason := _why_incomparable(exchange.request, self._engine.identity, self._candidate):
+        reference, candidate = self._context, self._candidate_context
+        if token_limit(response.request, reference) < token_limit(response.request, candidate):
+            answer.limit = f"its max_model_len is {reference}, and the candidate's {candidate}"
+        elif reason := _why_incomparable(response.request, self._engine.identity, self._candidate):
             answer.limit = reason
         return answer.limit is None
 
     def _is_only_rerun(self, request: Request) -> bool:
         has_raw_values = request.logprobs and request.logprobs_mode == "raw_logprobs"
-        is_needless = self._reruns_all_pinned and not has_raw_values
-        return is_pinned(request) and (is_needless or len(request.prompt) < UNSCORED)
+        is_needless = self._reruns_all_deterministic and not has_raw_values
+        return is_deterministic(request) and (is_needless or len(request.prompt) < UNSCORED)
 
-    def _is_doubtful(self, exchange: Exchange) -> bool:
+    def _is_doubtful(self, response: RequestResponse) -> bool:
         """Unanswered, and only the reference can show whether that is a fault."""
-        is_odd = isinstance(exchange.outcome, Malformed) and needs_a_feature(exchange.request)
-        return is_odd or self._served.is_erratic(exchange)
+        is_odd = isinstance(response.outcome, Malformed) and needs_a_feature(response.request)
+        return is_odd or self._served.is_erratic(response)
 
     def _rescore(self, items: Sequence[Pending]) -> None:
         # Too many tokens are a finding already, and might not fit the context.
@@ -100,7 +104,7 @@ class Answers:
     def _rescore_prompts(self, items: Sequence[Pending]) -> None:
         items = [(e, a) for e, a in items if getattr(e.outcome, "prompt_scores", None)]
         items = [(e, a) for e, a in items if len(e.request.prompt) > UNSCORED]
-        prompts = (exchange.request.prompt for exchange, _ in items)
+        prompts = (response.request.prompt for response, _ in items)
         scored = self._scored([(prompt[:UNSCORED], prompt[UNSCORED:]) for prompt in prompts])
         for (_, answer), scores in zip(items, scored, strict=True):
             answer.prompt_scores = scores if isinstance(scores, Scores) else None
@@ -111,30 +115,37 @@ class Answers:
         return [self._scores[pair] for pair in pairs]
 
     def _rerun(self, items: Sequence[Pending]) -> None:
-        reruns = self._generated([self._as_rerun(exchange) for exchange, _ in items])
-        for (exchange, answer), rerun in zip(items, reruns, strict=True):
+        reruns = self._generated([self._as_rerun(response) for response, _ in items])
+        for (response, answer), rerun in zip(items, reruns, strict=True):
             if isinstance(rerun, Refusal):
                 answer.limit = rerun.reason
                 continue
             answer.rerun, answer.limit = rerun, None
-            if not isinstance(theirs := exchange.outcome, Finished):
+            if not isinstance(candidate := response.outcome, Finished):
                 continue
-            ours = rerun.finished.completion
-            meanings = self._engine.identity.capabilities.dialect.own_meanings
-            if needs_nudge(as_meant(exchange.request, meanings), theirs.completion, ours):
-                tokens = theirs.completion.tokens, ours.tokens
-                answer.nudge = nudge(self._engine, replace(rerun.request, stream=False), *tokens)
-            elif rerun.request.stream and _is_parsed_otherwise(theirs, rerun.finished):
+            reference = rerun.finished.completion
+            differing = self._engine.identity.capabilities.semantics.differs_from_vllm
+            if needs_bias_margin(
+                as_meant(response.request, differing), candidate.completion, reference
+            ):
+                tokens = candidate.completion.tokens, reference.tokens
+                answer.bias_margin = bias_margin(
+                    self._engine, replace(rerun.request, stream=False), *tokens
+                )
+            elif rerun.request.stream and _is_parsed_otherwise(candidate, rerun.finished):
                 # A parser may make more of blocks than of single tokens.
                 [whole] = self._generated([replace(rerun.request, stream=False)])
-                if isinstance(whole, OwnAnswer) and whole.finished.completion.tokens == ours.tokens:
+                if (
+                    isinstance(whole, OwnAnswer)
+                    and whole.finished.completion.tokens == reference.tokens
+                ):
                     answer.unstreamed = whole.finished.message
 
-    def _as_rerun(self, exchange: Exchange) -> Request:
+    def _as_rerun(self, response: RequestResponse) -> Request:
         request = replace(
-            exchange.request, logprobs=max(exchange.request.logprobs or 0, _RERUN_TOP)
+            response.request, logprobs=max(response.request.logprobs or 0, _RERUN_TOP)
         )
-        if exchange.completion is None:
+        if response.completion is None:
             return request
         limit = token_limit(request, self._candidate_context)
         if limit != token_limit(request, self._context):
@@ -149,20 +160,22 @@ class Answers:
 
 
 def _why_incomparable(request: Request, reference: Identity, candidate: Identity) -> str | None:
-    ours, theirs = reference.capabilities.dialect, candidate.capabilities.dialect
-    if ours.name == theirs.name:
+    of_reference, of_candidate = reference.capabilities.semantics, candidate.capabilities.semantics
+    if of_reference.name == of_candidate.name:
         return None
     if request.max_tokens is None:
         return "it is another engine, whose context ends elsewhere"
-    names = sorted(fields_set(request) & (ours.own_meanings | theirs.own_meanings))
+    names = sorted(
+        fields_set(request) & (of_reference.differs_from_vllm | of_candidate.differs_from_vllm)
+    )
     return f"it is another engine, which may mean another thing by {names[0]}" if names else None
 
 
-def _is_parsed_otherwise(theirs: Finished, ours: Finished) -> bool:
-    if theirs.message is None or ours.message is None:
+def _is_parsed_otherwise(candidate: Finished, reference: Finished) -> bool:
+    if candidate.message is None or reference.message is None:
         return False
-    same_tokens = theirs.completion.tokens == ours.completion.tokens
-    return same_tokens and not are_alike(theirs.message, ours.message)
+    same_tokens = candidate.completion.tokens == reference.completion.tokens
+    return same_tokens and not are_alike(candidate.message, reference.message)
 
 
 def _batches(items: Sequence[Pending]) -> Iterator[list[Pending]]:

@@ -13,7 +13,7 @@ from .._oracles.lookup import offsets_of
 from .._oracles.noise import Noise
 from .._oracles.rerun import largest_flip, penalty_factor
 from .answers import Pending
-from .nudge import nudge
+from .bias_margin import bias_margin
 from .reference_engine import ReferenceEngine
 
 _MOST_TRIES = 8
@@ -25,18 +25,23 @@ def measure_effects(
     """Until one is found that noise could not have hidden, had the candidate ignored it."""
     penalised = [item for item in asked if _is_only_penalised(item[0].request)]
     tries = 0
-    for exchange, answer in sorted(penalised, key=lambda item: -penalty_factor(item[0].request)):
-        if exchange.completion is None or answer.rerun is None:
+    for response, answer in sorted(penalised, key=lambda item: -penalty_factor(item[0].request)):
+        if response.completion is None or answer.rerun is None:
             continue
         request = replace(answer.rerun.request, stream=False)
-        ours = answer.rerun.finished.completion
-        offsets = offsets_of(request.prompt, exchange.completion, candidate.info)
-        agreed = common_prefix(exchange.tokens, ours.tokens)
-        for position, rival in enumerate(_rivals(request, ours)[: min(agreed, len(offsets))]):
+        of_reference = answer.rerun.finished.completion
+        offsets = offsets_of(request.prompt, response.completion, candidate.info)
+        agreed = common_prefix(response.tokens, of_reference.tokens)
+        for position, alternative in enumerate(
+            _alternatives(request, of_reference)[: min(agreed, len(offsets))]
+        ):
             is_drafted = offsets[position] or not candidate.capabilities.speculates
-            if is_drafted and rival not in ours.tokens[: position + 1]:
-                unpenalised = (*ours.tokens[:position], rival)
-                answer.effect, tries = nudge(engine, request, unpenalised, ours.tokens), tries + 1
+            if is_drafted and alternative not in of_reference.tokens[: position + 1]:
+                unpenalised = (*of_reference.tokens[:position], alternative)
+                answer.effect, tries = (
+                    bias_margin(engine, request, unpenalised, of_reference.tokens),
+                    tries + 1,
+                )
                 break
         if (answer.effect or 0) > largest_flip(request, noise) or tries == _MOST_TRIES:
             return
@@ -46,7 +51,7 @@ def _is_only_penalised(request: Request) -> bool:
     return parameters_of(request) - SHOWING - {"stream", "logit_bias"} == {"repetition_penalty"}
 
 
-def _rivals(request: Request, answer: Completion) -> list[int]:
+def _alternatives(request: Request, answer: Completion) -> list[int]:
     """What would win at each position without the penalty."""
     if bias := request.logit_bias:
         return [max(bias, key=bias.__getitem__)] * len(answer.tokens)

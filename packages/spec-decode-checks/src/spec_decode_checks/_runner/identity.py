@@ -16,7 +16,7 @@ from .._model.requests import TOP_LIMITS, Refusal, Request
 from .._model.scenario import Finished, Malformed, Refused, Submit, outcomes
 from .._model.scores import Scores, best, first, gaps, listed
 from .._model.side import Capabilities, Identity, Side
-from .._model.workload import Limits
+from .._model.workload import Thresholds
 from .._oracles.gaps import own_scores
 from .._oracles.text_tokens import placed, scores_of
 from .._secrets import Secrets, public_variables
@@ -67,7 +67,7 @@ def identify(engine: Driver, secrets: Secrets) -> Identity:
             # A list of texts lacks those that cannot be read.
             listed_logprobs=0 if is_text else min(map(listed, logprobs), default=0),
             layout=own.layout,
-            dialect=own.dialect,
+            semantics=own.semantics,
         ),
         probes=probes,
         first_logprobs=tuple(best(scores, _COMPARED_LOGPROBS) for scores in logprobs)
@@ -82,48 +82,50 @@ def identify(engine: Driver, secrets: Secrets) -> Identity:
 
 
 def _scores(answer: Finished) -> Scores | None:
-    if answer.spelling is None:
+    if answer.tokenized is None:
         return own_scores(answer.completion)
     return scores_of(pieces[:1]) if (pieces := placed(answer)) else None
 
 
 def ensure_same_model(reference: Identity, candidate: Identity, has_server: bool) -> None:
-    ours, theirs = reference.info, candidate.info
+    of_reference, of_candidate = reference.info, candidate.info
     if reference.capabilities.is_text_only and not candidate.capabilities.is_text_only:
         raise UsageError(
             "the reference shows only text, and the candidate was recorded with token ids: use "
             "`run`, or record the candidate's server with --engine openai"
         )
-    if not has_server and ours.model == theirs.model:
+    if not has_server and of_reference.model == of_candidate.model:
         return  # booted from one folder: a difference is the candidate's fault
     pairs = zip(reference.first_logprobs, candidate.first_logprobs, strict=False)
     differences = [float(gaps(one, other)[0]) for one, other in pairs] or [0.0]
     texts = zip(reference.first_texts, candidate.first_texts, strict=False)
-    dialects = {side.capabilities.dialect.name for side in (reference, candidate)}
+    semantics = {side.capabilities.semantics.name for side in (reference, candidate)}
     # Engines count their context differently, and a server with only text may not tell it.
-    count_alike = len(dialects) == 1 and not reference.capabilities.is_text_only
-    count_alike &= not candidate.capabilities.dialect.drafts_shorten_context
+    count_alike = len(semantics) == 1 and not reference.capabilities.is_text_only
+    count_alike &= not candidate.capabilities.semantics.drafts_shorten_context
     if reference.probes != candidate.probes:
         difference = "their tokenizers differ"
     elif (gap := statistics.median(differences)) > _LARGEST_MEDIAN_GAP:
         difference = f"their first logprobs differ by {gap:.2g} before any draft"
     elif (other := sum(one != two for one, two in texts)) > len(PROBES) / 2:
         difference = f"{other} of {len(PROBES)} first tokens differ before any draft"
-    elif count_alike and ours.max_model_len != theirs.max_model_len:
-        difference = f"their max_model_len is {ours.max_model_len} and {theirs.max_model_len}"
+    elif count_alike and of_reference.max_model_len != of_candidate.max_model_len:
+        difference = (
+            f"their max_model_len is {of_reference.max_model_len} and {of_candidate.max_model_len}"
+        )
     else:
         return
     raise UsageError(
-        f"the reference ({ours.model}) and the candidate ({theirs.model}) are different models: "
-        f"{difference}. Start both alike, but for the change under test"
+        f"the reference ({of_reference.model}) and the candidate ({of_candidate.model}) are "
+        f"different models: {difference}. Start both alike, but for the change under test"
     )
 
 
 def comparable(
-    reference: Launcher, candidate: Launcher, limits: Limits
+    reference: Launcher, candidate: Launcher, thresholds: Thresholds
 ) -> tuple[Launcher, Launcher]:
     """Servers are up already, so a mistake need not wait until the candidate's turn is over."""
-    if limits.min_acceptance is not None and not (
+    if thresholds.min_acceptance is not None and not (
         candidate.side.url or candidate.side.speculative_config
     ):
         raise UsageError("--min-acceptance needs a candidate that speculates: drop it")

@@ -5,21 +5,21 @@ from collections.abc import Callable, Iterator, Sequence
 
 import msgspec
 
-from .._checks._material import fitted
+from .._checks._factory import fitted
 from .._model.recording import (
     CandidateRecording,
     NoisePair,
     OwnAnswer,
     ReferenceRecording,
-    exchanges,
+    responses,
 )
 from .._model.requests import TOP, Tokens
 from .._model.scores import Scores, common_prefix, first
 from .._model.workload import Progress
-from .._oracles.assessment import judge_each, needs_more_noise
 from .._oracles.gaps import own_scores
-from .._oracles.judgement import Judge
 from .._oracles.noise import measure
+from .._oracles.request_result import Judge
+from .._oracles.run_result import judge_each, needs_more_noise
 from .reference_engine import ReferenceEngine
 
 _ROOM = 16
@@ -53,16 +53,16 @@ def settle_spikes(
     progress: Progress,
 ) -> None:
     """A spike says little until the reference has had as many chances to show one."""
-    chance, length = random.Random(candidate.effort.seed), candidate.effort.greedy_tokens
-    asked = exchanges(*(e for e in candidate.episodes if e.check in candidate.effort.checks))
+    chance, length = random.Random(candidate.workload.seed), candidate.workload.greedy_tokens
+    asked = responses(*(e for e in candidate.scenario_runs if e.check in candidate.workload.checks))
     answered = [e for e in asked if e.completion and not e.request.chat]
     # A token beyond the vocabulary would crash the reference, and settles the verdict anyway.
     answered = answered if recording.unknown_token is None else []
 
     def some_prompt() -> Tokens:
-        exchange = chance.choice(answered)
-        said = exchange.tokens[: chance.randint(0, len(exchange.tokens))]
-        return (exchange.request.prompt + said)[-_LONGEST_PROMPT:]
+        response = chance.choice(answered)
+        said = response.tokens[: chance.randint(0, len(response.tokens))]
+        return (response.request.prompt + said)[-_LONGEST_PROMPT:]
 
     measured = 0
     while answered and len(recording.noise) > measured:

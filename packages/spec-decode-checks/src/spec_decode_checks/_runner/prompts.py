@@ -7,7 +7,7 @@ from .._model.errors import UsageError
 from .._model.prompts import Encoded, Given, Prompts
 from .._model.requests import Chat, Prompt, Refusal
 from .._model.side import EngineInfo
-from .._model.workload import LEAST_LENGTH, Effort
+from .._model.workload import LEAST_LENGTH, Workload
 
 _LEAST_ROOM = 16
 
@@ -43,21 +43,21 @@ QUICK_PROMPTS = BUILTIN_PROMPTS[:10]
 
 
 def encoded_prompts(
-    engine: Driver, info: EngineInfo, prompts: Prompts, effort: Effort, notes: list[str]
+    engine: Driver, info: EngineInfo, prompts: Prompts, workload: Workload, notes: list[str]
 ) -> list[Encoded]:
     context = info.max_model_len
     if context < LEAST_LENGTH:
         raise UsageError(f"max_model_len is {context}: the checks need {LEAST_LENGTH} or more")
     if prompts.given is None:
-        builtin = QUICK_PROMPTS if effort.quick else BUILTIN_PROMPTS
+        builtin = QUICK_PROMPTS if workload.quick else BUILTIN_PROMPTS
         given = [Given(p) if isinstance(p, str) else Given(p, p[0]["content"]) for p in builtin]
-        longest = effort.length_limit(context) // 2
+        longest = workload.length_limit(context) // 2
         served = (each for each in _encoded(engine, given) if not isinstance(each, Refusal))
         return [Encoded(each.tokens[-longest:]) for each in served]
     kept, unfit = [], []
     for number, each in enumerate(answers := _encoded(engine, prompts.given), 1):
         try:
-            kept.append(_checked(number, each, info, effort))
+            kept.append(_checked(number, each, info, workload))
         except UsageError as error:
             if not prompts.is_a_sample:
                 raise
@@ -74,11 +74,11 @@ def encoded_prompts(
     return kept
 
 
-def ensure_words_fit(prompts: Prompts, context: object, effort: Effort) -> None:
+def ensure_words_fit(prompts: Prompts, context: object, workload: Workload) -> None:
     """Before an engine starts."""
     for number, (prompt, *_) in enumerate(() if prompts.is_a_sample else prompts.given or (), 1):
         if isinstance(context, int) and context > 0 and isinstance(prompt, str):
-            _ensure_fits(number, len(prompt.split()), "words", context, effort)
+            _ensure_fits(number, len(prompt.split()), "words", context, workload)
 
 
 def _encoded(engine: Driver, given: Sequence[Given]) -> list[Encoded | Refusal]:
@@ -104,7 +104,9 @@ def _encoded(engine: Driver, given: Sequence[Given]) -> list[Encoded | Refusal]:
     return [found[number] for number in range(len(given))]
 
 
-def _checked(number: int, prompt: Encoded | Refusal, info: EngineInfo, effort: Effort) -> Encoded:
+def _checked(
+    number: int, prompt: Encoded | Refusal, info: EngineInfo, workload: Workload
+) -> Encoded:
     if isinstance(prompt, Refusal) or not prompt.tokens:
         cause = prompt.reason if isinstance(prompt, Refusal) else "it has no tokens"
         raise UsageError(f"cannot encode prompt {number} ({cause}): give it as plain text")
@@ -113,12 +115,12 @@ def _checked(number: int, prompt: Encoded | Refusal, info: EngineInfo, effort: E
             f"prompt {number} has token {max(prompt.tokens)}, and the model only "
             f"{info.vocabulary_size}: encode it with the model's own tokenizer"
         )
-    _ensure_fits(number, len(prompt.tokens), "tokens", info.max_model_len, effort)
+    _ensure_fits(number, len(prompt.tokens), "tokens", info.max_model_len, workload)
     return prompt
 
 
-def _ensure_fits(number: int, length: int, unit: str, context: int, effort: Effort) -> None:
-    limit = effort.length_limit(context)
+def _ensure_fits(number: int, length: int, unit: str, context: int, workload: Workload) -> None:
+    limit = workload.length_limit(context)
     name = "max_model_len" if limit == context else "--max-length"
     where = " in the engine's arguments" if limit == context else ""
     if length > limit - _LEAST_ROOM:

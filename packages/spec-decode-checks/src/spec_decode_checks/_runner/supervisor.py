@@ -6,7 +6,7 @@ from typing import TypeVar
 from .._engines.interface import Driver
 from .._engines.launch import Launcher
 from .._model.errors import EngineCrash, RefusedArguments
-from .._model.recording import START, Episode
+from .._model.recording import START, ScenarioRun
 from .._model.scenario import Crashed, Scenario, Submit, Trace, crash_in, submits
 from .traces import masked, with_masked
 
@@ -21,9 +21,9 @@ class GaveUp(Exception):
 
 
 class Supervisor:
-    def __init__(self, launcher: Launcher, episodes: list[Episode]) -> None:
+    def __init__(self, launcher: Launcher, scenario_runs: list[ScenarioRun]) -> None:
         self._launcher = launcher
-        self._episodes = episodes
+        self._scenario_runs = scenario_runs
         self._crashes: list[tuple[str, Crashed]] = []
         self._engine: Driver | None = None
 
@@ -45,7 +45,7 @@ class Supervisor:
         trace = self.call(check, lambda engine: engine.run(scenario), scenario)
         if trace is not None:
             trace = tuple(masked(event, self._launcher.secrets) for event in trace)
-            self._episodes.append(Episode(check, scenario, trace))
+            self._scenario_runs.append(ScenarioRun(check, scenario, trace))
             return trace
         crash = self._crashes[-1][1]
         if len(scenario) > 1 and crash.signature not in earlier:
@@ -86,4 +86,4 @@ class Supervisor:
         crash = Crashed(error.summary, error.traceback)
         crash = with_masked(self._launcher.secrets, crash, "summary", "traceback")
         self._crashes.append((check, crash))
-        self._episodes.append(Episode(check, scenario, (crash,)))
+        self._scenario_runs.append(ScenarioRun(check, scenario, (crash,)))

@@ -9,18 +9,19 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from .._engines.launch import Launcher
-from .._model.requests import TOP, Request, Tokens, is_pinned, with_at_most
+from .._model.requests import TOP, Request, Tokens, is_deterministic, with_at_most
 from .._model.scenario import Finished, Preempt, Submit, outcomes
 from .._model.scores import Scores, gaps
 from .._model.side import Identity
 from .._model.traits import SHOWING, parameters_of
-from .._oracles.assessment import Assessment
-from .._oracles.gaps import own_scores
+from .._oracles.gaps import all_gaps, own_scores
 from .._oracles.lookup import draft_length, offsets_of
+from .._oracles.run_result import RunResult
 from .._oracles.suspects import Suspect, always_differ, likeliest_faults, row_of
 
 _MOST_SUSPECTS = 16
 _FORCED = 100.0
+_KEPT = 4
 # How many requests run beside each probe. None: all other probes.
 _BATCH_SHAPES = (None, 0, 3)
 
@@ -38,7 +39,7 @@ class _Probe:
         suspect, tokens, position = self.suspect, answer.completion.tokens, len(self.before)
         if suspect.comparison is None:
             return tokens[position] if tokens[:position] == self.before < tokens else None
-        if suspect.comparison is suspect.judgement.prompt_comparison:
+        if suspect.comparison is suspect.result.prompt_comparison:
             scores, position = answer.prompt_scores, suspect.position
         else:
             scores = own_scores(answer.completion) if tokens[:position] == self.before else None
@@ -47,11 +48,11 @@ class _Probe:
     def is_off(self, view: _View | None, tolerance: float) -> bool:
         if isinstance(view, Scores):
             return self.expected is None or gaps(view, self.expected)[0] > tolerance
-        return view == self.suspect.judgement.exchange.tokens[self.suspect.position]
+        return view == self.suspect.result.response.tokens[self.suspect.position]
 
 
 class Repeats(NamedTuple):
-    """The numbers of the judgements whose suspect came again in every batch."""
+    """The numbers of the results whose suspect came again in every batch."""
 
     faults: set[int]
     # It went with a change far back in the prompt, as a near tie between experts does.
@@ -60,31 +61,42 @@ class Repeats(NamedTuple):
     untried: list[Suspect]
 
 
-def send_again(
-    reference: Launcher, candidate: Launcher, run: Assessment, info: Identity
-) -> Repeats:
+def send_again(reference: Launcher, candidate: Launcher, run: RunResult, info: Identity) -> Repeats:
     suspects, tolerance = likeliest_faults(run.suspects, _MOST_SUSPECTS), run.noise.tolerance
     probes = [probe for suspect in suspects for probe in _probes(suspect, info)]
     twins = {probe: _altered(probe) for probe in probes}
-    theirs = _views(candidate, [*twins, *twins.values()], info, tolerance)
-    tried = [probe.suspect for probe in probes if probe not in theirs]  # they came out right
-    theirs = {probe: views for probe, views in theirs.items() if len(views) > 1}
-    twins = {probe: twin for probe, twin in twins.items() if probe in theirs}
-    probes = [probe for probe in (*twins, *twins.values()) if probe in theirs]
-    ours = _views(reference, probes, info) if probes else {}
+    # A near tie between experts can outlast one changed token, and the reference shows how far
+    # such a flip goes. A spike within that reach must also outlast another prompt.
+    has_flips = run.spikes is not None and run.spikes.reference_count > 0
+    reach = all_gaps(run.noise.comparisons).max(initial=0) * has_flips
+    distant = {probe: _reversed(probe) for probe in probes if probe.suspect.gap <= reach}
+    of_candidate = _views(candidate, [*twins, *twins.values(), *distant.values()], info, tolerance)
+    tried = [probe.suspect for probe in probes if probe not in of_candidate]  # they came out right
+    of_candidate = {probe: views for probe, views in of_candidate.items() if len(views) > 1}
+    twins = {probe: twin for probe, twin in twins.items() if probe in of_candidate}
+    wanted = (*twins, *twins.values(), *(distant[probe] for probe in twins if probe in distant))
+    probes = [probe for probe in wanted if probe in of_candidate]
+    of_reference = _views(reference, probes, info) if probes else {}
 
     def repeats(probe: _Probe) -> bool:
-        if probe not in ours:
+        if probe not in of_reference:
             return False
         if probe.suspect.comparison is None:
-            return bool(ours[probe]) and not any(probe.is_off(view, 0) for view in ours[probe])
-        sides = theirs[probe], [*ours[probe], probe.expected]
+            return bool(of_reference[probe]) and not any(
+                probe.is_off(view, 0) for view in of_reference[probe]
+            )
+        sides = of_candidate[probe], [*of_reference[probe], probe.expected]
         own, others = ([view for view in views if isinstance(view, Scores)] for views in sides)
         return always_differ(own, others, tolerance * probe.suspect.comparison.allowance)
 
-    faults = {p.suspect.number for p, twin in twins.items() if repeats(p) and repeats(twin)}
+    def is_a_fault(probe: _Probe) -> bool:
+        other = distant.get(probe, probe)
+        was_reached = len(of_reference.get(other, ())) > 1
+        return repeats(probe) and repeats(twins[probe]) and (repeats(other) or not was_reached)
+
+    faults = {probe.suspect.number for probe in twins if is_a_fault(probe)}
     fragile = {probe.suspect.number for probe in twins if repeats(probe)} - faults
-    tried += [probe.suspect for probe in twins if len(ours[probe]) > 1]
+    tried += [probe.suspect for probe in twins if len(of_reference[probe]) > 1]
     numbers, contexts = {s.number for s in tried}, {s.context for s in tried} - {None}
     untried = [s for s in run.suspects if s.number not in numbers and s.context not in contexts]
     return Repeats(faults, fragile, untried)
@@ -121,15 +133,15 @@ def _views(
 
 def _probes(suspect: Suspect, identity: Identity) -> Iterator[_Probe]:
     """The request as it was, and one that is led straight to the place."""
-    exchange, position, comparison = (
-        suspect.judgement.exchange,
+    response, position, comparison = (
+        suspect.result.response,
         suspect.position,
         suspect.comparison,
     )
-    request, tokens = replace(exchange.request, n=1), exchange.tokens
+    request, tokens = replace(response.request, n=1), response.tokens
     is_raw = comparison is not None and comparison.is_raw
     expected = row_of(comparison.reference, position) if comparison and is_raw else None
-    if comparison is not None and comparison is suspect.judgement.prompt_comparison:
+    if comparison is not None and comparison is suspect.result.prompt_comparison:
         yield _Probe(suspect, replace(request, max_tokens=1, min_tokens=0), (), expected)
         return
     room = draft_length(identity.info) + 1
@@ -140,8 +152,8 @@ def _probes(suspect: Suspect, identity: Identity) -> Iterator[_Probe]:
         cut = replace(request, prompt=request.prompt + tokens[:start], max_tokens=length)
         return _Probe(suspect, cut, tokens[start:position], expected)
 
-    if is_pinned(request) and exchange.completion is not None:
-        offsets = offsets_of(request.prompt, exchange.completion, identity.info)
+    if is_deterministic(request) and response.completion is not None:
+        offsets = offsets_of(request.prompt, response.completion, identity.info)
         # The prefill emits one token, and the step that was off follows it.
         step = max(position - sum(offsets[position : position + 1]) - 1, 0)
         yield from_(step if parameters_of(request) <= SHOWING else 0, request)
@@ -162,4 +174,11 @@ def _altered(probe: _Probe) -> _Probe:
     place = min(len(prompt) // 4, 1)
     other = next((token for token in reversed(prompt) if token != prompt[place]), prompt[place])
     request = replace(probe.request, prompt=(*prompt[:place], other, *prompt[place + 1 :]))
+    return _Probe(probe.suspect, request, probe.before)
+
+
+def _reversed(probe: _Probe) -> _Probe:
+    """But for its last tokens."""
+    prompt = probe.request.prompt
+    request = replace(probe.request, prompt=prompt[:-_KEPT][::-1] + prompt[-_KEPT:])
     return _Probe(probe.suspect, request, probe.before)

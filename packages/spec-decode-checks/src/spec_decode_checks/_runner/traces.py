@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from .._model.requests import Completion, Message
 from .._model.scenario import Crashed, Event, Finished, Malformed, Refused
-from .._model.spelling import as_tokens
+from .._model.text_only import as_tokens
 from .._secrets import Secrets
 
 _Struct = TypeVar("_Struct", bound=Struct)
@@ -23,13 +23,13 @@ def masked(event: Event, secrets: Secrets) -> Event:
             return with_masked(secrets, event, "reason")
         case Crashed():
             return with_masked(secrets, event, "summary", "traceback")
-        case Finished(spelling=spelling) if spelling is not None:
+        case Finished(tokenized=tokenized) if tokenized is not None:
             answer = _completion(event.completion, secrets)
             if answer.text != event.completion.text:
                 # Cut into characters or pieces, a secret would be kept all the same.
                 answer = replace(answer, tokens=as_tokens(answer.text))
-                spelling = replace(spelling, pieces=())
-            return replace(event, completion=answer, spelling=spelling)
+                tokenized = replace(tokenized, pieces=())
+            return replace(event, completion=answer, tokenized=tokenized)
         case Finished():
             return replace(
                 event,

@@ -8,18 +8,18 @@ import msgspec
 from .._findings.failures import Failure
 from .._model.case import Case
 from .._model.report import Recurrence
-from .._model.requests import is_pinned
+from .._model.requests import is_deterministic
 from .._model.scenario import Submit
-from .._model.traits import COMPANY, LONG, SHOWING, keeping, parameters_of
+from .._model.traits import LONG, OTHER_REQUESTS, SHOWING, keeping, parameters_of
 from . import variants
-from .lab import Trial
-from .shrinker import Rounds, Shrinker, fewest, with_less_company
+from .replayer import Trial
+from .shrinker import Rounds, Shrinker, fewest, with_fewer_other_requests
 
 _MOST_ROUNDS = 3
 _TRIES, _RANDOM_TRIES = 5, 20
 _RANDOM_COPIES = 3
 _FEW_NEIGHBOURS = 4
-_MOST_IN_COMPANY = 24
+_MOST_IN_A_BATCH = 24
 # Another round is worth its two boots while the last one left no more than this share.
 _PROGRESS = 0.5
 _LONGEST_CUT_PROMPT = 64
@@ -39,10 +39,12 @@ class AnswerShrinker(Shrinker):
         for _ in range(_MOST_ROUNDS):
             if (before := self.best) is None:
                 break
-            after = yield from self._round(self._with_less_company(before), with_plainer=True)
+            after = yield from self._round(
+                self._with_fewer_other_requests(before), with_plainer=True
+            )
             # All of up to two parameters were tried, but not beside fewer neighbours or tokens.
             gone = before.traits - after.traits
-            is_settled = len(after.traits) <= 2 and not after.traits & {LONG, *COMPANY}
+            is_settled = len(after.traits) <= 2 and not after.traits & {LONG, *OTHER_REQUESTS}
             if not gone or (is_settled and not gone & {LONG}) or not after.traits:
                 break
         self.is_named = True
@@ -60,11 +62,13 @@ class AnswerShrinker(Shrinker):
             return
         # What other trials left in the engine had helped.
         if not self.best.case.earlier and not self._is_erratic:
-            trials = map(self.lab.run, self.with_histories())
-            again = filter(None, (self.lab.surely_again(self.as_met, t) for t in trials))
+            trials = map(self.replayer.run, self.with_histories())
+            again = filter(None, (self.replayer.surely_again(self.as_met, t) for t in trials))
             if found := next(again, None):
                 self.best, self.recurrence = found, None
-                small = yield from self._round(self._with_less_company(found), with_plainer=True)
+                small = yield from self._round(
+                    self._with_fewer_other_requests(found), with_plainer=True
+                )
                 if (yield from self._count(small)):
                     return
         if self._first is not None and self._first is not self.best:
@@ -72,7 +76,7 @@ class AnswerShrinker(Shrinker):
 
     def _count(self, failure: Failure) -> Rounds[bool]:
         tries = _RANDOM_TRIES if self._is_erratic or _is_random(failure.case) else _TRIES
-        trials = [self.lab.run(failure.case, fresh=not n, again=True) for n in range(tries)]
+        trials = [self.replayer.run(failure.case, fresh=not n, again=True) for n in range(tries)]
         found = yield from self._judged(failure, trials)
         self.best, self.recurrence = failure, Recurrence(len(found), tries)
         return bool(found)
@@ -80,17 +84,17 @@ class AnswerShrinker(Shrinker):
     def _recur(self, cases: Sequence[Case]) -> Rounds[None]:
         trials = []
         for case in cases:
-            trials.append(self.lab.run(case))
-            if found := self.lab.surely_again(self.original, trials[-1]):
+            trials.append(self.replayer.run(case))
+            if found := self.replayer.surely_again(self.original, trials[-1]):
                 self.best = found
                 return
         trials += self._run(case for case in cases if not case.earlier for _ in range(3))
         self.best = min((yield from self._judged(self.original, trials)), key=_size, default=None)
         self._is_erratic = self.best is not None
 
-    def _with_less_company(self, failure: Failure) -> Failure:
+    def _with_fewer_other_requests(self, failure: Failure) -> Failure:
         def holds(case: Case) -> bool:
-            if found := self.lab.surely_again(failure, self.lab.run(case)):
+            if found := self.replayer.surely_again(failure, self.replayer.run(case)):
                 self.best = found
             return found is not None
 
@@ -102,7 +106,7 @@ class AnswerShrinker(Shrinker):
             return self.best or failure
         if len(case.scenario) > 1 and case.earlier and holds(case.with_steps(())):
             case = case.with_steps(())
-        case = with_less_company(case, holds)
+        case = with_fewer_other_requests(case, holds)
         if len(case.requests) <= _FEW_NEIGHBOURS:
             plainer = (case.with_each(partial(keeping, names=names)) for names in ((), SHOWING))
             case = next(filter(holds, plainer), case)
@@ -110,16 +114,18 @@ class AnswerShrinker(Shrinker):
         return self.best or failure
 
     def _round(self, failure: Failure, with_plainer: bool) -> Rounds[Failure]:
-        lab, case = self.lab, failure.case
-        requests = [*variants.plainer(lab, failure)] if with_plainer else []
+        replayer, case = self.replayer, failure.case
+        requests = [*variants.plainer(replayer, failure)] if with_plainer else []
         is_alone = len(case.requests) == 1
         if case.earlier:
             # Each of these costs a boot.
             requests = requests[:1] + requests[-1:]
         elif is_alone or not with_plainer or LONG in failure.traits:
-            shorter = [*variants.shorter(lab, failure)]
-            requests += shorter[:: 1 if is_alone else len(shorter) // _MOST_IN_COMPANY + 1]
-        cases = [case.with_victim(request) for request in requests if request != case.request]
+            shorter = [*variants.shorter(replayer, failure)]
+            requests += shorter[:: 1 if is_alone else len(shorter) // _MOST_IN_A_BATCH + 1]
+        cases = [
+            case.with_failing_request(request) for request in requests if request != case.request
+        ]
         if not is_alone and not case.earlier:
             cases += [c.alone() for c in cases] if self._is_erratic else []
             cases += _with_some_steps(case) if self._is_erratic else []
@@ -133,16 +139,18 @@ class AnswerShrinker(Shrinker):
         """Ever shorter prompts that get the same steps, which may have become right on the way."""
         case, trials = failure.case, []
         request = case.request
-        old = failure.judgement.exchange.completion if failure.judgement else None
+        old = failure.result.response.completion if failure.result else None
         is_fixed = request.chat or request.max_tokens is None or case.earlier or self._is_erratic
         if old is None or is_fixed or len(request.prompt) > _LONGEST_CUT_PROMPT:
             return []
-        end = len(old.tokens) if failure.problem.position is None else failure.problem.position + 1
+        end = (
+            len(old.tokens) if failure.mismatch.position is None else failure.mismatch.position + 1
+        )
 
         def holds(prompt: Sequence[int]) -> bool:
-            trial = self.lab.run(variants.with_prompt(case, prompt))
+            trial = self.replayer.run(variants.with_prompt(case, prompt))
             trials.append(trial)
-            new = next((exchange.completion for exchange in trial.answers), None)
+            new = next((response.completion for response in trial.answers), None)
             same = new is not None and new.tokens[:end] == old.tokens[:end]
             return same and new is not None and (new.blocks or ())[:2] == (old.blocks or ())[:2]
 
@@ -151,14 +159,14 @@ class AnswerShrinker(Shrinker):
 
     def _run(self, cases: Iterable[Case]) -> list[Trial]:
         return [
-            self.lab.run(case)
+            self.replayer.run(case)
             for case in cases
             for _ in range(_RANDOM_COPIES if _is_random(case) and not case.earlier else 1)
         ]
 
     def _judged(self, failure: Failure, trials: Sequence[Trial]) -> Rounds[list[Failure]]:
         """The reference is asked only about answers that it has not seen."""
-        found = [self.lab.surely_again(failure, trial) for trial in trials]
+        found = [self.replayer.surely_again(failure, trial) for trial in trials]
         unseen = [t for t, sure in zip(trials, found, strict=True) if not sure and t.answers]
         self.like = failure
         judged = (yield unseen) if unseen else []
@@ -174,7 +182,7 @@ def _size(failure: Failure) -> tuple[object, ...]:
 
 
 def _is_random(case: Case) -> bool:
-    return not is_pinned(case.request)
+    return not is_deterministic(case.request)
 
 
 def _with_short_neighbours(case: Case, length: int) -> Case:
@@ -187,7 +195,7 @@ def _with_short_neighbours(case: Case, length: int) -> Case:
 def _with_some_steps(case: Case) -> Iterator[Case]:
     """All events with each neighbour, and with half of them; all neighbours without each event."""
     places = range(len(case.scenario))
-    others = [n for n in places if isinstance(case.scenario[n], Submit) and n != case.victim_place]
+    others = [n for n in places if isinstance(case.scenario[n], Submit) and n != case.failing_step]
     events = [n for n in places if not isinstance(case.scenario[n], Submit)]
     half = len(others) // 2
     for some in (*([n] for n in others[: 2 * _FEW_NEIGHBOURS]), others[:half], others[half:]):

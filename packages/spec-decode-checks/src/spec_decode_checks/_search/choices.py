@@ -8,7 +8,7 @@ from .._model.case import Case, Tally
 from .._model.report import Recurrence
 from .._model.requests import Request
 from .._model.scenario import Submit
-from .._oracles.problems import Problem
+from .._oracles.mismatches import Mismatch
 from .contexts import log_ratio
 from .shrinker import Rounds, Shrinker
 
@@ -32,10 +32,10 @@ class ChoiceShrinker(Shrinker):
                 )
                 self.best = replace(
                     original,
-                    problem=Problem(original.kind, None, message),
+                    mismatch=Mismatch(original.kind, None, message),
                     case=Case((Submit(request),), 0),
                     tally=tally,
-                    judgement=None,
+                    result=None,
                     before=None,
                 )
                 self.is_named = True
@@ -56,10 +56,10 @@ class ChoiceShrinker(Shrinker):
             # vLLM gives the choices the seeds that follow the request's.
             seed = None if request.seed is None else 1000 * number
             case = Case((Submit(msgspec.structs.replace(request, seed=seed)),), 0)
-            answers = self.lab.run(case, fresh=fresh and not number, again=True).answers
+            answers = self.replayer.run(case, fresh=fresh and not number, again=True).answers
             if len(answers) != request.n:
                 break
-            pairs.append([exchange.tokens for exchange in answers])
+            pairs.append([response.tokens for response in answers])
         within = sum(one == other for one, other in pairs)
         across = sum(pair[0] == pairs[number - 1][1] for number, pair in enumerate(pairs))
         chance = across / max(len(pairs), 1)

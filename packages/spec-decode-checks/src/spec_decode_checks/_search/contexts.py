@@ -8,16 +8,16 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from .._findings.comparison import Judged
+from .._findings.comparison import Comparison
 from .._findings.failures import Failure
 from .._model.case import Tally
 from .._model.requests import Completion, Request, Tokens
 from .._model.scores import Scores, at, common_prefix, first, value_of
 from .._oracles.draws import Draws, draws_of
 from .._oracles.gaps import own_scores
-from .._oracles.judgement import Judgement
+from .._oracles.logits_processing import modelled_in
 from .._oracles.lookup import offsets_of
-from .._oracles.shaping import modelled_in
+from .._oracles.request_result import RequestResult
 
 _LONGEST_PROMPT = 64
 _LOOKED_AT = 150
@@ -128,21 +128,21 @@ def log_ratio(tally: Tally | None) -> float:
 
 
 def contexts(
-    judged: Judged, failure: Failure, setting: Request, count: int, chance: random.Random
+    judged: Comparison, failure: Failure, setting: Request, count: int, chance: random.Random
 ) -> list[Context]:
     """Spread over the places in a step. Where the failure itself occurred comes first."""
-    scored = [j for j in judged.run.judgements if _scores_of(j) and not j.exchange.request.chat]
-    shortest = min((len(j.exchange.request.prompt) for j in scored), default=0)
+    scored = [r for r in judged.run.results if _scores_of(r) and not r.response.request.chat]
+    shortest = min((len(r.response.request.prompt) for r in scored), default=0)
     longest = max(_LONGEST_PROMPT, shortest + 8)
-    scored = [j for j in scored if len(j.exchange.request.prompt) <= longest]
+    scored = [r for r in scored if len(r.response.request.prompt) <= longest]
     by_place = defaultdict(list)
-    for judgement in chance.sample(scored, min(len(scored), _LOOKED_AT)):
-        for place, promise, context in _cuts(judged, judgement, setting, longest):
+    for result in chance.sample(scored, min(len(scored), _LOOKED_AT)):
+        for place, promise, context in _cuts(judged, result, setting, longest):
             by_place[place].append((promise * chance.uniform(0.4, 1), context))
     ranked = [sorted(some, key=lambda pair: pair[0]) for some in by_place.values()]
     found: dict[tuple[Tokens, int | None], Context] = {}
-    if failure.judgement and failure.problem.position is not None and _scores_of(failure.judgement):
-        cuts = _cuts(judged, failure.judgement, setting, math.inf, failure.problem.position)
+    if failure.result and failure.mismatch.position is not None and _scores_of(failure.result):
+        cuts = _cuts(judged, failure.result, setting, math.inf, failure.mismatch.position)
         ranked.insert(0, [(promise, context) for _, promise, context in cuts])
     while len(found) < count and (ranked := [some for some in ranked if some]):
         for _, context in (some.pop() for some in ranked):
@@ -150,23 +150,27 @@ def contexts(
     return list(found.values())
 
 
-def _scores_of(judgement: Judgement) -> Scores | None:
-    exchange = judgement.exchange
-    is_raw = exchange.request.logprobs_mode == "raw_logprobs" and exchange.request.lora is None
-    own = own_scores(exchange.completion) if exchange.completion and is_raw else None
-    scores = judgement.reference.scores or own
+def _scores_of(result: RequestResult) -> Scores | None:
+    response = result.response
+    is_raw = response.request.logprobs_mode == "raw_logprobs" and response.request.lora is None
+    own = own_scores(response.completion) if response.completion and is_raw else None
+    scores = result.reference.scores or own
     return scores if scores is not None and scores.ids.shape[1] > 1 else None
 
 
 def _cuts(
-    judged: Judged, judgement: Judgement, setting: Request, longest: float, only: int | None = None
+    judged: Comparison,
+    result: RequestResult,
+    setting: Request,
+    longest: float,
+    only: int | None = None,
 ) -> Iterator[tuple[tuple[int, bool, bool], float, Context]]:
     """Each leads from one token before a step to a position in that step, or in the next."""
-    exchange, scores, info = judgement.exchange, _scores_of(judgement), judged.identity.info
-    if scores is None or exchange.completion is None:
+    response, scores, info = result.response, _scores_of(result), judged.identity.info
+    if scores is None or response.completion is None:
         return
-    prompt, tokens = exchange.request.prompt, exchange.tokens
-    offsets = offsets_of(prompt, exchange.completion, info)
+    prompt, tokens = response.request.prompt, response.tokens
+    offsets = offsets_of(prompt, response.completion, info)
     end = int(min(len(tokens), longest - len(prompt) + 8 if only is None else only + 1))
     draws = draws_of(setting, tokens[:end], first(scores, end), 0)
     own = np.where(draws.drawn >= 0, draws.probabilities[np.arange(end), draws.drawn], 0)

@@ -12,7 +12,7 @@ from .._model.report import Recurrence
 from .._model.requests import Request
 from .._model.scenario import Submit, submits
 from .._model.traits import LONG, keeping, parameters_of, traits_of
-from .shrinker import Rounds, Shrinker, with_less_company
+from .shrinker import Rounds, Shrinker, with_fewer_other_requests
 from .variants import subsets
 
 _MOST_ALONE = 64
@@ -36,7 +36,7 @@ class CrashShrinker(Shrinker):
 
     def make_small(self) -> Rounds[None]:
         if self.best is not None:
-            with_less_company(self._case, self._holds)
+            with_fewer_other_requests(self._case, self._holds)
             self._first(self._cut(length, None) for length in _lengths(self._case))
             self._first(self._cut(None, length) for length in _lengths(self._case))
         yield from ()
@@ -47,7 +47,7 @@ class CrashShrinker(Shrinker):
             times += self._holds(self._case, fresh=True)
             self.recurrence = Recurrence(times, tries)
             # Each hang takes the whole time-out.
-            if times and self.original.problem.variant == "hang":
+            if times and self.original.mismatch.variant == "hang":
                 break
         yield from ()
 
@@ -92,13 +92,13 @@ class CrashShrinker(Shrinker):
         return any(map(self._holds, filter(is_new, cases)))
 
     def _holds(self, case: Case, fresh: bool = False) -> bool:
-        crash, original = self.lab.run(case, fresh=fresh).crash, self.original
-        if crash is None or site_of(crash) != original.problem.variant:
+        crash, original = self.replayer.run(case, fresh=fresh).crash, self.original
+        if crash is None or site_of(crash) != original.mismatch.variant:
             return False
-        problem = original.problem
+        mismatch = original.mismatch
         if case.requests:
-            problem = problem._replace(message=crash.summary)
-        found = replace(original, problem=problem, case=case, crash=crash, before=None)
+            mismatch = mismatch._replace(message=crash.summary)
+        found = replace(original, mismatch=mismatch, case=case, crash=crash, before=None)
         if found.traits <= original.traits:
             self.best = found
         return self.best is found

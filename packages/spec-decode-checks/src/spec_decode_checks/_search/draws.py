@@ -14,18 +14,18 @@ import msgspec
 from .._findings.failures import Failure
 from .._model.case import Case, Tally
 from .._model.kinds import Kind
-from .._model.recording import exchanges
+from .._model.recording import responses
 from .._model.report import Recurrence
 from .._model.requests import MODELLED, TOP, Completion, Request, fields_set, with_at_most
 from .._model.scenario import Scenario, Submit, submits
 from .._model.traits import keeping
-from .._oracles.problems import Problem
+from .._oracles.mismatches import Mismatch
 from .contexts import Context, contexts, log_ratio
-from .lab import Trial
+from .replayer import Trial
 from .shrinker import Rounds, Shrinker
 from .variants import subsets
 
-_SHAPING = {"temperature", "top_k", "top_p", "seed", *MODELLED}
+_PROCESSING = {"temperature", "top_k", "top_p", "seed", *MODELLED}
 _USUAL_SETTINGS: tuple[dict[str, float], ...] = (
     {"temperature": 0.5},
     {"top_k": 3},
@@ -33,7 +33,7 @@ _USUAL_SETTINGS: tuple[dict[str, float], ...] = (
     {"seed": 0},
 )
 _CONTEXTS, _FIRST_DRAWS = 24, 24
-_EFFORTS = (1, 6)
+_INTENSITIES = (1, 6)
 # In nats. With these, chance gives the first less than once in 10,000, and the second never.
 _PLAIN, _CONVINCING = 10, 60
 _MOST_DRAWS = 20_000
@@ -50,11 +50,11 @@ class DrawShrinker(Shrinker):
 
     def find_needs(self) -> Rounds[None]:
         settings = list(self._settings())
-        for effort in _EFFORTS:
+        for intensity in _INTENSITIES:
             for place, setting in enumerate(settings):
-                if found := self._race(setting, effort):
+                if found := self._race(setting, intensity):
                     # The plainest may have missed it by luck.
-                    again = place and effort == 1 and self._race(settings[0], _EFFORTS[-1])
+                    again = place and intensity == 1 and self._race(settings[0], _INTENSITIES[-1])
                     self.best, self.is_named = again or found, True
                     return
         self.stop("no one request shows it plainly")
@@ -70,9 +70,9 @@ class DrawShrinker(Shrinker):
         yield from ()
 
     def _settings(self) -> Iterator[_Setting]:
-        original, listed = self.original, self.lab.judged.identity.capabilities.top_logprobs
+        original, listed = self.original, self.replayer.judged.identity.capabilities.top_logprobs
         own = msgspec.structs.replace(original.case.request, logprobs_mode="raw_logprobs")
-        names = fields_set(own) & _SHAPING - ({"temperature"} if own.temperature == 1 else set())
+        names = fields_set(own) & _PROCESSING - ({"temperature"} if own.temperature == 1 else set())
 
         def sampled(kept: frozenset[str] | set[str], top: int | None = TOP) -> Request:
             request = keeping(own, kept)
@@ -86,19 +86,23 @@ class DrawShrinker(Shrinker):
             alone[1:1] = [msgspec.structs.replace(plain, **fields) for fields in _USUAL_SETTINGS]
         alone = [plain, *alone, sampled(names), sampled(set(), None), sampled(names, own.logprobs)]
         yield from ((r, None) for r in {repr(request): request for request in alone}.values())
-        others = (keeping(s.request, _SHAPING - {"seed"}) for s in submits(original.case.scenario))
+        others = (
+            keeping(s.request, _PROCESSING - {"seed"}) for s in submits(original.case.scenario)
+        )
         unlike = {r.temperature: r for r in others if r.temperature != own.temperature}
         for heat in sorted(unlike, key=lambda heat: -abs(heat - own.temperature) * bool(heat))[:2]:
             neighbour = keeping(unlike[heat], {"temperature", "top_k", "top_p"})
             yield from ((request, neighbour) for request in (plain, sampled(names)))
 
-    def _race(self, setting: _Setting, effort: int) -> Failure | None:
+    def _race(self, setting: _Setting, intensity: int) -> Failure | None:
         request, neighbour = setting
-        chance = random.Random(f"{effort} {request}")
-        pool = contexts(self.lab.judged, self.original, request, _CONTEXTS * min(effort, 2), chance)
+        chance = random.Random(f"{intensity} {request}")
+        pool = contexts(
+            self.replayer.judged, self.original, request, _CONTEXTS * min(intensity, 2), chance
+        )
         only_strays, draws = (
             self.original.kind == Kind.FORBIDDEN_TOKEN,
-            _FIRST_DRAWS * -(-effort // 2),
+            _FIRST_DRAWS * -(-intensity // 2),
         )
         while pool:
             for context in pool:
@@ -132,17 +136,17 @@ class DrawShrinker(Shrinker):
         if not tally.batches / 4 < batches <= tally.batches:
             again = self._count(case, tally, max(batches, -(-200 // tally.batch)))
             tally = again if log_ratio(again) >= _PLAIN else tally
-        pieces = self.lab.judged.reference.pieces
+        pieces = self.replayer.judged.reference.pieces
         named = {*tally.prefix, *tally.tokens[:1]}
-        pieces = pieces | {token: self.lab.decode((token,)) for token in named - pieces.keys()}
+        pieces = pieces | {token: self.replayer.decode((token,)) for token in named - pieces.keys()}
         kind, variant = self.original.symptom
-        problem = Problem(kind, position, tally.sentence(pieces), variant=variant)
+        mismatch = Mismatch(kind, position, tally.sentence(pieces), variant=variant)
         return replace(
             self.original,
-            problem=problem,
+            mismatch=mismatch,
             case=case,
             tally=tally,
-            judgement=None,
+            result=None,
             place=None,
             pieces=pieces,
             before=None,
@@ -163,13 +167,15 @@ class DrawShrinker(Shrinker):
     def _batches(self, case: Case, size: int, draws: int, fresh: bool = False) -> Iterator[Trial]:
         for start in range(0, draws, size):
             copies = (step for _ in range(min(size, draws - start)) for step in self._seeded(case))
-            yield self.lab.run(Case(tuple(copies)), fresh=fresh and not start, again=True)
+            yield self.replayer.run(Case(tuple(copies)), fresh=fresh and not start, again=True)
 
     def _seeded(self, case: Case) -> Scenario:
         if case.request.seed is None:
             return case.scenario
         self._seeds += 1
-        return case.with_victim(msgspec.structs.replace(case.request, seed=self._seeds)).scenario
+        return case.with_failing_request(
+            msgspec.structs.replace(case.request, seed=self._seeds)
+        ).scenario
 
 
 def _case(request: Request, neighbour: Request | None) -> Case:
@@ -189,11 +195,11 @@ def _batch_size(case: Case) -> int:
 
 def _answers(trial: Trial, request: Request) -> Sequence[Completion]:
     """Without those of its neighbours."""
-    everything = exchanges(trial.episode) if trial.episode else ()
+    everything = responses(trial.scenario_run) if trial.scenario_run else ()
     own = (
         e for e in everything if msgspec.structs.replace(e.request, seed=request.seed) == request
     )
-    return [exchange.completion for exchange in own if exchange.completion]
+    return [response.completion for response in own if response.completion]
 
 
 def _is_nearer(tally: Tally, seen: Tally) -> bool:

@@ -10,21 +10,21 @@ from typing import get_args
 from msgspec.structs import replace
 
 from .._checks._check import Plan
-from .._checks._material import Material
-from .._checks._unaimed import Unaimed
+from .._checks._factory import RequestFactory
+from .._checks._untargeted import Untargeted
 from .._findings.causes import Cause
-from .._findings.comparison import Judged
+from .._findings.comparison import Comparison
 from .._model.case import Case
-from .._model.recording import Episode, exchanges
-from .._model.requests import LogprobsMode, Request, fields_set, is_pinned
+from .._model.recording import ScenarioRun, responses
+from .._model.requests import LogprobsMode, Request, fields_set, is_deterministic
 from .._model.scenario import (
     Abort,
     Aborted,
+    ExhaustKvCache,
     Preempt,
     ProfileRun,
     Refused,
     Scenario,
-    Squeeze,
     Step,
     Submit,
     Wait,
@@ -33,11 +33,11 @@ from .._model.scenario import (
     work_of,
 )
 from .._model.traits import AMBIENT, Traits, keeping, traits_of
-from .._model.workload import Effort
+from .._model.workload import Workload
 from .._oracles.lookup import draft_length
 from . import requests as tag
-from .requests import Requests
-from .tags import ABORT, FULL, LATE, MODE, PREEMPT, PROFILE, SQUEEZE, Tags, usable_tags
+from .requests import RequestGenerator
+from .tags import ABORT, EXHAUST_CACHE, FULL, LATE, MODE, PREEMPT, PROFILE, Tags, usable_tags
 
 _SIZES = (1, 2, 4, 8, 8, 16, 16)
 _PROPOSALS = 4
@@ -50,9 +50,9 @@ _NEXT_TURNS = 0.1
 _HAS_A_PROMPT = {tag.CONTEXT_END, tag.MARK, tag.LONG_PROMPT, tag.ONE_TOKEN, *tag.CHATS}
 
 
-class Explorer(Unaimed):
-    def __init__(self, effort: Effort) -> None:
-        self._chance = random.Random(f"explore {effort.seed}")
+class Explorer(Untargeted):
+    def __init__(self, workload: Workload) -> None:
+        self._chance = random.Random(f"explore {workload.seed}")
         self._tried = Counter[tuple[str, str]]()
         self._occurred: set[tuple[str, str]] = set()
         self._refused, self._served = Counter[str](), set[str]()
@@ -64,13 +64,13 @@ class Explorer(Unaimed):
     def allow(self, tokens: int, seconds: float) -> None:
         self._tokens, self._allowed_seconds, self.seconds = tokens, seconds, 0
 
-    def avoid(self, causes: Sequence[Cause], judged: Judged) -> None:
+    def avoid(self, causes: Sequence[Cause], judged: Comparison) -> None:
         """A crash costs a boot, and hides all else in its scenario."""
         self._avoided |= {cause.needs for cause in causes if cause.smallest.crash and cause.needs}
-        for episode in judged.candidate.episodes:
-            crash = crash_in(episode.trace)
+        for scenario_run in judged.candidate.scenario_runs:
+            crash = crash_in(scenario_run.trace)
             if crash and crash.signature in judged.reference.shared_crashes:
-                self._avoided.add(traits_of(Case(episode.scenario)) - AMBIENT)
+                self._avoided.add(traits_of(Case(scenario_run.scenario)) - AMBIENT)
         self._avoided.discard(frozenset())
 
     def coverage_so_far(self) -> str:
@@ -79,78 +79,85 @@ class Explorer(Unaimed):
             f"{len(self._occurred):,} pairs of conditions"
         )
 
-    def work(self, material: Material) -> float:
+    def work(self, factory: RequestFactory) -> float:
         return self._tokens
 
-    def plan(self, material: Material) -> Plan[None]:
+    def plan(self, factory: RequestFactory) -> Plan[None]:
         start, left, crashes = time.monotonic(), float(self._tokens), 0
-        maker, usable = Requests(material, self._chance), usable_tags(material)
+        maker, usable = RequestGenerator(factory, self._chance), usable_tags(factory)
         while left > 0 and crashes < _MOST_CRASHES:
-            scenario, tagged = self._scenario(material, maker, usable)
+            scenario, tagged = self._scenario(factory, maker, usable)
             # Even one that is left out counts, or a round could go on for ever.
             left -= 1
             if not scenario or any(n <= traits_of(Case(scenario)) for n in self._avoided):
                 continue
-            episode = Episode(self.name, scenario, (yield scenario))
-            crashes += crash_in(episode.trace) is not None
-            left -= self._learn(episode, tagged, maker)
+            scenario_run = ScenarioRun(self.name, scenario, (yield scenario))
+            crashes += crash_in(scenario_run.trace) is not None
+            left -= self._learn(scenario_run, tagged, maker)
             self.seconds = time.monotonic() - start
             if self.seconds > self._allowed_seconds:
                 return
 
     def _scenario(
-        self, material: Material, maker: Requests, usable: Tags
+        self, factory: RequestFactory, maker: RequestGenerator, usable: Tags
     ) -> tuple[Scenario, list[set[str]]]:
         """With the tags of each request."""
         chance = self._chance
         shared = self._novel(usable.of_scenarios, set())
-        shared -= {PREEMPT} if SQUEEZE in shared else set()  # no cache can be reset that is taken
+        shared -= (
+            {PREEMPT} if EXHAUST_CACHE in shared else set()
+        )  # no cache can be reset that is taken
         if PROFILE in shared:
             return (ProfileRun(),), []
         if tag.CONTEXT_END in shared:
             # Such a request stops its neighbours' drafts, so it seldom gets any.
             size = chance.choice((1, 1, 1, 2))
             shared = shared & {tag.CONTEXT_END} if size == 1 else shared - {FULL}
-            made = list(self._mixed(material, maker, usable, shared, size))
+            made = list(self._mixed(factory, maker, usable, shared, size))
         elif tag.DRAWN in usable.of_requests and chance.random() < _DRAWING_SHARE:
             made = list(self._drawing(maker, usable))
             shared = set()
         elif FULL in shared:
-            made = [(r, set()) for r in _full_batch(material, chance)]
+            made = [(r, set()) for r in _full_batch(factory, chance)]
         else:
             size = max(chance.choice(_SIZES), 3 if shared - {MODE} else 1)
-            made = list(self._mixed(material, maker, usable, shared, size))
+            made = list(self._mixed(factory, maker, usable, shared, size))
         made.sort(key=lambda pair: pair[0].seed is None)
         batch = [request for request, _ in made]
         if MODE in shared:
             mode = chance.choice(get_args(LogprobsMode)[1:])
-            batch = [_in_mode(request, mode, material) for request in batch]
+            batch = [_in_mode(request, mode, factory) for request in batch]
         return self._with_events(batch, shared), [tags | shared for _, tags in made]
 
     def _mixed(
-        self, material: Material, maker: Requests, usable: Tags, shared: set[str], size: int
+        self,
+        factory: RequestFactory,
+        maker: RequestGenerator,
+        usable: Tags,
+        shared: set[str],
+        size: int,
     ) -> Iterator[tuple[Request, set[str]]]:
         chance, seeds = self._chance, 0
-        offsets = draft_length(material.info) + 1 if material.capabilities.speculates else 1
+        offsets = draft_length(factory.info) + 1 if factory.capabilities.speculates else 1
         for _ in range(size):
             offset = chance.randrange(offsets) if chance.random() < 0.8 else offsets - 1
             own = self._novel(usable.of_requests, {*shared, f"offset {offset}"})
             if tag.CONTEXT_END in shared:
-                own = own - {*tag.AIMED, *tag.CHATS, tag.REHEARSED, tag.DRAWN, tag.SEED}
+                own = own - {*tag.TARGETED, *tag.CHATS, tag.REHEARSED, tag.DRAWN, tag.SEED}
                 own |= {tag.CONTEXT_END}
             may_follow = maker.awaits_a_turn and tag.NEXT_TURN in usable.of_requests
             if may_follow and not own & _HAS_A_PROMPT and chance.random() < _NEXT_TURNS:
                 own.add(tag.NEXT_TURN)
             own -= {tag.LORA} if tag.DRAWN in own else set()  # the reference rescores without it
-            own -= {tag.SEED} if seeds >= 4 or shared & {PREEMPT, SQUEEZE} else set()
-            own |= {tag.SHARED_PREFIX} if SQUEEZE in shared else set()
+            own -= {tag.SEED} if seeds >= 4 or shared & {PREEMPT, EXHAUST_CACHE} else set()
+            own |= {tag.SHARED_PREFIX} if EXHAUST_CACHE in shared else set()
             if (request := maker.make(own, offset)) is not None:
                 seeds += request.seed is not None
                 # Not every tag can be had beside every other.
-                parameters = {*tag.VALUES, *tag.AIMED, tag.SEED, tag.LORA} - {"max_tokens"}
+                parameters = {*tag.VALUES, *tag.TARGETED, tag.SEED, tag.LORA} - {"max_tokens"}
                 yield request, own - (parameters - fields_set(request)) | {f"offset {offset}"}
 
-    def _drawing(self, maker: Requests, usable: Tags) -> Iterator[tuple[Request, set[str]]]:
+    def _drawing(self, maker: RequestGenerator, usable: Tags) -> Iterator[tuple[Request, set[str]]]:
         chance = self._chance
         choices = [name for name in ("top_k", "top_p", "", "") if self._is_open(name, usable)]
         silent = {tag.SILENT} if chance.random() < 0.1 else set()
@@ -166,19 +173,19 @@ class Explorer(Unaimed):
 
     def _with_events(self, batch: Sequence[Request], shared: Collection[str]) -> Scenario:
         chance = self._chance
-        if not batch or not {LATE, ABORT, PREEMPT, SQUEEZE} & {*shared}:
+        if not batch or not {LATE, ABORT, PREEMPT, EXHAUST_CACHE} & {*shared}:
             return tuple(map(Submit, batch))
         first = max(sum(request.seed is not None for request in batch), 2)
         first = first if LATE in shared else len(batch)
         # The others wait on it, so it must be a stream, and should last.
         host = max(range(min(first, len(batch))), key=lambda n: batch[n].max_tokens or 0)
-        streams = {host, victim := chance.randrange(min(first, len(batch)))}
+        streams = {host, aborted := chance.randrange(min(first, len(batch)))}
         steps: list[Step] = [
             Submit(replace(request, stream=True) if n in streams else request)
             for n, request in enumerate(batch)
         ]
-        events: list[Step] = [Abort(victim)] if ABORT in shared else []
-        events += [Squeeze()] if SQUEEZE in shared else []
+        events: list[Step] = [Abort(aborted)] if ABORT in shared else []
+        events += [ExhaustKvCache()] if EXHAUST_CACHE in shared else []
         events += [Preempt()] * (chance.randint(1, 2) if PREEMPT in shared else 0)
         timeline = steps[first:]
         for event in events:
@@ -212,22 +219,24 @@ class Explorer(Unaimed):
     def _is_refused(self, name: str) -> bool:
         return self._refused[name] >= _REFUSALS and name not in self._served
 
-    def _learn(self, episode: Episode, tagged: Sequence[set[str]], maker: Requests) -> float:
+    def _learn(
+        self, scenario_run: ScenarioRun, tagged: Sequence[set[str]], maker: RequestGenerator
+    ) -> float:
         """Return the work that it took."""
-        unmet = set() if any(isinstance(e, Aborted) for e in episode.trace) else {ABORT}
-        unmet |= set() if counted_in(episode.trace).preemptions else {PREEMPT, SQUEEZE}
+        unmet = set() if any(isinstance(e, Aborted) for e in scenario_run.trace) else {ABORT}
+        unmet |= set() if counted_in(scenario_run.trace).preemptions else {PREEMPT, EXHAUST_CACHE}
         work = 0.0
         self._scenarios += 1
-        for exchange in exchanges(episode):
-            tags = tagged[exchange.outcome.request]
-            if isinstance(exchange.outcome, Refused):
+        for response in responses(scenario_run):
+            tags = tagged[response.outcome.request]
+            if isinstance(response.outcome, Refused):
                 self._refused.update(tags)
-            elif exchange.completion is not None:
-                self._requests += not exchange.choice
+            elif response.completion is not None:
+                self._requests += not response.choice
                 self._served |= tags
                 self._occurred.update(p for p in _pairs(tags - unmet) if p[0] != p[1] and p[0])
-                work += work_of(replace(exchange.request, n=1, max_tokens=len(exchange.tokens)))
-                maker.remember(exchange)
+                work += work_of(replace(response.request, n=1, max_tokens=len(response.tokens)))
+                maker.remember(response)
         return work
 
 
@@ -235,17 +244,17 @@ def _pairs(tags: set[str]) -> list[tuple[str, str]]:
     return list(itertools.combinations_with_replacement(sorted(tags or {""}), 2))
 
 
-def _in_mode(request: Request, mode: LogprobsMode, material: Material) -> Request:
+def _in_mode(request: Request, mode: LogprobsMode, factory: RequestFactory) -> Request:
     """Only what leaves the values of such a mode comparable."""
     kept = keeping(request, {"presence_penalty", "frequency_penalty", "stream"})
-    is_bare = not (is_pinned(request) or kept.presence_penalty or kept.frequency_penalty)
+    is_bare = not (is_deterministic(request) or kept.presence_penalty or kept.frequency_penalty)
     heat = 0.7 if is_bare else 0.0
-    return material.within_reach(replace(kept, temperature=heat, logprobs=10, logprobs_mode=mode))
+    return factory.within_reach(replace(kept, temperature=heat, logprobs=10, logprobs_mode=mode))
 
 
-def _full_batch(material: Material, chance: random.Random) -> Iterator[Request]:
+def _full_batch(factory: RequestFactory, chance: random.Random) -> Iterator[Request]:
     """Short and repetitive, so that all of them draft in one step."""
-    phrases = [w.prompt[-2:] + w.expected[: w.block + 1] for w in material.windows[:4]]
+    phrases = [w.prompt[-2:] + w.expected[: w.block + 1] for w in factory.accepted_blocks[:4]]
     for _ in range(_FULL_BATCH):
-        phrase = chance.choice(phrases or [material.filler(6)])
-        yield material.request(2 * phrase + phrase[:2], chance.randint(28, 40), logprobs=5)
+        phrase = chance.choice(phrases or [factory.filler(6)])
+        yield factory.request(2 * phrase + phrase[:2], chance.randint(28, 40), logprobs=5)

@@ -7,11 +7,11 @@ from collections.abc import Callable, Collection
 from msgspec.structs import replace
 
 from .._checks import _conversations as asked
-from .._checks._boundary import spot_at
-from .._checks._material import Fields, Material
+from .._checks._boundary import boundary_at
+from .._checks._factory import Fields, RequestFactory
 from .._model.images import question_about
-from .._model.parameters import Spot
-from .._model.recording import Exchange
+from .._model.parameters import Boundary
+from .._model.recording import RequestResponse
 from .._model.requests import (
     BANS,
     COLD,
@@ -23,13 +23,13 @@ from .._model.requests import (
     Request,
     Tokens,
     fields_set,
-    is_pinned,
+    is_deterministic,
 )
 from .._model.side import Feature
 from .._oracles.lookup import offsets_of
 
 VALUES = {name: row.values for name, row in PARAMETERS.items() if row.values and row.chance}
-AIMED = (*(name for name, row in PARAMETERS.items() if row.at), "max_tokens")
+TARGETED = (*(name for name, row in PARAMETERS.items() if row.at), "max_tokens")
 CHATS: dict[str, Feature] = {
     "json_schema": "json-schema",
     "tools": "tools",
@@ -38,7 +38,14 @@ CHATS: dict[str, Feature] = {
     "image": "images",
 }
 # Tags that are no parameter.
-DRAWN, PINNED, SILENT, SEED, EOS, LORA = "drawn", "pinned", "silent", "seed", "eos", "lora"
+DRAWN, DETERMINISTIC, SILENT, SEED, EOS, LORA = (
+    "drawn",
+    "deterministic",
+    "silent",
+    "seed",
+    "eos",
+    "lora",
+)
 LONG_OUTPUT, LONG_PROMPT, MARK, CONTEXT_END = "long output", "long prompt", "mark", "context end"
 REHEARSED, SHARED_PREFIX, NEXT_TURN = "rehearsed", "shared prefix", "next turn"
 # A scheduler may treat a request that has one token to compute as one that decodes.
@@ -55,22 +62,27 @@ _COPIED = 10
 _IDLE_STOP = "Observation:"
 
 
-class Requests:
-    def __init__(self, material: Material, chance: random.Random) -> None:
-        self._material, self._chance = material, chance
-        self._answers: deque[Exchange] = deque(maxlen=_KEPT_ANSWERS)
-        self._long_answers: deque[Exchange] = deque(maxlen=3)
+class RequestGenerator:
+    def __init__(self, factory: RequestFactory, chance: random.Random) -> None:
+        self._factory, self._chance = factory, chance
+        self._answers: deque[RequestResponse] = deque(maxlen=_KEPT_ANSWERS)
+        self._long_answers: deque[RequestResponse] = deque(maxlen=3)
 
-    def remember(self, exchange: Exchange) -> None:
+    def remember(self, response: RequestResponse) -> None:
         """A request with one right answer will give it again, and so can be aimed at."""
-        request, length = exchange.request, len(exchange.tokens)
+        request, length = response.request, len(response.tokens)
         if request.chat is None and request.max_tokens is not None and length > 2:
-            block = self._material.kv_block
+            block = self._factory.kv_block
             if len(request.prompt) // block < (len(request.prompt) + length - 1) // block:
-                self._long_answers.append(exchange)
+                self._long_answers.append(response)
             is_plain = request.logprobs_mode == "raw_logprobs" and request.seed is None
-            if is_pinned(request) and is_plain and length < 200 and len(request.prompt) < 400:
-                self._answers.append(exchange)
+            if (
+                is_deterministic(request)
+                and is_plain
+                and length < 200
+                and len(request.prompt) < 400
+            ):
+                self._answers.append(response)
 
     @property
     def awaits_a_turn(self) -> bool:
@@ -81,60 +93,64 @@ class Requests:
         if chat := next((tag for tag in CHATS if tag in tags), None):
             request = self._chat(chat, tags)
         elif (
-            {REHEARSED, *AIMED} & {*tags} and not _NEEDS_ITS_OWN_PROMPT & {*tags} and self._answers
+            {REHEARSED, *TARGETED} & {*tags}
+            and not _NEEDS_ITS_OWN_PROMPT & {*tags}
+            and self._answers
         ):
-            request = self._aimed(tags, offset)
+            request = self._targeted(tags, offset)
         else:
             request = self._new(tags, offset)
-        return request and self._material.within_reach(request)
+        return request and self._factory.within_reach(request)
 
     def _new(self, tags: Collection[str], offset: int) -> Request:
-        material, chance = self._material, self._chance
+        factory, chance = self._factory, self._chance
         fields = self._manner(tags) | self._parameters(tags)
         fields["ignore_eos"] = EOS not in tags
         length = chance.randint(24, 64) if DRAWN in tags else chance.randint(6, 40)
         if LONG_OUTPUT in tags:
             length = chance.choice(
-                (150, 300, 300, 700, 1100)[: 3 if material.effort.quick else None]
+                (150, 300, 300, 700, 1100)[: 3 if factory.workload.quick else None]
             )
         prompt = self._prompt(tags, offset)
         if SEED in tags:
             prompt, fields["seed"] = prompt[-SEEDED_PROMPT:], chance.getrandbits(30)
         if DRAWN in tags:
             # Those of whose effect logprobs tell are aimed at the prompt's last token.
-            spot = spot_at(material, sum(material.english, prompt[-64:]), prompt[-1:], 0)
+            boundary = boundary_at(factory, sum(factory.english, prompt[-64:]), prompt[-1:], 0)
             fields |= {
-                n: PARAMETERS[n].value_at(spot) for n in AIMED if n in MODELLED and n in tags
+                n: PARAMETERS[n].value_at(boundary) for n in TARGETED if n in MODELLED and n in tags
             }
             fields = {name: value for name, value in fields.items() if name not in UNMODELLED}
         if ONE_TOKEN in tags and not {DRAWN, SEED, CONTEXT_END} & {*tags}:
-            cached = material.filler(min(material.kv_block + 1, material.limit - 8))
+            cached = factory.filler(min(factory.kv_block + 1, factory.limit - 8))
             prompt = chance.choice((prompt[-1:], cached))
             fields |= {"prompt_logprobs": 1} if chance.random() < 0.3 else {}
         if 1 < len(prompt) < 4 or "lora" in fields or CONTEXT_END in tags:
             fields.pop("prompt_logprobs", None)
         if CONTEXT_END in tags and SEED not in tags:
             return Request(prompt=prompt, max_tokens=None, **fields)
-        return material.request(prompt, length, **fields)
+        return factory.request(prompt, length, **fields)
 
     def _prompt(self, tags: Collection[str], offset: int) -> Tokens:
-        material, chance = self._material, self._chance
-        limit, block = material.limit, material.kv_block
-        text = chance.choice(material.continued)
-        window = chance.choice(material.windows[:24]).prompt if material.windows else text
-        ending = chance.choice((window, window, window, text, chance.choice(material.prompts)))
+        factory, chance = self._factory, self._chance
+        limit, block = factory.limit, factory.kv_block
+        text = chance.choice(factory.continued)
+        accepted = (
+            chance.choice(factory.accepted_blocks[:24]).prompt if factory.accepted_blocks else text
+        )
+        ending = chance.choice((accepted, accepted, accepted, text, chance.choice(factory.prompts)))
         ending = ending[-min(limit // 3, chance.choice((16, 40, 80))) :]
         if CONTEXT_END in tags:
-            return material.padded(window, limit - material.lead - offset - 1, window)
+            return factory.padded(accepted, limit - factory.lead - offset - 1, accepted)
         if MARK in tags:
-            layout = material.capabilities.layout
+            layout = factory.capabilities.layout
             marks = [2**n for n in range(5, 12)] + [block, 2 * block, layout.sliding_window or 0]
             fitting = [m for m in (*marks, layout.drafter_context or 0) if 8 < m < limit - 8]
-            length = chance.choice(fitting or [limit // 2]) - material.lead - offset - 1
-            return material.padded(window, length, window)
+            length = chance.choice(fitting or [limit // 2]) - factory.lead - offset - 1
+            return factory.padded(accepted, length, accepted)
         if LONG_PROMPT in tags:
             length = int(chance.triangular(limit // 8, limit - 24, 0)) % 8192 + 4
-            return material.padded(ending, length, start=chance.randrange(1000))
+            return factory.padded(ending, length, start=chance.randrange(1000))
         if NEXT_TURN in tags and self._long_answers:
             turn = self._long_answers.pop()
             return (turn.request.prompt + turn.tokens + ending[-chance.randint(1, 10) :])[
@@ -142,11 +158,11 @@ class Requests:
             ]
         if SHARED_PREFIX in tags or NEXT_TURN in tags:
             length = min(block * chance.randint(1, 3) + chance.randint(-12, 20), limit - 24)
-            return material.padded(ending[-20:], max(length, 8), start=101)
+            return factory.padded(ending[-20:], max(length, 8), start=101)
         return ending[-12:] if LONG_OUTPUT in tags else ending
 
-    def _aimed(self, tags: Collection[str], offset: int) -> Request:
-        material, chance = self._material, self._chance
+    def _targeted(self, tags: Collection[str], offset: int) -> Request:
+        factory, chance = self._factory, self._chance
         earlier, position = self._target(tags, offset)
         request, tokens = earlier.request, earlier.tokens
         given = fields_set(request)
@@ -154,75 +170,79 @@ class Requests:
         remembers = given & {*UNMODELLED, "presence_penalty", "frequency_penalty"} - {"lora"}
         if REHEARSED in tags or not (remembers or chance.random() < 0.3):
             # The prompt ends where that step began, after a copy from which n-grams draft it.
-            start = max(position - offset - material.lead, 0)
+            start = max(position - offset - factory.lead, 0)
             whole = request.prompt + tokens
             at = len(request.prompt) + start
-            copy = whole[max(at - _COPIED, 0) : at + material.longest_block + 2]
+            copy = whole[max(at - _COPIED, 0) : at + factory.longest_block + 2]
             prompt = (copy if REHEARSED in tags else ()) + whole[:at]
             if is_bound or request.thinking_token_budget is not None:
                 request = replace(request, regex=None, json_schema=None, thinking_token_budget=None)
                 is_bound = False
-            request = replace(request, prompt=prompt[-(material.limit - 24) :], min_tokens=0)
+            request = replace(request, prompt=prompt[-(factory.limit - 24) :], min_tokens=0)
             tokens, position = tokens[start:], position - start
-        spot = spot_at(material, sum(material.english, request.prompt[-64:]), tokens, position)
-        names = [name for name in AIMED if name in tags]
+        boundary = boundary_at(
+            factory, sum(factory.english, request.prompt[-64:]), tokens, position
+        )
+        names = [name for name in TARGETED if name in tags]
         if is_bound:
             names = [name for name in names if name in ("stop", "max_tokens")]
-        room = material.limit - len(request.prompt) - 1
+        room = factory.limit - len(request.prompt) - 1
         fields: Fields = {"max_tokens": min(position + chance.randint(2, 8), room)}
         for name in names:
-            fields |= self._aim(name, spot, alone=not (given | {*names}) & _BINDING - {name})
+            fields |= self._value_at(
+                name, boundary, alone=not (given | {*names}) & _BINDING - {name}
+            )
         fields |= {"stream": "stream" in tags, "logprobs": None if SILENT in tags else 10}
         request = replace(request, n=1, prompt_logprobs=None, **fields)
         return replace(request, min_tokens=min(request.min_tokens, request.max_tokens or 0))
 
-    def _target(self, tags: Collection[str], offset: int) -> tuple[Exchange, int]:
+    def _target(self, tags: Collection[str], offset: int) -> tuple[RequestResponse, int]:
         """An earlier answer with as many of the tags as can be found, and a token at the offset."""
-        chance, material = self._chance, self._material
+        chance, factory = self._chance, self._factory
 
-        def fit(exchange: Exchange) -> tuple[float, Exchange, int]:
-            answer, request = exchange.completion, exchange.request
-            offsets = offsets_of(request.prompt, answer, material.info) if answer else [0]
+        def fit(response: RequestResponse) -> tuple[float, RequestResponse, int]:
+            answer, request = response.completion, response.request
+            offsets = offsets_of(request.prompt, answer, factory.info) if answer else [0]
             places = [n for n, at in enumerate(offsets) if at == offset and n]
             shared = len(fields_set(request) & {*tags}) - 0.3 * len(fields_set(request) - {*tags})
             if REHEARSED in tags and answer is not None:
-                marks = [n for n, t in enumerate(answer.tokens) if "</" in material.decode((t,))]
+                marks = [n for n, t in enumerate(answer.tokens) if "</" in factory.decode((t,))]
                 marks += [len(offsets) - 1] * (answer.finish_reason == "stop")
                 if marks := [n for n in marks if n > offset]:
-                    return 4 + chance.random(), exchange, chance.choice(marks)
+                    return 4 + chance.random(), response, chance.choice(marks)
             position = chance.choice(places[:3] or range(1, len(offsets)))
-            return 3 * bool(places) + shared + chance.random(), exchange, position
+            return 3 * bool(places) + shared + chance.random(), response, position
 
         some = chance.sample([*self._answers], min(len(self._answers), 12))
         return max(map(fit, some), key=lambda found: found[0])[1:]
 
-    def _aim(self, name: str, spot: Spot, alone: bool) -> Fields:
-        position, chance = len(spot.earlier), self._chance
+    def _value_at(self, name: str, boundary: Boundary, alone: bool) -> Fields:
+        position, chance = len(boundary.earlier), self._chance
         if name == "max_tokens":
             return {name: position + 1}
         if name == "min_tokens":
-            return {name: position + chance.randint(0, 1), "stop_token_ids": (spot.token,)}
+            return {name: position + chance.randint(0, 1), "stop_token_ids": (boundary.token,)}
         if name == "regex":
             # One that ends could leave no token beside another parameter that forbids some.
-            has_reasoning = "reasoning" in self._material.capabilities.features
+            has_reasoning = "reasoning" in self._factory.capabilities.features
             ends = alone and has_reasoning and chance.random() < 0.7
             return {
-                name: "[0-9]{3}" if ends else PARAMETERS[name].value_at(spot),
+                name: "[0-9]{3}" if ends else PARAMETERS[name].value_at(boundary),
                 "ignore_eos": False,
             }
-        return {name: PARAMETERS[name].value_at(spot)}
+        return {name: PARAMETERS[name].value_at(boundary)}
 
     def _chat(self, kind: str, tags: Collection[str]) -> Request | None:
-        material, chance = self._material, self._chance
-        features = material.capabilities.features
+        factory, chance = self._factory, self._chance
+        features = factory.capabilities.features
         makers: dict[str, tuple[Callable[[int], Chat], ...]] = {
             "json_schema": (asked.as_json, asked.plain),
             "tools": (asked.one_call, asked.two_calls),
             "image": (question_about, lambda number: question_about(number, 0)),
         }
         chat = chance.choice(makers.get(kind, (asked.plain,)))(chance.choice(asked.LENGTHS))
-        prompt = material.encode(chat)
-        if not prompt or len(prompt) + 24 >= material.limit:
+        prompt = factory.encode(chat)
+        if not prompt or len(prompt) + 24 >= factory.limit:
             return None
         fields = self._manner({*tags} - {DRAWN}) | {"ignore_eos": False, "stream": "stream" in tags}
         if kind == "image" or "parsers" in features:
@@ -235,23 +255,25 @@ class Requests:
             fields["thinking_token_budget"] = _THINKING
         if kind == "json_schema" or (kind != "image" and kind != "tools" and "regex" in tags):
             fields["json_schema"] = asked.SCHEMA
-        return material.request(prompt, 24 if kind == "image" else 120, **fields)
+        return factory.request(prompt, 24 if kind == "image" else 120, **fields)
 
     def _manner(self, tags: Collection[str]) -> Fields:
         chance = self._chance
         top = None if SILENT in tags else TOP if DRAWN in tags else chance.choice((1, 5, 10, TOP))
         if DRAWN in tags:
             return {"logprobs": top, "temperature": chance.choice(TEMPERATURES)}
-        pinned: Fields = chance.choice(({"temperature": COLD}, {"temperature": 1.0, "top_k": 1}))
-        return {"logprobs": top} | (pinned if PINNED in tags else {})
+        deterministic: Fields = chance.choice(
+            ({"temperature": COLD}, {"temperature": 1.0, "top_k": 1})
+        )
+        return {"logprobs": top} | (deterministic if DETERMINISTIC in tags else {})
 
     def _parameters(self, tags: Collection[str]) -> Fields:
         names = [name for name in VALUES if name in tags]
         if DRAWN not in tags:
-            kept = {"n"} if PINNED in tags else set()
+            kept = {"n"} if DETERMINISTIC in tags else set()
             names = [name for name in names if name in kept or not PARAMETERS[name].needs_sampling]
         fields = {name: self._chance.choice(VALUES[name]) for name in names}
-        return fields | ({"lora": self._material.effort.lora} if LORA in tags else {})
+        return fields | ({"lora": self._factory.workload.lora} if LORA in tags else {})
 
 
 _BINDING = {"regex", "allowed_token_ids", "min_tokens", *BANS}

@@ -10,7 +10,7 @@ from .._model.case import Case, with_steps
 from .._model.report import Recurrence
 from .._model.scenario import Scenario
 from .._model.traits import HISTORY, Traits
-from .lab import Lab, Trial
+from .replayer import Replayer, Trial
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -24,9 +24,11 @@ _MOST_CUTS = 40
 class Shrinker(ABC):
     """`best` is sound at all times, since the time may run out at any."""
 
-    def __init__(self, lab: Lab, original: Failure, as_met: Failure | None = None) -> None:
+    def __init__(
+        self, replayer: Replayer, original: Failure, as_met: Failure | None = None
+    ) -> None:
         """`as_met` is the run's own failure, where `original` is that one sent alone."""
-        self.lab = lab
+        self.replayer = replayer
         self.original = original
         self.as_met = as_met or original
         self.best: Failure | None = None  # None: it has not recurred
@@ -66,24 +68,26 @@ class Shrinker(ABC):
         before, case = self.as_met.before or (), self.as_met.case
         own = tuple(e.scenario for e in before if e.check == before[-1].check)
         for earlier in dict.fromkeys(filter(None, (1, len(own), len(before)))) if before else ():
-            yield case._replace(earlier=tuple(episode.scenario for episode in before[-earlier:]))
+            yield case._replace(
+                earlier=tuple(scenario_run.scenario for scenario_run in before[-earlier:])
+            )
 
     def _spare(self, best: Failure) -> Traits:
         spare = self.original.traits - best.traits - {HISTORY}
-        if best.case.victim is None or best.tally:
+        if best.case.failing_request is None or best.tally:
             return spare
         had, has = (bool(failure.case.request.logprobs) for failure in (self.original, best))
         return spare | {"logprobs"} if had and not has else spare
 
 
-def with_less_company(case: Case, holds: Callable[[Case], bool]) -> Case:
+def with_fewer_other_requests(case: Case, holds: Callable[[Case], bool]) -> Case:
     """Cut earlier scenarios, then their steps, then its own, for as long as the failure holds."""
 
     def with_earlier(earlier: Sequence[Scenario]) -> Case:
         return case._replace(earlier=tuple(earlier))
 
     case = with_earlier(fewest(case.earlier, lambda kept: holds(with_earlier(kept))))
-    own = [place for place in range(len(case.scenario)) if place != case.victim_place]
+    own = [place for place in range(len(case.scenario)) if place != case.failing_step]
     whole = case
     case = whole.with_steps(fewest(own, lambda kept: holds(whole.with_steps(kept))))
     for number in range(len(case.earlier)):

@@ -3,11 +3,11 @@
 from typing import NamedTuple
 
 from .._checks import REGISTRY
-from .._checks._material import Material
+from .._checks._factory import RequestFactory
 from .._model.requests import IN_THE_PROTOCOL, PARAMETERS
 from . import requests as tag
 
-LATE, ABORT, PREEMPT, SQUEEZE = "late arrival", "abort", "preempt", "squeeze"
+LATE, ABORT, PREEMPT, EXHAUST_CACHE = "late arrival", "abort", "preempt", "squeeze"
 FULL, MODE, PROFILE = "full batch", "other logprobs mode", "profile run"
 _CHEAP_CONTEXT = 4096
 
@@ -19,7 +19,7 @@ class _Row(NamedTuple):
 
 _OF_REQUESTS = {
     tag.DRAWN: _Row(0.2, "sampling"),
-    tag.PINNED: _Row(0.2),
+    tag.DETERMINISTIC: _Row(0.2),
     tag.SILENT: _Row(0.2),
     tag.SEED: _Row(0.04, "sampling"),
     **{name: _Row(row.chance, row.check) for name, row in PARAMETERS.items() if row.chance},
@@ -43,7 +43,7 @@ _OF_SCENARIOS = {
     LATE: _Row(0.2, "late-arrivals"),
     ABORT: _Row(0.15, "aborts"),
     PREEMPT: _Row(0.15, "preemption"),
-    SQUEEZE: _Row(0.06, "preemption"),
+    EXHAUST_CACHE: _Row(0.06, "preemption"),
     tag.CONTEXT_END: _Row(0.15, "max-model-len"),
     MODE: _Row(0.08, "logprobs"),
     FULL: _Row(0.015),
@@ -58,20 +58,20 @@ class Tags(NamedTuple):
     of_scenarios: dict[str, float]
 
 
-def usable_tags(material: Material) -> Tags:
-    effort, capabilities = material.effort, material.capabilities
+def usable_tags(factory: RequestFactory) -> Tags:
+    workload, capabilities = factory.workload, factory.capabilities
     in_text = capabilities.is_text_only
-    within = {"", *(name for name in effort.wanted if REGISTRY[name].runs_on(capabilities))}
+    within = {"", *(name for name in workload.wanted if REGISTRY[name].runs_on(capabilities))}
     lacking = {
-        tag.LORA: effort.lora is None,
-        tag.CONTEXT_END: material.limit < material.info.max_model_len,
+        tag.LORA: workload.lora is None,
+        tag.CONTEXT_END: factory.limit < factory.info.max_model_len,
         MODE: in_text or not capabilities.top_logprobs,
-        FULL: in_text or "token-budget" not in effort.wanted,
+        FULL: in_text or "token-budget" not in workload.wanted,
         PREEMPT: "preempt" not in capabilities.features,
-        SQUEEZE: "squeeze" not in capabilities.features,
-        **dict.fromkeys((tag.PINNED, *PARAMETERS.keys() - IN_THE_PROTOCOL), in_text),
+        EXHAUST_CACHE: "squeeze" not in capabilities.features,
+        **dict.fromkeys((tag.DETERMINISTIC, *PARAMETERS.keys() - IN_THE_PROTOCOL), in_text),
     }
-    cheapness = {tag.CONTEXT_END: min(_CHEAP_CONTEXT / material.limit, 1)}
+    cheapness = {tag.CONTEXT_END: min(_CHEAP_CONTEXT / factory.limit, 1)}
     return Tags(
         *(
             {

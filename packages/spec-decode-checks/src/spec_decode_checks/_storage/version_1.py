@@ -8,19 +8,20 @@ from typing import Any
 
 import msgspec
 
+from .._model import STORED_NAMES
 from .._model.recording import (
     CandidateRecording,
-    Episode,
     NoisePair,
     OwnAnswer,
     ReferenceAnswer,
     ReferenceRecording,
+    ScenarioRun,
 )
 from .._model.requests import TOP, Completion, Refusal, Request, Tokens, with_at_most
 from .._model.scenario import Crashed, Finished, ReadBudget, Refused, Submit, TokenBudget
 from .._model.scores import Scores
 from .._model.side import Capabilities, EngineInfo, Identity, Side
-from .._model.workload import Effort
+from .._model.workload import Workload
 from .._secrets import Secrets
 
 # The request of a rerun was the candidate's, which this side's file does not hold.
@@ -65,22 +66,24 @@ class _Identity(msgspec.Struct):
         )
 
 
-class _Opinion(msgspec.Struct):
+class _Opinion(msgspec.Struct, rename=STORED_NAMES):
     scores: Scores | None = None
     rerun: Completion | None = None
     refusal: str | None = None
-    nudge: float | None = None
+    bias_margin: float | None = None
 
     def migrated(self) -> ReferenceAnswer:
         # It was the first of a ladder of doubling biases that moved the reference.
-        nudge = self.nudge and self.nudge / 2
+        bias_margin = self.bias_margin and self.bias_margin / 2
         rerun = OwnAnswer(_UNRECORDED, Finished(0, self.rerun)) if self.rerun else None
-        return ReferenceAnswer(scores=self.scores, rerun=rerun, nudge=nudge, limit=self.refusal)
+        return ReferenceAnswer(
+            scores=self.scores, rerun=rerun, bias_margin=bias_margin, limit=self.refusal
+        )
 
 
-class Candidate(msgspec.Struct, tag="candidate"):
+class Candidate(msgspec.Struct, tag="candidate", rename=STORED_NAMES):
     run_id: str
-    effort: Effort
+    workload: Workload
     arguments: tuple[str, ...]
     identity: _Identity | None = None
     trials: list[_Trial] = []
@@ -93,19 +96,19 @@ class Candidate(msgspec.Struct, tag="candidate"):
         side, prompt_file = _side(self.arguments, secrets)
         identity = self.identity.migrated(True, self.budget is not None) if self.identity else None
         top = identity.capabilities.top_logprobs if identity else TOP
-        episodes = [_episode(trial, top, secrets) for trial in self.trials]
+        scenario_runs = [_scenario_run(trial, top, secrets) for trial in self.trials]
         for old in self.crashes:
             crash = Crashed(secrets.mask(old.summary), secrets.mask(old.traceback))
-            episodes.append(Episode(old.check, tuple(map(Submit, old.requests)), (crash,)))
+            scenario_runs.append(ScenarioRun(old.check, tuple(map(Submit, old.requests)), (crash,)))
         if self.budget is not None:
-            episodes.append(Episode("token-budget", (ReadBudget(),), (self.budget,)))
+            scenario_runs.append(ScenarioRun("token-budget", (ReadBudget(),), (self.budget,)))
         return CandidateRecording(
             run_id=self.run_id,
             side=side,
-            effort=self.effort,
+            workload=self.workload,
             prompt_file=prompt_file,
             identity=identity,
-            episodes=episodes,
+            scenario_runs=scenario_runs,
             notes=self.notes,
             verified=False,
         )
@@ -133,13 +136,13 @@ class Reference(msgspec.Struct, tag="reference"):
         )
 
 
-def _episode(trial: _Trial, top: int, secrets: Secrets) -> Episode:
+def _scenario_run(trial: _Trial, top: int, secrets: Secrets) -> ScenarioRun:
     case, answer = trial.case, trial.answer
     # An engine that gave no logprobs at first was never asked for them.
     submit = Submit(with_at_most(case.request, top), unconstrained=case.unconstrained)
     if isinstance(answer, Refusal):
-        return Episode(case.check, (submit,), (Refused(0, secrets.mask(answer.reason)),))
-    return Episode(case.check, (submit,), (Finished(0, answer),))
+        return ScenarioRun(case.check, (submit,), (Refused(0, secrets.mask(answer.reason)),))
+    return ScenarioRun(case.check, (submit,), (Finished(0, answer),))
 
 
 def _side(arguments: tuple[str, ...], secrets: Secrets) -> tuple[Side, str | None]:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from .._model.side import Identity
-from .._oracles.judgement import Judge
+from .._oracles.request_result import Judge
 from .._runner.answers import Answers
 from .._runner.noise import SampleNoise, decode_twice
 from .answers import TextAnswers

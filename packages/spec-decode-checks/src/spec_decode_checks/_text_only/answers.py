@@ -10,7 +10,7 @@ from .._model.recording import OwnAnswer
 from .._model.requests import Refusal, Request
 from .._model.scenario import Finished
 from .._model.scores import common_prefix
-from .._model.spelling import Odds
+from .._model.text_only import Odds
 from .._model.workload import Progress
 from .._oracles.noise import measure
 from .._oracles.text_tokens import odds_in, penalised, picks_its_best
@@ -49,22 +49,22 @@ class TextAnswers(Answers):
             for own in given[: len(asked)]
             if isinstance(own, OwnAnswer)
         )
-        for (exchange, answer), own in zip([*greedy, *sampled], given, strict=True):
+        for (response, answer), own in zip([*greedy, *sampled], given, strict=True):
             if isinstance(own, Refusal):
                 answer.limit = own.reason
                 continue
-            answer.rerun, theirs = own, exchange.outcome
-            if exchange.request.temperature or not isinstance(theirs, Finished):
+            answer.rerun, candidate = own, response.outcome
+            if response.request.temperature or not isinstance(candidate, Finished):
                 continue
-            if is_another_choice(theirs, own.finished):
-                answer.odds = self._odds(exchange.request, theirs, own)
+            if is_another_choice(candidate, own.finished):
+                answer.odds = self._odds(response.request, candidate, own)
 
-    def _odds(self, request: Request, theirs: Finished, own: OwnAnswer) -> Odds | None:
+    def _odds(self, request: Request, candidate: Finished, own: OwnAnswer) -> Odds | None:
         penalties = request.presence_penalty, request.frequency_penalty
-        odds = self._by_logprobs(request, theirs, own.finished)
+        odds = self._by_logprobs(request, candidate, own.finished)
         if odds is not None and self._is_settled(odds):
             return odds
-        answers = theirs.completion, own.finished.completion
+        answers = candidate.completion, own.finished.completion
         end = common_prefix(answers[0].tokens, answers[1].tokens) + 1
         key = (request.prompt, penalties, *(answer.text[:end] for answer in answers))
         unexplained = sum(known.likely > self._near for known in self._drawn.values())
@@ -76,12 +76,12 @@ class TextAnswers(Answers):
                     break
         return self._drawn.get(key, odds)
 
-    def _by_logprobs(self, request: Request, theirs: Finished, own: Finished) -> Odds | None:
+    def _by_logprobs(self, request: Request, candidate: Finished, own: Finished) -> Odds | None:
         if not (request.presence_penalty or request.frequency_penalty):
-            return odds_in(request, theirs, own) if self._has_no_penalty else None
+            return odds_in(request, candidate, own) if self._has_no_penalty else None
         if not self._has_usual_penalties:
             return None
-        odds = odds_in(request, penalised(request, theirs), penalised(request, own))
+        odds = odds_in(request, penalised(request, candidate), penalised(request, own))
         # The penalties of tokens that are not listed are unknown, so the lists bound nothing.
         return odds if odds is None or odds.least == math.inf else Odds(0, odds.likely)
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from .._model.recording import OwnAnswer
 from .._model.requests import Completion, Refusal, Request
 from .._model.scores import common_prefix
-from .._model.spelling import Odds, as_tokens
+from .._model.text_only import Odds, as_tokens
 from .._runner.reference_engine import ReferenceEngine
 
 # Temperatures and draws. The first shows a near tie, and the last a margin of nats.
@@ -37,11 +37,13 @@ class Draws:
         drawn, refusal = iter(self._drawn(seeded, True)), Refusal("it always draws the same")
         return [next(drawn) if is_usable else refusal for is_usable in usable]
 
-    def odds(self, request: Request, theirs: Completion, ours: Completion) -> Iterator[Odds]:
+    def odds(
+        self, request: Request, candidate: Completion, reference: Completion
+    ) -> Iterator[Odds]:
         """Ever surer. A margin of m makes one text exp(m / temperature) times as frequent."""
-        position = common_prefix(theirs.tokens, ours.tokens)
-        request, start = self._shortened(request, theirs, ours, position)
-        wanted = [answer.text[start : position + 1] for answer in (theirs, ours)]
+        position = common_prefix(candidate.tokens, reference.tokens)
+        request, start = self._shortened(request, candidate, reference, position)
+        wanted = [answer.text[start : position + 1] for answer in (candidate, reference)]
         least = 0.0
         for temperature, count in _ROUNDS:
             drawn = self.anew([replace(request, temperature=temperature, seed=0)] * count)
@@ -54,24 +56,31 @@ class Draws:
             yield Odds(least, max(likely, least))
 
     def _shortened(
-        self, request: Request, theirs: Completion, ours: Completion, position: int
+        self, request: Request, candidate: Completion, reference: Completion, position: int
     ) -> tuple[Request, int]:
         """With the text that both share in its prompt, if the reference then goes on as before."""
         request = replace(request, logprobs=None, stream=False)
-        if any(len(a.text) == position and a.finish_reason == "length" for a in (theirs, ours)):
+        if any(
+            len(a.text) == position and a.finish_reason == "length" for a in (candidate, reference)
+        ):
             return request, 0
 
         def starting_at(start: int) -> Request:
-            most = len(ours.text[start : position + 1].encode()) + len("".join(request.stop)) + 1
-            prompt = request.prompt + as_tokens(ours.text[:start])
+            most = (
+                len(reference.text[start : position + 1].encode()) + len("".join(request.stop)) + 1
+            )
+            prompt = request.prompt + as_tokens(reference.text[:start])
             return replace(request, prompt=prompt, max_tokens=min(request.max_tokens or most, most))
 
         # A word begins a token, and a penalty would not count the prompt.
-        start = ours.text.rfind(" ", 0, position)
+        start = reference.text.rfind(" ", 0, position)
         if start > 0 and not (request.presence_penalty or request.frequency_penalty):
             [again] = self._engine.generate([starting_at(start)])
             said = again.finished.completion.text if isinstance(again, OwnAnswer) else None
-            if said is not None and said[: position + 1 - start] == ours.text[start : position + 1]:
+            if (
+                said is not None
+                and said[: position + 1 - start] == reference.text[start : position + 1]
+            ):
                 return starting_at(start), start
         return starting_at(0), 0
 

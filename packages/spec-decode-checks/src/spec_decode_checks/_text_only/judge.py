@@ -9,10 +9,10 @@ from .._model.recording import OwnAnswer
 from .._model.requests import Request
 from .._model.scenario import Finished
 from .._model.scores import common_prefix
-from .._model.spelling import Odds, id_of
+from .._model.text_only import Odds, id_of
 from .._oracles.gaps import side_by_side
-from .._oracles.judgement import Judge, Judgement
-from .._oracles.problems import EARLY, LATE, Flip, Problem, Remark, Standard, Undecided
+from .._oracles.mismatches import EARLY, LATE, Flip, Mismatch, Remark, Tolerances, Undecided
+from .._oracles.request_result import Judge, RequestResult
 from .._oracles.text_tokens import LONGEST_PIECE, placed, reach, scores_of, shared
 from .._oracles.values import wrong_values
 from .pairs import PairedDraws
@@ -36,14 +36,14 @@ def is_another_choice(answer: Finished, rerun: Finished) -> bool:
 
 class TextJudge(Judge):
     @staticmethod
-    def weigh_pairs(judgements: Sequence[Judgement]) -> int:
-        return PairedDraws(judgements).count
+    def weigh_pairs(results: Sequence[RequestResult]) -> int:
+        return PairedDraws(results).count
 
-    def _remarks(self, judgement: Judgement, finished: Finished) -> Iterator[Remark]:
-        request, reference = judgement.exchange.request, judgement.reference
+    def _remarks(self, result: RequestResult, finished: Finished) -> Iterator[Remark]:
+        request, reference = result.response.request, result.reference
         for breach in _breaches(request, finished, self._context):
             if self._is_convention(breach, request, finished.completion, reference):
-                judgement.excused.append(breach)
+                result.excused.append(breach)
             elif self._shows_conventions:
                 yield breach
         if reference.rerun is None or request.temperature:
@@ -51,21 +51,21 @@ class TextJudge(Judge):
         rerun = reference.rerun.finished
         if not is_another_choice(finished, rerun):
             yield from self._other_ending(finished, rerun)
-        elif not any(problem.kind == Kind.WRONG_ENDING for problem in judgement.problems):
+        elif not any(mismatch.kind == Kind.WRONG_ENDING for mismatch in result.mismatches):
             yield self._other_choice(finished, rerun, reference.odds)
         if request.logprobs:
-            yield from self._logprobs(judgement, finished, reference.rerun)
+            yield from self._logprobs(result, finished, reference.rerun)
 
     def _own_breaches(self, answer: OwnAnswer) -> set[str]:
         return {p.label for p in _breaches(answer.request, answer.finished, self._context)}
 
-    def _other_ending(self, finished: Finished, rerun: Finished) -> Iterator[Problem]:
+    def _other_ending(self, finished: Finished, rerun: Finished) -> Iterator[Mismatch]:
         own, right = (
             (len(each.completion.text), each.completion.finish_reason == "length")
             for each in (finished, rerun)
         )
-        if own[0] != right[0] or (own != right and self._is_one_dialect):
-            yield Problem(
+        if own[0] != right[0] or (own != right and self._is_one_semantics):
+            yield Mismatch(
                 Kind.WRONG_ENDING,
                 max(min(own[0] - 1, right[0]), 0),
                 f"the candidate ended after {own[0]} characters "
@@ -76,7 +76,7 @@ class TextJudge(Judge):
 
     def _other_choice(self, finished: Finished, rerun: Finished, odds: Odds | None) -> Remark:
         position = common_prefix(finished.completion.tokens, rerun.completion.tokens)
-        noise, margin = self._standard.noise, self._standard.flip_margin
+        noise, margin = self._tolerances.noise, self._tolerances.flip_margin
         if odds is None:
             return Undecided(position)
         if noise.is_known:
@@ -93,29 +93,29 @@ class TextJudge(Judge):
         message = f"the candidate went on with {own} and the reference with {right}"
         message += ", which noise cannot explain"
         may_be_spike = bool(noise.by_kind) and odds.least <= noise.ceiling
-        return Problem(Kind.WRONG_TOKEN, position, message, may_be_spike, margin=odds.least)
+        return Mismatch(Kind.WRONG_TOKEN, position, message, may_be_spike, margin=odds.least)
 
     def _logprobs(
-        self, judgement: Judgement, finished: Finished, rerun: OwnAnswer
-    ) -> Iterator[Problem]:
-        request, text = judgement.exchange.request, finished.completion.text
+        self, result: RequestResult, finished: Finished, rerun: OwnAnswer
+    ) -> Iterator[Mismatch]:
+        request, text = result.response.request, finished.completion.text
         own, right = placed(finished), placed(rerun.finished)
         is_same = text == rerun.finished.completion.text and text.isascii() and not request.stop
         if is_same and reach(own) < min(reach(right), len(text)):
             message = f"the logprobs end after {reach(own)} of {len(text)} characters"
-            yield Problem(Kind.MISSING_LOGPROBS, reach(own), message)
+            yield Mismatch(Kind.MISSING_LOGPROBS, reach(own), message)
         if not (count := shared(own, right)):
             return
         # Of two tokens with one text, a longer list may show another.
-        with_rivals = request.logprobs == rerun.request.logprobs
-        one, other = (scores_of(pieces[:count], with_rivals) for pieces in (own, right))
-        judgement.comparison = comparison = side_by_side(one, other)
-        judgement.starts = starts = [each.start for each in own[:count]]
+        with_alternatives = request.logprobs == rerun.request.logprobs
+        one, other = (scores_of(pieces[:count], with_alternatives) for pieces in (own, right))
+        result.comparison = comparison = side_by_side(one, other)
+        result.starts = starts = [each.start for each in own[:count]]
         texts = {t for each in (*own, *right) for t in (each.piece.text, *each.piece.top)}
-        standard = Standard(self._standard.noise, {id_of(text): text for text in texts})
+        tolerances = Tolerances(self._tolerances.noise, {id_of(text): text for text in texts})
         emitted = tuple(id_of(each.piece.text) for each in own)
-        for problem in wrong_values(request, emitted, comparison, standard):
-            yield problem._replace(position=starts[problem.position or 0])
+        for mismatch in wrong_values(request, emitted, comparison, tolerances):
+            yield mismatch._replace(position=starts[mismatch.position or 0])
 
     @functools.cached_property
     def _has_several_plain(self) -> bool:
@@ -135,20 +135,20 @@ class TextJudge(Judge):
 
 
 def _length(finished: Finished) -> int | None:
-    return finished.spelling.length if finished.spelling else None
+    return finished.tokenized.length if finished.tokenized else None
 
 
-def _breaches(request: Request, finished: Finished, context: int) -> Iterator[Problem]:
+def _breaches(request: Request, finished: Finished, context: int) -> Iterator[Mismatch]:
     answer, count, limit = finished.completion, _length(finished), request.max_tokens or context
     reason = answer.finish_reason
     if reason not in ("stop", "length"):
-        yield Problem(Kind.WRONG_FINISH_REASON, None, f"the finish reason is {reason!r}")
+        yield Mismatch(Kind.WRONG_FINISH_REASON, None, f"the finish reason is {reason!r}")
     for stop in request.stop:
         # Some servers keep it at the end.
         if 0 <= (place := answer.text.find(stop)) < len(answer.text) - len(stop):
             message = f"the request ran on past its stop string {stop!r}"
-            yield Problem(Kind.WRONG_ENDING, place + len(stop), message, variant=LATE)
+            yield Mismatch(Kind.WRONG_ENDING, place + len(stop), message, variant=LATE)
     has_room = len(request.prompt) + limit < context
     if count and (count > limit or (count < limit and reason == "length" and has_room)):
         message = f"the limit is {limit} tokens, and it ended after {count} ({reason})"
-        yield Problem(Kind.WRONG_ENDING, None, message, variant=LATE if count > limit else EARLY)
+        yield Mismatch(Kind.WRONG_ENDING, None, message, variant=LATE if count > limit else EARLY)

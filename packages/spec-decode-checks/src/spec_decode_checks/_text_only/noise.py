@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from .._checks._material import fitted
+from .._checks._factory import fitted
 from .._model.recording import NoisePair, OwnAnswer
 from .._model.requests import TOP, Request, Tokens
 from .._oracles.text_tokens import Placed, placed, scores_of, shared
@@ -65,5 +65,5 @@ def _is_cut_otherwise(answer: OwnAnswer, again: OwnAnswer, added: int) -> bool:
 
 
 def _prompt_length(answer: OwnAnswer) -> int | None:
-    spelling = answer.finished.spelling
-    return spelling.prompt_length if spelling else None
+    tokenized = answer.finished.tokenized
+    return tokenized.prompt_length if tokenized else None

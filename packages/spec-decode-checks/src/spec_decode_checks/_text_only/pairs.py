@@ -10,9 +10,9 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 from .._model.kinds import Kind
-from .._model.spelling import SHORT_OUTPUT, as_text
-from .._oracles.judgement import Judgement
-from .._oracles.problems import Problem
+from .._model.text_only import SHORT_OUTPUT, as_text
+from .._oracles.mismatches import Mismatch
+from .._oracles.request_result import RequestResult
 
 ALARM = 1 / 5e-4
 _GRAM, _MATCH, _LONGEST_OPENING = 4, 5, 16
@@ -27,8 +27,8 @@ _MEASURES = {
 
 
 @dataclass
-class _Bet:
-    """A mixture of all sizes of stake, whose winnings are expected never to grow."""
+class _Alternative:
+    """A mixture of all sizes of effect, whose likelihood ratio is expected never to grow."""
 
     total: float = 0
     squares: float = 0
@@ -45,43 +45,43 @@ class _Bet:
             self.squares += size**2
 
     @property
-    def log_winnings(self) -> float:
+    def log_ratio(self) -> float:
         spread = _PRIOR_PAIRS + self.squares
         return (self.total**2 / spread - math.log(spread / _PRIOR_PAIRS)) / 2
 
 
 class PairedDraws:
-    def __init__(self, judgements: Sequence[Judgement]) -> None:
+    def __init__(self, results: Sequence[RequestResult]) -> None:
         """The first that is weighed gains the problem, if there is one."""
-        self._bets: defaultdict[tuple[bool, str], _Bet] = defaultdict(_Bet)
+        self._alternatives: defaultdict[tuple[bool, str], _Alternative] = defaultdict(_Alternative)
         self._counts = Counter[Hashable](), Counter[Hashable]()
-        paired = [j for j in judgements if j.exchange.request.temperature and _is_paired(j)]
+        paired = [r for r in results if r.response.request.temperature and _is_paired(r)]
         self.count = len(paired)
         strongest, symptom = math.log(ALARM), ""
-        for judgement in paired:
-            self._weigh(judgement)
-            (_, name), best = max(self._bets.items(), key=lambda item: item[1].log_winnings)
-            if (evidence := best.log_winnings - math.log(2 * len(_MEASURES))) > strongest:
-                strongest, symptom = evidence, _MEASURES[name][best.total < 0]
+        for result in paired:
+            self._weigh(result)
+            (_, name), best = max(self._alternatives.items(), key=lambda item: item[1].log_ratio)
+            if (e_value := best.log_ratio - math.log(2 * len(_MEASURES))) > strongest:
+                strongest, symptom = e_value, _MEASURES[name][best.total < 0]
         if symptom:
             message = f"the candidate's sampled texts {symptom} the reference's"
             message += f" (p < 1e-{int(strongest / math.log(10))}, in {self.count:,} pairs)"
-            own = [j for j in paired if j.exchange.check == "sampling"]
-            problem = Problem(Kind.WRONG_DISTRIBUTION, None, message, needs_whole_run=not own)
-            (own or paired)[0].note(problem)
+            own = [r for r in paired if r.response.check == "sampling"]
+            mismatch = Mismatch(Kind.WRONG_DISTRIBUTION, None, message, needs_whole_run=not own)
+            (own or paired)[0].note(mismatch)
 
-    def _weigh(self, judgement: Judgement) -> None:
-        request, rerun = judgement.exchange.request, judgement.reference.rerun
+    def _weigh(self, result: RequestResult) -> None:
+        request, rerun = result.response.request, result.reference.rerun
         prompt, is_short = as_text(request.prompt), (request.max_tokens or 0) <= SHORT_OUTPUT
-        texts = as_text(judgement.exchange.tokens), rerun.finished.completion.text if rerun else ""
+        texts = as_text(result.response.tokens), rerun.finished.completion.text if rerun else ""
         context = (prompt, request.temperature) if is_short else None
         features = [list(_features(prompt, text, context)) for text in texts]
         own, other = (self._measures(prompt, *pair) for pair in zip(texts, features, strict=True))
         for name in _MEASURES:
-            self._bets[is_short, name].add(own[name] - other[name])
+            self._alternatives[is_short, name].add(own[name] - other[name])
         for counts, some in zip(self._counts, features, strict=True):
             counts.update(some)
-        judgement.is_weighed = True
+        result.is_weighed = True
 
     def _measures(self, prompt: str, text: str, features: Sequence[Hashable]) -> dict[str, float]:
         seen = [(self._counts[0][feature], self._counts[1][feature]) for feature in features]
@@ -96,8 +96,8 @@ class PairedDraws:
         }
 
 
-def _is_paired(judgement: Judgement) -> bool:
-    return judgement.exchange.completion is not None and judgement.reference.rerun is not None
+def _is_paired(result: RequestResult) -> bool:
+    return result.response.completion is not None and result.reference.rerun is not None
 
 
 def _features(prompt: str, text: str, context: Hashable) -> Iterator[Hashable]:

@@ -36,4 +36,4 @@ def _first_that_fits(http: Http, models: Sequence[Model], wanted: Wanted) -> Ser
                 return cls(http, models, wanted)
             except MalformedAnswer as error:
                 complaint = f"{http.url} did not answer as {kind} does ({error})"
-    raise UsageError(f"{complaint}: mend the URL, the engine's name or the model's")
+    raise UsageError(f"{complaint}: correct the URL, the engine's name or the model's")

@@ -15,7 +15,7 @@ from httpx_sse import EventSource, SSEError
 
 from ..._model.errors import EngineCrash, Unavailable, UsageError
 from ..._model.requests import Refusal
-from ..._model.workload import patience
+from ..._model.workload import scaled_timeout
 from ..._secrets import Secrets
 from ..answers import MalformedAnswer
 from ._errors import Busy, Errors, Failed, retry_after
@@ -175,7 +175,7 @@ class Http:
     def _exchange(
         self, method: str, path: str, body: dict[str, Any] | None, stream: bool
     ) -> Iterator[httpx.Response]:
-        seconds = patience(self._timeout, *_lengths(body or {}))
+        seconds = scaled_timeout(self._timeout, *_lengths(body or {}))
         timeout = httpx.Timeout(seconds, connect=10)
         request = self._client.build_request(method, path, json=body, timeout=timeout)
         self._in_flight.add(request)

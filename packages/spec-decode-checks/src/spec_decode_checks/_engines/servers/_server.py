@@ -11,7 +11,7 @@ import msgspec
 from ..._model.errors import EngineCrash, UsageError
 from ..._model.requests import PARAMETERS, Chat, Prompt, Refusal, Request, Tokens, fields_set
 from ..._model.scenario import Counted, Malformed, Outcome, Refused, Scenario, Trace
-from ..._model.side import Description, Dialect, EngineInfo, Feature
+from ..._model.side import Description, EngineInfo, Feature, Semantics
 from ..answers import MalformedAnswer
 from ..interface import Driver
 from ._errors import Errors
@@ -49,7 +49,7 @@ class Wanted(NamedTuple):
 class Server(Driver):
     errors: ClassVar[Errors] = Errors()
     takes: ClassVar[Set[str]] = PARAMETERS.keys()  # a request with any other is refused
-    dialect = Dialect()
+    semantics = Semantics()
 
     def __init__(self, http: Http, models: Sequence[Model], wanted: Wanted) -> None:
         http.errors = self.errors
@@ -88,7 +88,7 @@ class Server(Driver):
             info=self._info,
             features=frozenset({"steps", *features}),
             speculates=speculates,
-            dialect=self.dialect,
+            semantics=self.semantics,
             instance=f"{zlib.crc32(min(births).encode()):08x}" if births else "",
             **more,
         )
@@ -120,7 +120,7 @@ class Server(Driver):
         if request.logprobs_mode != "raw_logprobs":
             return Refused(number, "a server keeps the logprobs_mode that it started with")
         if lacking := sorted(fields_set(request) - self.takes):
-            return Refused(number, f"{self.dialect.name} has no {lacking[0]}")
+            return Refused(number, f"{self.semantics.name} has no {lacking[0]}")
         try:
             return self._http.patiently(lambda: self._answer(number, request, on_chunk))
         except MalformedAnswer as error:

@@ -121,5 +121,5 @@ class _Stream:
         near = self._buffer[max(position - 20, 0) : position + 20]
         return UsageError(
             f"{self._path}, line {line}: bad JSON ({cause}) near {near!r}. "
-            "Mend it, or name the file .txt to read each line as a prompt"
+            "Correct it, or name the file .txt to read each line as a prompt"
         )

@@ -89,7 +89,7 @@ def _sampled(records: Iterable[Record], reader: Reader, source: str, seed: int) 
             unusable.append(error)
         given += [prompt] if prompt else []
         left_out += [] if prompt else [where]
-    # A large data set has a few bad rows, and nobody can mend it.
+    # A large data set has a few bad rows, and nobody can correct it.
     if len(unusable) > (MAX_PROMPTS // 10 if count > MAX_PROMPTS else 0):
         raise unusable[0]
     if not given:

@@ -6,7 +6,7 @@ from typing import Any
 from ...._model.errors import RefusedArguments, UsageError
 from ...._model.requests import Completion, Refusal, Request, Tokens, fields_set
 from ...._model.scores import Scores
-from ...._model.side import Dialect, EngineInfo
+from ...._model.side import EngineInfo, Semantics
 from ...interface import Engine
 from ...setup import device_name
 from .._huggingface import WithTokenizer
@@ -52,7 +52,7 @@ def _import() -> str:
 class TransformersEngine(WithTokenizer, Engine):
     imports, _package = (_import,), "transformers"
     # vLLM also bans a word with a space before it, and holds back a stop string.
-    _dialect = Dialect("transformers", frozenset({"bad_words", "min_tokens"}))
+    _semantics = Semantics("transformers", frozenset({"bad_words", "min_tokens"}))
 
     def __init__(
         self,

@@ -14,12 +14,12 @@ from ...._model.errors import RefusedArguments, UsageError
 from ...._model.requests import Chat, Prompt, Refusal, Tokens
 from ...._model.scenario import (
     Abort,
+    ExhaustKvCache,
     Preempt,
     ProfileRun,
     ReadBudget,
     Refused,
     Scenario,
-    Squeeze,
     Submit,
     TokenBudget,
     Trace,
@@ -177,8 +177,8 @@ class VllmEngine(WithTokenizer, Driver):
                     flight.abort(request)
                 case Preempt():
                     self._llm.llm_engine.reset_prefix_cache(reset_running_requests=True)
-                case Squeeze():
-                    flight.squeeze()
+                case ExhaustKvCache():
+                    flight.exhaust_kv_cache()
                 case ProfileRun():
                     self._llm.collective_rpc("sdc_profile_run")
                 case ReadBudget():

@@ -11,8 +11,8 @@ from ...._model.requests import BEYOND_AN_ENGINE, Request, fields_set
 def sampling_fields(request: Request) -> dict[str, Any]:
     """Name every parameter, so that no default from the model's generation config applies."""
     fields = msgspec.structs.asdict(request)
-    for ours in ("prompt", "logprobs_mode", "regex", "json_schema", "stream", "lora", "chat"):
-        del fields[ours]
+    for name in ("prompt", "logprobs_mode", "regex", "json_schema", "stream", "lora", "chat"):
+        del fields[name]
     # An older vLLM may not know these.
     for name in fields.keys() & BEYOND_AN_ENGINE - fields_set(request) - {"n"}:
         del fields[name]

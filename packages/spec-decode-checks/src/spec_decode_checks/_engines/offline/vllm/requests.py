@@ -11,7 +11,7 @@ from .answers import Answer
 from .internals import block_pool, client_error, rendered
 from .params import grammar_fields, sampling_fields
 
-# After this many steps without a token, what a squeeze left is too little for one request.
+# After this many steps without a token, what an exhausted cache left is too little for one request.
 _STALLED = 500
 
 
@@ -76,7 +76,7 @@ class InFlight:
             self._running.remove(number)
             self.events.append(Aborted(number))
 
-    def squeeze(self) -> None:
+    def exhaust_kv_cache(self) -> None:
         if (pool := block_pool(self._engine)) is not None:
             self._taken_blocks += pool.get_new_blocks(pool.get_num_free_blocks())
 

@@ -14,7 +14,7 @@ from ...._model.errors import EngineCrash, UsageError
 from ...._model.requests import Chat, Refusal, Request, Tokens, token_limit
 from ...._model.scenario import Aborted, Counted, Finished, Outcome, Refused
 from ...._model.scores import Scores
-from ...._model.side import Description, Dialect, EngineInfo, Feature, Setup
+from ...._model.side import Description, EngineInfo, Feature, Semantics, Setup
 from ...answers import MalformedAnswer, text_of, tokens_of
 from .._errors import Errors
 from .._flight import OnChunk
@@ -59,7 +59,7 @@ class LlamaCppServer(Server):
     errors = Errors({"Loading model": "loading", **dict.fromkeys((*NO_UTF_8, NO_ROOM), "refused")})
     takes = TAKES
     # These penalties count the prompt too, and its JSON has other white space.
-    dialect = Dialect(
+    semantics = Semantics(
         "llama.cpp",
         frozenset({"presence_penalty", "frequency_penalty", "json_schema"}),
         lacks_draft_logprobs=True,

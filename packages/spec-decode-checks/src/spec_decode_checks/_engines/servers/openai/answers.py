@@ -6,7 +6,7 @@ import msgspec
 
 from ...._model.requests import Completion
 from ...._model.scenario import Finished
-from ...._model.spelling import Piece, Spelling, as_tokens
+from ...._model.text_only import TextToken, TokenizedText, as_tokens
 from ...answers import MalformedAnswer, text_of
 
 _REASONS = {"eos_token": "stop", "stop_sequence": "stop"}  # TGI's
@@ -26,12 +26,16 @@ class _Logprobs(msgspec.Struct):
     top_logprobs: list[dict[str, float] | None] | None = None
     content: list[_Entry] | None = None
 
-    def pieces(self) -> Iterator[Piece]:
+    def pieces(self) -> Iterator[TextToken]:
         for entry in self.content or ():
             # Of two tokens with one text, the likelier stays.
-            given = ((rival.logprob, rival.token) for rival in entry.top_logprobs or ())
-            rivals = sorted((v, text) for v, text in given if v is not None and text is not None)
-            yield _piece(entry.token, entry.logprob, {text: value for value, text in rivals})
+            given = (
+                (alternative.logprob, alternative.token) for alternative in entry.top_logprobs or ()
+            )
+            alternatives = sorted(
+                (v, text) for v, text in given if v is not None and text is not None
+            )
+            yield _piece(entry.token, entry.logprob, {text: value for value, text in alternatives})
         values, rows = iter(self.token_logprobs or ()), (r or {} for r in self.top_logprobs or ())
         for text in self.tokens or ():
             yield _piece(text, next(values, None), next(rows, {}))
@@ -100,8 +104,8 @@ def finished(number: int, parts: Sequence[Part]) -> Finished:
         finish_reason=text_of(_REASONS.get(reasons[-1], reasons[-1])),
         drafts=tuple(counts)[:1],
     )
-    spelling = Spelling(usage.prompt_tokens, usage.completion_tokens, pieces)
-    return Finished(number, completion, spelling=spelling)
+    tokenized = TokenizedText(usage.prompt_tokens, usage.completion_tokens, pieces)
+    return Finished(number, completion, tokenized=tokenized)
 
 
 def usage_in(parts: Sequence[Part]) -> _Usage:
@@ -116,5 +120,5 @@ def _draft_totals(part: Part) -> Iterator[tuple[int, int]]:
     return ((*msgspec.structs.astuple(totals),) for totals in given if totals is not None)
 
 
-def _piece(text: str | None, logprob: float | None, top: dict[str, float]) -> Piece:
-    return Piece(text_of(text or ""), logprob, {text_of(t): value for t, value in top.items()})
+def _piece(text: str | None, logprob: float | None, top: dict[str, float]) -> TextToken:
+    return TextToken(text_of(text or ""), logprob, {text_of(t): value for t, value in top.items()})

@@ -7,8 +7,8 @@ from ...._model.errors import UsageError
 from ...._model.requests import Chat, Refusal, Request, Tokens
 from ...._model.scenario import Aborted, Counted, Outcome, Refused
 from ...._model.scores import Scores
-from ...._model.side import Description, Dialect, EngineInfo
-from ...._model.spelling import CHARACTERS, as_text, as_tokens, beyond_the_protocol
+from ...._model.side import Description, EngineInfo, Semantics
+from ...._model.text_only import CHARACTERS, as_text, as_tokens, beyond_the_protocol
 from ...answers import MalformedAnswer
 from ...text_view import chat_as_text
 from .._errors import Errors
@@ -41,7 +41,7 @@ class OpenAiServer(Server):
         # Nothing says what a penalty counts, or which cut-offs it samples with unasked.
         own = frozenset({"presence_penalty", "frequency_penalty", "temperature"})
         owner = self._model.owned_by or ""
-        self.dialect = Dialect(f"openai {owner}".strip(), own, owner == "llamacpp")
+        self.semantics = Semantics(f"openai {owner}".strip(), own, owner == "llamacpp")
         return self._described("text-only", "draft-totals", speculates=True)
 
     def score(self, pairs: Sequence[tuple[Tokens, Tokens]], top: int) -> list[Scores | Refusal]:

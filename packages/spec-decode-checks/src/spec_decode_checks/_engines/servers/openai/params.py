@@ -3,7 +3,7 @@
 from typing import Any
 
 from ...._model.requests import IN_THE_PROTOCOL, Request, fields_set
-from ...._model.spelling import as_text
+from ...._model.text_only import as_text
 from ..llama_cpp.params import NO_UTF_8 as NO_UTF_8  # Ollama and LM Studio pass it on
 
 

@@ -19,11 +19,11 @@ from ...._model.requests import (
     Request,
     Tokens,
     fields_set,
-    is_pinned,
+    is_deterministic,
 )
 from ...._model.scenario import Aborted, Counted, Finished, Outcome, Refused
 from ...._model.scores import Scores
-from ...._model.side import Description, Dialect, EngineInfo, Feature, Layout, Setup
+from ...._model.side import Description, EngineInfo, Feature, Layout, Semantics, Setup
 from ...answers import MalformedAnswer, text_of, tokens_of
 from .._errors import Failed
 from .._flight import OnChunk
@@ -62,7 +62,7 @@ class _Detokenized(msgspec.Struct):
 class SglangServer(Server):
     takes = TAKES
     # This penalty spares the prompt, and the others have other rules at their edges.
-    dialect = Dialect(
+    semantics = Semantics(
         "SGLang",
         frozenset({"repetition_penalty", "min_tokens", "json_schema"}),
         drafts_shorten_context=True,
@@ -167,7 +167,7 @@ class SglangServer(Server):
     def _answer(self, number: int, request: Request, on_chunk: OnChunk) -> Outcome:
         if reason := self._unfit(request):
             return Refused(number, reason)
-        if request.top_k and request.top_p < 1 and not is_pinned(request):
+        if request.top_k and request.top_p < 1 and not is_deterministic(request):
             return Refused(number, "SGLang does not take top_p of what top_k leaves")
         body, chunks = self._body(request), defaultdict[int, list[int]](list)
         answer: Sequence[Part] | Part | Refusal | None

@@ -6,15 +6,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from .._model.kinds import Kind
-from .._model.recording import Exchange, OwnAnswer, ReferenceAnswer, ReferenceRecording
+from .._model.recording import OwnAnswer, ReferenceAnswer, ReferenceRecording, RequestResponse
 from .._model.requests import UNSCORED, Completion, Message, Request
 from .._model.scenario import Finished, Malformed, Refused
 from .._model.side import Identity
 from . import messages, rerun, rescoring
-from .gaps import Comparison, compare, compare_prompts
+from .gaps import LogprobComparison, compare, compare_prompts
 from .invariants import Invariants
+from .mismatches import Flip, Mismatch, Remark, Tolerances, Undecided, in_the_prompt
 from .noise import Noise
-from .problems import Flip, Problem, Remark, Standard, Undecided, in_the_prompt
 from .refusals import Served, needs_a_feature
 from .values import wrong_values
 
@@ -22,17 +22,17 @@ _Manner = tuple[bool, bool]
 
 
 @dataclass
-class Judgement:
-    exchange: Exchange
+class RequestResult:
+    response: RequestResponse
     reference: ReferenceAnswer
-    comparison: Comparison | None = None
-    prompt_comparison: Comparison | None = None
-    problems: list[Problem] = field(default_factory=list)
+    comparison: LogprobComparison | None = None
+    prompt_comparison: LogprobComparison | None = None
+    mismatches: list[Mismatch] = field(default_factory=list)
     flips: list[float] = field(default_factory=list)
     undecided: int = 0
     is_weighed: bool = False  # by the sampling tests
     # Breaches of an invariant that the reference does not keep either.
-    excused: list[Problem] = field(default_factory=list)
+    excused: list[Mismatch] = field(default_factory=list)
     starts: Sequence[int] | None = None  # in an answer's text, of each row of its comparison
 
     def row_of(self, position: int) -> int:
@@ -41,99 +41,101 @@ class Judgement:
     @property
     def is_judged(self) -> bool:
         compared = self.reference.scores is not None or self.reference.rerun is not None
-        return bool(self.problems) or (compared and self.exchange.completion is not None)
+        return bool(self.mismatches) or (compared and self.response.completion is not None)
 
     def note(self, remark: Remark) -> None:
         if isinstance(remark, Flip):
             self.flips.append(remark.margin)
         elif isinstance(remark, Undecided):
             self.undecided += 1
-        elif not any(p.label == remark.label and not p.may_be_spike for p in self.problems):
-            self.problems.append(remark)
+        elif not any(p.label == remark.label and not p.may_be_spike for p in self.mismatches):
+            self.mismatches.append(remark)
 
 
 class Judge:
     def __init__(
         self,
-        exchanges: Sequence[Exchange],
+        responses: Sequence[RequestResponse],
         candidate: Identity,
         reference: ReferenceRecording,
         noise: Noise,
     ) -> None:
-        standard = Standard(noise, reference.pieces)
-        self._standard, self._reference = standard, reference
+        tolerances = Tolerances(noise, reference.pieces)
+        self._tolerances, self._reference = tolerances, reference
         self._context = context = candidate.info.max_model_len
-        dialect = reference.identity.capabilities.dialect
-        self._is_one_dialect = candidate.capabilities.dialect.name == dialect.name
-        self._own_meanings = dialect.own_meanings
+        semantics = reference.identity.capabilities.semantics
+        self._is_one_semantics = candidate.capabilities.semantics.name == semantics.name
+        self._differs_from_vllm = semantics.differs_from_vllm
         self._unknown_token = reference.unknown_token
         self._is_server = reference.side is not None and reference.side.url is not None
-        self._served = Served(exchanges)
+        self._served = Served(responses)
         self._shows_conventions = reference.verified
         listed = reference.identity.capabilities.listed_logprobs
-        self._invariants = Invariants(standard, context, listed)
-        self._own_invariants = Invariants(standard, reference.identity.info.max_model_len, listed)
+        self._invariants = Invariants(tolerances, context, listed)
+        self._own_invariants = Invariants(tolerances, reference.identity.info.max_model_len, listed)
         self._habits = self._breaches_in(reference.own_answers)
         self._reruns = [answer.rerun for answer in reference.answers if answer.rerun is not None]
 
     @staticmethod
-    def weigh_pairs(judgements: Sequence[Judgement]) -> int:
+    def weigh_pairs(results: Sequence[RequestResult]) -> int:
         """How many sampled answers were set against the reference's own. Logprobs need none."""
         return 0
 
-    def __call__(self, exchange: Exchange, reference: ReferenceAnswer) -> Judgement:
-        judgement, outcome = Judgement(exchange, reference), exchange.outcome
+    def __call__(self, response: RequestResponse, reference: ReferenceAnswer) -> RequestResult:
+        result, outcome = RequestResult(response, reference), response.outcome
         if isinstance(outcome, Malformed):
-            if reference.limit is None or not needs_a_feature(exchange.request):
-                judgement.note(Problem(Kind.MALFORMED_ANSWER, None, outcome.reason))
+            if reference.limit is None or not needs_a_feature(response.request):
+                result.note(Mismatch(Kind.MALFORMED_ANSWER, None, outcome.reason))
         elif isinstance(outcome, Refused):
-            if reference.rerun is not None and self._served.is_erratic(exchange):
+            if reference.rerun is not None and self._served.is_erratic(response):
                 message = f"it serves others like it, and the reference this one: {outcome.reason}"
-                judgement.note(Problem(Kind.ERRATIC_REFUSAL, None, message))
+                result.note(Mismatch(Kind.ERRATIC_REFUSAL, None, message))
         elif isinstance(outcome, Finished):
-            for remark in self._remarks(judgement, outcome):
-                judgement.note(remark)
-        return judgement
+            for remark in self._remarks(result, outcome):
+                result.note(remark)
+        return result
 
-    def _remarks(self, judgement: Judgement, finished: Finished) -> Iterator[Remark]:
-        exchange, reference, standard = judgement.exchange, judgement.reference, self._standard
-        request, answer = exchange.request, finished.completion
-        judgement.comparison = compare(request, answer, reference)
-        judgement.prompt_comparison = compare_prompts(
-            finished.prompt_scores, reference.prompt_scores
-        )
+    def _remarks(self, result: RequestResult, finished: Finished) -> Iterator[Remark]:
+        response, reference, tolerances = result.response, result.reference, self._tolerances
+        request, answer = response.request, finished.completion
+        result.comparison = compare(request, answer, reference)
+        result.prompt_comparison = compare_prompts(finished.prompt_scores, reference.prompt_scores)
         if self._unknown_token in answer.tokens:
             position = answer.tokens.index(self._unknown_token)
             message = f"the model has no token {self._unknown_token}"
-            yield Problem(Kind.UNREADABLE_TOKENS, position, message)
+            yield Mismatch(Kind.UNREADABLE_TOKENS, position, message)
         if reference.rerun is not None:
-            theirs = reference.rerun.finished.completion
-            if self._is_one_dialect or not rerun.differ_by_convention(request, answer, theirs):
-                meant = rerun.as_meant(request, self._own_meanings)
-                yield from rerun.judge_tokens(meant, answer, theirs, reference.nudge, standard)
-            if answer.tokens == theirs.tokens:
+            of_reference = reference.rerun.finished.completion
+            if self._is_one_semantics or not rerun.differ_by_convention(
+                request, answer, of_reference
+            ):
+                meant = rerun.as_meant(request, self._differs_from_vllm)
+                yield from rerun.judge_tokens(
+                    meant, answer, of_reference, reference.bias_margin, tolerances
+                )
+            if answer.tokens == of_reference.tokens:
                 parsed = reference.rerun.finished.message, reference.unstreamed
                 yield from _other_message(finished.message, *parsed)
         elif reference.scores is not None and request.temperature == 0:
-            yield from rescoring.judge_tokens(answer, reference.scores, standard)
+            yield from rescoring.judge_tokens(answer, reference.scores, tolerances)
         yield from self._invariants.faults(request, answer)
-        if judgement.comparison is not None:
-            yield from wrong_values(request, answer.tokens, judgement.comparison, standard)
-        if (comparison := judgement.prompt_comparison) is not None:
+        if result.comparison is not None:
+            yield from wrong_values(request, answer.tokens, result.comparison, tolerances)
+        if (comparison := result.prompt_comparison) is not None:
             tokens = request.prompt[UNSCORED:]
-            yield from map(in_the_prompt, wrong_values(request, tokens, comparison, standard))
+            yield from map(in_the_prompt, wrong_values(request, tokens, comparison, tolerances))
         breaches = self._invariants.breaches(request, finished, reference.readings)
         for breach in breaches if self._shows_conventions else ():
             if self._is_convention(breach, request, answer, reference):
-                judgement.excused.append(breach)
+                result.excused.append(breach)
             else:
                 yield breach
 
     def _is_convention(
-        self, breach: Problem, request: Request, answer: Completion, reference: ReferenceAnswer
+        self, breach: Mismatch, request: Request, answer: Completion, reference: ReferenceAnswer
     ) -> bool:
         """By the most similar answers that the reference gave."""
-        if breach.kind == Kind.MISSING_FIELD and not (self._is_server and self._is_one_dialect):
+        if breach.kind == Kind.MISSING_FIELD and not (self._is_server and self._is_one_semantics):
             return True
         if (own := reference.rerun) is not None:
             if breach.label in self._own_breaches(own):
@@ -156,7 +158,7 @@ class Judge:
         return {breach.label for breach in breaches}
 
 
-def _other_message(own: Message | None, *given: Message | None) -> Iterator[Problem]:
+def _other_message(own: Message | None, *given: Message | None) -> Iterator[Mismatch]:
     references = [message for message in given if message is not None]
     if own and references and not any(messages.are_alike(own, other) for other in references):
         yield messages.differing(own, references[-1])

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from .._model.prompts import Encoded
-from .._model.recording import Exchange
+from .._model.recording import RequestResponse
 from .._model.requests import IN_THE_PROTOCOL, TOP, Chat, Completion, Request, Tokens, with_at_most
 from .._model.scenario import Submit
 from .._model.side import Identity
-from .._model.workload import Effort
+from .._model.workload import Workload
 from .._oracles.lookup import blocks_of
 
 Fields = dict[str, Any]
@@ -39,7 +39,7 @@ class Tokenizer(Protocol):
 
 
 @dataclass(frozen=True)
-class Window:
+class AcceptedBlock:
     """A prompt cut so that the engine's first verification emits one known block."""
 
     prompt: Tokens
@@ -47,44 +47,44 @@ class Window:
     block: int
 
 
-class Material:
+class RequestFactory:
     def __init__(
         self,
         identity: Identity,
-        effort: Effort,
+        workload: Workload,
         prompts: Sequence[Encoded],
         tokenizer: Tokenizer,
-        baseline: Sequence[Exchange] = (),
+        baseline: Sequence[RequestResponse] = (),
     ) -> None:
         self.info = identity.info
         self.capabilities = identity.capabilities
         self.is_text = identity.capabilities.is_text_only
         self.english = identity.probes
-        self.effort = effort
+        self.workload = workload
         self.given = prompts
         self.prompts = [prompt.tokens for prompt in prompts]
         self.decode, self.encode = tokenizer.decode, tokenizer.encode
         self.sampled_tokens = 0  # that the checks so far were given, and the sampling tests weigh
-        self.limit = effort.length_limit(self.info.max_model_len)
+        self.limit = workload.length_limit(self.info.max_model_len)
         # What a request needs for its answer to show each step.
         is_summed = "draft-totals" in self.capabilities.features
         self.stepwise: Fields = {"stream": True} if is_summed and not self.is_text else {}
         self.token_budget = identity.setup.defaults.get("max_num_batched_tokens")
         self.kv_block = self.capabilities.layout.block_size or _USUAL_KV_BLOCK
         outputs = [
-            (exchange.request.prompt, answer, self.blocks(exchange.request.prompt, answer))
-            for exchange in baseline
-            if (answer := exchange.completion) is not None and answer.tokens
+            (response.request.prompt, answer, self.blocks(response.request.prompt, answer))
+            for response in baseline
+            if (answer := response.completion) is not None and answer.tokens
         ]
         # Prompts with their greedy continuation, which is where models repeat themselves.
         self.continued = [prompt + answer.tokens for prompt, answer, _ in outputs] or self.prompts
         # vLLM emits one token from the prefill before it drafts; transformers drafts at once.
         self.lead = int(all(blocks[0] == 1 for _, _, blocks in outputs))
         self.longest_block = max((max(blocks) for _, _, blocks in outputs), default=1)
-        by_prompt = [self.windows_of(prompt, answer) for prompt, answer, _ in outputs]
+        by_prompt = [self.accepted_blocks_of(prompt, answer) for prompt, answer, _ in outputs]
         mixed = (w for group in itertools.zip_longest(*by_prompt) for w in group if w is not None)
-        distinct = {window.expected[: self.lead + window.block]: window for window in mixed}
-        self.windows = sorted(distinct.values(), key=lambda window: -window.block)
+        distinct = {accepted.expected[: self.lead + accepted.block]: accepted for accepted in mixed}
+        self.accepted_blocks = sorted(distinct.values(), key=lambda accepted: -accepted.block)
 
     def blocks(self, prompt: Tokens, answer: Completion) -> Tokens:
         if self.is_text:
@@ -93,11 +93,11 @@ class Material:
             return blocks_of(prompt, answer, self.info)
         return (1, *[_PLAIN_RUN] * ((len(answer.tokens) - 1) // _PLAIN_RUN))
 
-    def windows_of(self, prompt: Tokens, answer: Completion) -> list[Window]:
+    def accepted_blocks_of(self, prompt: Tokens, answer: Completion) -> list[AcceptedBlock]:
         blocks = self.blocks(prompt, answer)
         starts = itertools.accumulate(blocks, initial=0)
         return [
-            Window(
+            AcceptedBlock(
                 prompt + answer.tokens[: start - self.lead],
                 answer.tokens[start - self.lead :],
                 size,
@@ -133,7 +133,7 @@ class Material:
 
     def short(self, number: int) -> Tokens:
         """One of the prompts that get drafts accepted."""
-        texts = [window.prompt for window in self.windows[:16]] or self.continued
+        texts = [accepted.prompt for accepted in self.accepted_blocks[:16]] or self.continued
         return texts[number % len(texts)][-min(_SHORT_PROMPT, self.limit // 3) :]
 
     def filler(self, length: int, start: int = 0) -> Tokens:

@@ -10,14 +10,14 @@ from dataclasses import replace
 from .._findings.causes import Cause, covers, estimates, unexplained, with_estimates
 from .._findings.failures import Failure
 from .._model.kinds import DRAWN, Kind
-from .._model.traits import AMBIENT, COMPANY, HISTORY
+from .._model.traits import AMBIENT, HISTORY, OTHER_REQUESTS
 from .._model.workload import Progress
 from .answers import AnswerShrinker
 from .choices import ChoiceShrinker
 from .crashes import CrashShrinker
 from .draws import DrawShrinker
-from .lab import Lab, Stopped
 from .leftovers import needs_that_skew
+from .replayer import Replayer, Stopped
 from .shrinker import Rounds, Shrinker
 
 _MOST_AT_ONCE = 12
@@ -29,7 +29,7 @@ _SHRINKING_SHARE = 0.75
 _MOST_KEPT = 200
 
 
-class Investigation:
+class Triage:
     """It may be given several runs of the same two sides."""
 
     def __init__(self, minutes: float, settled: Collection[str] = ()) -> None:
@@ -65,9 +65,9 @@ class Investigation:
             if shrinker.recurrence is None:
                 shrinker.stop(self._stopped)
 
-    def shrink(self, lab: Lab, progress: Progress) -> None:
+    def shrink(self, replayer: Replayer, progress: Progress) -> None:
         start, self._stopped = time.monotonic(), ""
-        lab.deadline = start + _SHRINKING_SHARE * self._seconds
+        replayer.deadline = start + _SHRINKING_SHARE * self._seconds
         if not self._seconds:
             return
 
@@ -75,53 +75,55 @@ class Investigation:
             def report(what: str) -> None:
                 progress(f"shrinking: {what}", min((time.monotonic() - start) / self._seconds, 1))
 
-            _in_rounds(lab, {shrinker: step(shrinker) for shrinker in some}, report)
+            _in_rounds(replayer, {shrinker: step(shrinker) for shrinker in some}, report)
 
-        with closing(lab):
+        with closing(replayer):
             with suppress(Stopped):
-                self._try_alone(lab)
+                self._try_alone(replayer)
             # A server that has crashed may be gone for good.
-            for with_crashes in (False, True) if lab.is_a_server else (True,):
-                lab.deadline = start + _SHRINKING_SHARE * self._seconds
+            for with_crashes in (False, True) if replayer.is_a_server else (True,):
+                replayer.deadline = start + _SHRINKING_SHARE * self._seconds
                 # Counting draws is slow, and must not leave the others without time.
                 for with_draws in (False, True):
                     if with_draws:
-                        self._explain_the_distribution(lab)
+                        self._explain_the_distribution(replayer)
                     for _ in range(_MOST_WAVES):
-                        wave = [*self._shrinkers(lab, with_crashes, with_draws)][:_MOST_AT_ONCE]
+                        wave = [*self._shrinkers(replayer, with_crashes, with_draws)][
+                            :_MOST_AT_ONCE
+                        ]
                         self._active += wave
                         drive(lambda shrinker: shrinker.find_needs(), wave)
                         self._note_failed(wave)
                 self._active = self._winners()
                 wanted = [s for s in self._active if self._id_of(s) not in (None, *self._settled)]
                 drive(lambda shrinker: shrinker.make_small(), wanted)
-                lab.deadline = start + self._seconds
+                replayer.deadline = start + self._seconds
                 drive(lambda shrinker: shrinker.try_again(), wanted)
                 self._shrunk += filter(None, (shrinker.cause() for shrinker in self._active))
                 self._active = []
             self._doubt_those_alone()
 
-    def _try_alone(self, lab: Lab) -> None:
-        """Every failure had company. One that can do without is no echo of a bug that cannot."""
-        sure = [cause for cause in self._shrunk if not cause.needs & COMPANY]
+    def _try_alone(self, replayer: Replayer) -> None:
+        """One that also fails alone is no duplicate of a bug that needs other requests."""
+        sure = [cause for cause in self._shrunk if not cause.needs & OTHER_REQUESTS]
         classes = defaultdict(list)
         for failure in sorted(unexplained(sure, self._failures), key=lambda f: f.size):
-            if failure.judgement and failure.before and failure.kind not in DRAWN:
+            if failure.result and failure.before and failure.kind not in DRAWN:
                 classes[failure.symptom, failure.traits].append(failure)
         # The first of a symptom is shrunk in any case, and covers its own class.
         symptoms = [symptom for symptom, _ in classes]
         several = (some for (s, _), some in classes.items() if symptoms.count(s) > 1)
         chosen = [f for some in several for f in some[:_ALONE_A_CLASS] if _can_shrink(f)]
         for failure in chosen[:_MOST_ALONE]:
-            if alone := lab.surely_again(failure, lab.run(failure.case.alone())):
+            if alone := replayer.surely_again(failure, replayer.run(failure.case.alone())):
                 self._failures[self._failures.index(failure)] = alone
                 self._as_met[alone] = failure
 
-    def _explain_the_distribution(self, lab: Lab) -> None:
+    def _explain_the_distribution(self, replayer: Replayer) -> None:
         shrunk = [cause for cause in self.causes() if cause.is_shrunk]
         for place, failure in enumerate(self._failures):
-            if failure.kind == Kind.WRONG_DISTRIBUTION and failure in lab.judged.failures:
-                needs = needs_that_skew(failure, shrunk, lab.judged)
+            if failure.kind == Kind.WRONG_DISTRIBUTION and failure in replayer.judged.failures:
+                needs = needs_that_skew(failure, shrunk, replayer.judged)
                 self._failures[place] = replace(failure, goes_with=needs) if needs else failure
 
     def _doubt_those_alone(self) -> None:
@@ -130,21 +132,23 @@ class Investigation:
         met, self._as_met = self._as_met, {}
         self._failures = [met.get(f, f) if f.symptom in spoilt else f for f in self._failures]
 
-    def _shrinkers(self, lab: Lab, with_crashes: bool, with_draws: bool) -> Iterator[Shrinker]:
+    def _shrinkers(
+        self, replayer: Replayer, with_crashes: bool, with_draws: bool
+    ) -> Iterator[Shrinker]:
         shrunk = [*self._shrunk, *filter(None, (s.cause() for s in self._active))]
         for guess in estimates(unexplained(shrunk, self._failures)):
             tried = sum(failure in self._in_vain for failure in guess.failures)
             for failure in _examples(guess, self._in_vain)[: max(_EXAMPLES - tried, 0)]:
                 if failure.crash:
-                    yield from [CrashShrinker(lab, failure)] if with_crashes else []
+                    yield from [CrashShrinker(replayer, failure)] if with_crashes else []
                     break
                 if failure.kind in DRAWN:
                     kind = (
                         ChoiceShrinker if failure.kind == Kind.DEPENDENT_CHOICES else DrawShrinker
                     )
-                    yield from [kind(lab, failure)] if with_draws else []
+                    yield from [kind(replayer, failure)] if with_draws else []
                     break
-                yield AnswerShrinker(lab, failure, self._as_met.get(failure))
+                yield AnswerShrinker(replayer, failure, self._as_met.get(failure))
 
     def _note_failed(self, wave: Sequence[Shrinker]) -> None:
         for shrinker in wave:
@@ -166,7 +170,7 @@ class Investigation:
 
 
 def _in_rounds(
-    lab: Lab, searches: dict[Shrinker, Rounds[None]], report: Callable[[str], None]
+    replayer: Replayer, searches: dict[Shrinker, Rounds[None]], report: Callable[[str], None]
 ) -> None:
     """All run on the candidate until each needs the reference, so a round takes two boots."""
     replies: dict[Shrinker, list[Failure | None] | None] = dict.fromkeys(searches)
@@ -185,7 +189,9 @@ def _in_rounds(
             return
         report("reference")
         try:
-            judged, pieces = lab.judge([trial for trials in waiting.values() for trial in trials])
+            judged, pieces = replayer.judge(
+                [trial for trials in waiting.values() for trial in trials]
+            )
         except Stopped as reason:
             for shrinker in waiting:
                 shrinker.stop(str(reason))
@@ -193,7 +199,10 @@ def _in_rounds(
         each = iter(judged)
         replies = {
             shrinker: [
-                next(filter(None, (lab.alike(shrinker.like, t.case, j, pieces) for j in own)), None)
+                next(
+                    filter(None, (replayer.alike(shrinker.like, t.case, r, pieces) for r in own)),
+                    None,
+                )
                 for t, own in zip(trials, itertools.islice(each, len(trials)), strict=True)
             ]
             for shrinker, trials in waiting.items()
@@ -205,7 +214,7 @@ def _examples(guess: Cause, left_out: Collection[Failure]) -> list[Failure]:
 
     def order(failure: Failure) -> tuple[object, ...]:
         own = failure.traits - AMBIENT
-        return failure.problem.may_be_spike, len(own), sorted(own), failure.size[2:]
+        return failure.mismatch.may_be_spike, len(own), sorted(own), failure.size[2:]
 
     at_home, everywhere = (
         sorted((f for f in some if f not in left_out and _can_shrink(f)), key=order)
@@ -222,7 +231,7 @@ def _can_shrink(failure: Failure) -> bool:
         return bool(failure.case.scenario)
     if failure.kind in DRAWN:
         return not failure.is_in_text
-    return bool(failure.judgement and not failure.is_of_the_whole_run)
+    return bool(failure.result and not failure.is_of_the_whole_run)
 
 
 def _without_its_past(failure: Failure) -> Failure:

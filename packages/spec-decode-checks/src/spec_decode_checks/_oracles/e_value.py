@@ -1,6 +1,6 @@
-"""A sequential test of a sampler: every bet, on every kind of token, added up.
+"""A sequential test of a sampler: every alternative, on every kind of token, added up.
 
-The weighted sum of the bets' winnings is a nonnegative supermartingale for a correct sampler, so
+The weighted sum of the likelihood ratios is a nonnegative supermartingale for a correct sampler, so
 it ever reaches 1/a with probability at most a (Ville's inequality), however often it is looked at.
 """
 
@@ -11,10 +11,10 @@ import numpy as np
 from .._model.requests import Request, Tokens
 from .._model.scores import Array, Scores
 from .._model.side import EngineInfo
-from . import bets
+from . import alternatives
 from .draws import draws_of
+from .logits_processing import modelled_in
 from .lookup import proposals
-from .shaping import modelled_in
 
 # A run holds two of these tests. With those of `repeats` and `choices` that is 0.65 in 1,000.
 ALARM = 1 / 2.5e-4
@@ -36,20 +36,20 @@ _STRATA = (
     "positions after two likeliest tokens",
 )
 _SHARES = np.array([0.5, *[0.5 / (len(_STRATA) - 1)] * (len(_STRATA) - 1)])
-_LOG_WEIGHTS = np.log(_SHARES / len(bets.BETS))[:, None]
+_LOG_WEIGHTS = np.log(_SHARES / len(alternatives.ALTERNATIVES))[:, None]
 _CHANCE_BINS = 200
 _PLAIN_Z = 3.7
 _Z_FOR_90_PERCENT_POWER = 1.2816
 
 
-class Evidence:
+class EValue:
     def __init__(self, info: EngineInfo) -> None:
         self._info = info
-        shape = (len(_STRATA), len(bets.BETS))
-        self._winnings = np.zeros(shape)
+        shape = (len(_STRATA), len(alternatives.ALTERNATIVES))
+        self._log_ratios = np.zeros(shape)
         self._best_gain = np.full(shape, -np.inf)
         self._best_label = np.zeros(shape, int)
-        self._expected = np.zeros((len(_STRATA), len(bets.EVENTS)))
+        self._expected = np.zeros((len(_STRATA), len(alternatives.EVENTS)))
         self._observed = np.zeros_like(self._expected)
         self._variance = np.zeros_like(self._expected)
         self._draft_chances = np.zeros(_CHANCE_BINS)
@@ -64,12 +64,12 @@ class Evidence:
         """Weigh one request's tokens, and return the positions of those that were forbidden."""
         draws = draws_of(request, tokens, scores, error, self._info.vocabulary_size)
         first = list(proposals(request.prompt, tokens, self._info))
-        outcome = bets.settle(
+        outcome = alternatives.settle(
             draws, first, proposals(request.prompt, tokens, self._info, latest=True)
         )
         strata = _strata(request, np.array(first), draws.drawn == 0)
-        gains = bets.close_request(strata @ outcome.gains)
-        self._winnings += gains
+        gains = alternatives.close_request(strata @ outcome.gains)
+        self._log_ratios += gains
         self._best_label[gains > self._best_gain] = label
         self._best_gain = np.maximum(self._best_gain, gains)
         self._expected += strata @ outcome.chances
@@ -81,20 +81,21 @@ class Evidence:
 
         self.tokens += len(tokens)
         self.is_informed |= bool(outcome.chances.any())
-        log_evidence = float(np.logaddexp.reduce((self._winnings + _LOG_WEIGHTS).ravel()))
-        self.history.append((self.tokens, log_evidence / math.log(10)))
-        if self.alarm_at is None and log_evidence >= math.log(ALARM):
+        log_e_value = float(np.logaddexp.reduce((self._log_ratios + _LOG_WEIGHTS).ravel()))
+        self.history.append((self.tokens, log_e_value / math.log(10)))
+        if self.alarm_at is None and log_e_value >= math.log(ALARM):
             self.alarm_at = self.tokens
         return np.flatnonzero(draws.forbidden)
 
     def strongest(self) -> tuple[str, int]:
-        """The bet that won most, in words, and the label of the request that it won most on."""
-        weighted = self._winnings + _LOG_WEIGHTS
-        stratum, index = divmod(int(weighted.argmax()), len(bets.BETS))
-        event, symptom = bets.BETS[index]
+        """The likeliest alternative in words, and the label of its strongest request."""
+        weighted = self._log_ratios + _LOG_WEIGHTS
+        stratum, index = divmod(int(weighted.argmax()), len(alternatives.ALTERNATIVES))
+        event, symptom = alternatives.ALTERNATIVES[index]
         if event is not None:
             symptom = (
-                f"{bets.EVENTS[event]} was emitted {self._observed[stratum, event]:,.0f} times "
+                f"{alternatives.EVENTS[event]} was emitted "
+                f"{self._observed[stratum, event]:,.0f} times "
                 f"where {self._expected[stratum, event]:,.0f} were expected"
             )
         return f"over {_STRATA[stratum]}, {symptom}", int(self._best_label[stratum, index])
@@ -108,8 +109,8 @@ class Evidence:
     def smallest_leniency(self) -> float | None:
         """The least excess of acceptance that these positions would show 9 times in 10."""
         chance = ((np.arange(_CHANCE_BINS) + 0.5) / _CHANCE_BINS)[:, None]
-        rival = bets.lenient(chance, bets.LENIENCIES)
-        on_hit, on_miss = np.log(rival / chance), np.log((1 - rival) / (1 - chance))
+        other_chance = alternatives.lenient(chance, alternatives.LENIENCIES)
+        on_hit, on_miss = np.log(other_chance / chance), np.log((1 - other_chance) / (1 - chance))
         needed = math.log(ALARM) - _LOG_WEIGHTS[0, 0]
         for percent in range(1, 101):
             true = np.minimum(chance * (1 + percent / 100), 1)
@@ -121,7 +122,7 @@ class Evidence:
 
     @property
     def _draft_event(self) -> int:
-        return bets.LOOKUP if self._info.lookup_range else bets.LIKELIEST
+        return alternatives.LOOKUP if self._info.lookup_range else alternatives.LIKELIEST
 
 
 def _strata(request: Request, proposed: Array, was_likeliest: Array) -> Array:

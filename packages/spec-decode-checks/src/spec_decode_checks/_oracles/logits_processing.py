@@ -12,7 +12,7 @@ PADDING = -3
 _OUT_OF_REACH = 60.0
 
 
-class Shaped(NamedTuple):
+class Processed(NamedTuple):
     scores: Scores  # unnormalised; the last column is padding, and bounds all that is not listed
     added: Array  # as the values: what the parameters added to each
 
@@ -27,7 +27,7 @@ def added(request: Request, count: int, token: int) -> float:
     return (request.logit_bias or {}).get(token, 0.0) - penalty
 
 
-def shape(request: Request, tokens: Tokens, scores: Scores) -> Shaped:
+def process(request: Request, tokens: Tokens, scores: Scores) -> Processed:
     allowed, counts = set(request.allowed_token_ids or ()), Counter[int]()
 
     def change(token: int) -> float:
@@ -52,4 +52,4 @@ def shape(request: Request, tokens: Tokens, scores: Scores) -> Shaped:
         np.take_along_axis(array, order, 1)
         for array in (ids, values - best[:, None], np.pad(changes, ((0, 0), (0, 1))))
     )
-    return Shaped(Scores(ids, values, scores.chosen + emitted - best, scores.ranks), ordered)
+    return Processed(Scores(ids, values, scores.chosen + emitted - best, scores.ranks), ordered)

@@ -8,11 +8,11 @@ import functools
 from collections.abc import Iterator, Sequence
 
 from .._model.recording import OwnAnswer
-from .._model.requests import COLD, TOP, Request, is_pinned
+from .._model.requests import COLD, TOP, Request, is_deterministic
 from .._model.scores import Scores
 from .._oracles.draws import draws_of
 from .._oracles.gaps import own_scores
-from .._oracles.shaping import modelled_in
+from .._oracles.logits_processing import modelled_in
 from .reference_engine import ReferenceEngine
 
 _TRIALS, _LENGTH = 4, 12
@@ -21,15 +21,15 @@ _LONGEST_PROMPT = 32
 _RESCORING_ERROR = 0.1
 
 
-class Meanings:
+class SemanticsProbe:
     def __init__(self, engine: ReferenceEngine, requests: Sequence[Request]) -> None:
         self._engine = engine
         self._requests = requests
         self._follows = functools.cache(self._try)
 
     def doubt(self, request: Request) -> str | None:
-        names = [] if is_pinned(request) else sorted(modelled_in(request))
-        own = self._engine.identity.capabilities.dialect.own_meanings
+        names = [] if is_deterministic(request) else sorted(modelled_in(request))
+        own = self._engine.identity.capabilities.semantics.differs_from_vllm
         other = next((name for name in names if name in own or not self._follows(name)), None)
         return other and f"it does not show that {other} means what it does in vLLM"
 

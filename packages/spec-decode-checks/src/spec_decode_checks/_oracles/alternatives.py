@@ -1,7 +1,7 @@
-"""The ways in which a sampler may be wrong, each as a rival to the right distribution.
+"""The ways in which a sampler may be wrong, each as an alternative to the right distribution.
 
-A bet's gain on a token is the log-likelihood ratio of its rival. For a correct sampler the
-expected value of exp(gain) is at most 1, whatever came before.
+An alternative's gain on a token is its log-likelihood ratio. For a correct sampler the expected
+value of exp(gain) is at most 1, whatever came before.
 """
 
 import math
@@ -36,7 +36,7 @@ _GARBAGE = np.array([0.002, 0.02])
 _UNDONE = np.array([1.0, 0.3, -0.4])
 
 
-class Bet(NamedTuple):
+class Alternative(NamedTuple):
     event: int | None
     symptom: str = ""
 
@@ -45,40 +45,42 @@ def _shape(power: float) -> str:
     return "too sharp" if power > 1 else "too flat"
 
 
-BETS = (
-    *(Bet(event) for event in range(len(EVENTS)) for _ in range(_PER_EVENT)),
-    *(Bet(None, f"the distribution is {_shape(power)}") for power in _POWERS),
+ALTERNATIVES = (
+    *(Alternative(event) for event in range(len(EVENTS)) for _ in range(_PER_EVENT)),
+    *(Alternative(None, f"the distribution is {_shape(power)}") for power in _POWERS),
     *(
-        Bet(None, f"the distribution of tokens other than {EVENTS[event]} is {_shape(power)}")
+        Alternative(
+            None, f"the distribution of tokens other than {EVENTS[event]} is {_shape(power)}"
+        )
         for event in (LOOKUP, LIKELIEST)
         for power in _RESIDUAL_POWERS
     ),
-    *(Bet(None, "the least likely tokens are too frequent") for _ in _GARBAGE),
+    *(Alternative(None, "the least likely tokens are too frequent") for _ in _GARBAGE),
     *(
-        Bet(None, f"penalties and bias act too {'weakly' if share > 0 else 'strongly'}")
+        Alternative(None, f"penalties and bias act too {'weakly' if share > 0 else 'strongly'}")
         for share in _UNDONE
     ),
     *(
-        Bet(None, "tokens from beyond the listed logprobs are too frequent")
-        for _ in range(tail.BETS)
+        Alternative(None, "tokens from beyond the listed logprobs are too frequent")
+        for _ in range(tail.ALTERNATIVES)
     ),
     *(
-        Bet(None, f"{event} is too frequent in some requests and too rare in others")
+        Alternative(None, f"{event} is too frequent in some requests and too rare in others")
         for event in EVENTS
     ),
 )
 
 
 class Outcome(NamedTuple):
-    gains: Array  # (positions, bets), without those that `close_request` adds
+    gains: Array  # (positions, alternatives), without those that `close_request` adds
     chances: Array  # (positions, events); 0 where the position says nothing about the event
     hits: Array  # as `chances`
 
 
 def lenient(chance: Array, factor: Array) -> Array:
-    """Capped below 1, so that one rejection does not ruin the bet."""
-    rival: Array = np.minimum(chance * factor, 1 - (1 - chance) / 20)
-    return rival
+    """Capped below 1, so that one rejection does not rule the alternative out."""
+    other_chance: Array = np.minimum(chance * factor, 1 - (1 - chance) / 20)
+    return other_chance
 
 
 def settle(draws: Draws, first: Iterable[Proposal], latest: Iterable[Proposal]) -> Outcome:
@@ -100,7 +102,7 @@ def settle(draws: Draws, first: Iterable[Proposal], latest: Iterable[Proposal]) 
     open_question = informative[:, None] & (chances > 1e-9) & (chances < 1 - 1e-9)
 
     chance = np.where(open_question, chances, 0.5)[:, :, None]
-    rival = np.concatenate(
+    other_chance = np.concatenate(
         [
             lenient(chance, LENIENCIES),
             chance * _STRICTNESSES,
@@ -109,8 +111,10 @@ def settle(draws: Draws, first: Iterable[Proposal], latest: Iterable[Proposal]) 
         ],
         axis=2,
     )
-    ratios = np.where(hits[:, :, None], rival / chance, (1 - rival) / (1 - chance))
-    event_gains = _gain(ratios, 2 * np.abs(rival - chance), draws) * open_question[:, :, None]
+    ratios = np.where(hits[:, :, None], other_chance / chance, (1 - other_chance) / (1 - chance))
+    event_gains = (
+        _gain(ratios, 2 * np.abs(other_chance - chance), draws) * open_question[:, :, None]
+    )
 
     shapes = [_reshaped(p, p > 0, _POWERS)]
     shapes += [_reshaped(p, ~events[:, e], _RESIDUAL_POWERS) for e in (LOOKUP, LIKELIEST)]
@@ -118,11 +122,11 @@ def settle(draws: Draws, first: Iterable[Proposal], latest: Iterable[Proposal]) 
     shapes.append(p[:, None] + _GARBAGE[:, None] * (uniform - p)[:, None])
     undone = p[:, None] * np.exp(-_UNDONE[:, None] * draws.added[:, None])
     shapes.append(undone / np.maximum(undone.sum(axis=2, keepdims=True), 1e-300))
-    rivals = np.concatenate(shapes, axis=1)
-    ratios = (rivals * drawn[:, None, :]).sum(axis=2) / np.maximum((p * drawn).sum(axis=1), 1e-300)[
+    others = np.concatenate(shapes, axis=1)
+    ratios = (others * drawn[:, None, :]).sum(axis=2) / np.maximum((p * drawn).sum(axis=1), 1e-300)[
         :, None
     ]
-    shape_gains = _gain(ratios, np.abs(rivals - p[:, None, :]).sum(axis=2), draws)
+    shape_gains = _gain(ratios, np.abs(others - p[:, None, :]).sum(axis=2), draws)
 
     tail_gains = tail.gains(draws.deep_chances, draws.deep, draws.surprise)
     tail_gains[draws.forbidden] = 0  # such a token is a finding of its own
@@ -133,10 +137,10 @@ def settle(draws: Draws, first: Iterable[Proposal], latest: Iterable[Proposal]) 
 
 
 def close_request(gains: Array) -> Array:
-    """Take the sums of `settle`'s gains over one request, and add the gains of the last bets.
+    """Take the sums of `settle`'s gains over one request, and add those of the last alternatives.
 
-    Each of those spreads its stake over one event's rivals anew for every request. It wins where
-    requests err in different directions, as when each repeats its own random draws.
+    Each of those mixes one event's alternatives anew for every request. It shows requests that err
+    in different directions, as when each repeats its own random draws.
     """
     by_event = gains[..., : len(EVENTS) * _PER_EVENT].reshape(*gains.shape[:-1], -1, _PER_EVENT)
     spread = np.logaddexp.reduce(by_event, axis=-1) - math.log(_PER_EVENT)
@@ -152,6 +156,6 @@ def _reshaped(p: Array, among: Array, powers: Array) -> Array:
 
 
 def _gain(ratios: Array, distance: Array, draws: Draws) -> Array:
-    """Pay in advance for the most that an error in the probabilities could earn."""
+    """Less the most that an error in the probabilities could add."""
     gain: Array = np.log(np.maximum(ratios, 1e-30)) - np.log1p(draws.distortion * distance)
     return gain

@@ -1,6 +1,6 @@
 """Errors that stay below the tolerance, and show in the distribution of gaps.
 
-Rounding has no direction, so it averages out over many contexts where a steady error does not.
+Rounding has no direction, so it averages out over many contexts where a systematic error does not.
 """
 
 from collections.abc import Iterator, Sequence
@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from .._model.scores import IMPOSSIBLE, Array, best
-from .gaps import Comparison
+from .gaps import LogprobComparison
+from .mismatches import Tolerances
 from .noise import FLOAT32_FLOOR, Noise
-from .problems import Standard
 
 _FEWEST_CONTEXTS = 30
 # Standard deviations: 6e-7 for each of the few tests of a run, and 8e-11 for each token's own.
@@ -33,7 +33,7 @@ class Trend(NamedTuple):
 
     mean: float
     allowed: float
-    standard_error: float
+    tolerances_error: float
 
 
 @dataclass(frozen=True)
@@ -54,10 +54,10 @@ class _Sample:
         return self.gaps[usual], self.contexts[usual]
 
 
-class SteadyErrors:
-    def __init__(self, comparisons: Sequence[Comparison], standard: Standard) -> None:
-        self._standard = standard
-        noise = self._noise = standard.noise
+class SystematicErrors:
+    def __init__(self, comparisons: Sequence[LogprobComparison], tolerances: Tolerances) -> None:
+        self._tolerances = tolerances
+        noise = self._noise = tolerances.noise
         # A verification differs from the reference both in its kernels and in its batch.
         own = max(noise.by_kind.values(), key=_mean_gap, default=[])
         usable = bool(own and comparisons) and not noise.is_given
@@ -67,14 +67,18 @@ class SteadyErrors:
         """One error can leave a trace in several trends, so the plainest comes first."""
         if self._samples is None:
             return
-        theirs, ours = self._samples
-        usual = float(np.median(ours.gaps))
-        trends = sorted(self._trends(theirs, ours, usual), reverse=True)
+        candidate, reference = self._samples
+        usual = float(np.median(reference.gaps))
+        trends = sorted(self._trends(candidate, reference, usual), reverse=True)
         yield from (symptom for excess, symptom in trends if excess > 1)
-        yield from self._favoured_token(theirs, max(_LEAST_LEAD, usual / 2, self._noise.grid / 2))
-        yield from self._wider_gaps(theirs, ours)
+        yield from self._favoured_token(
+            candidate, max(_LEAST_LEAD, usual / 2, self._noise.grid / 2)
+        )
+        yield from self._wider_gaps(candidate, reference)
 
-    def _trends(self, theirs: _Sample, ours: _Sample, usual: float) -> Iterator[tuple[float, str]]:
+    def _trends(
+        self, candidate: _Sample, reference: _Sample, usual: float
+    ) -> Iterator[tuple[float, str]]:
         if trend := self._scale():
             yield (
                 abs(trend.mean) / trend.allowed,
@@ -82,11 +86,13 @@ class SteadyErrors:
                 f"explains {trend.allowed:.2%}",
             )
         for name, values, own, floor in (
-            ("the candidate's logprobs are", theirs.shift, ours.shift, _LEAST_SHIFT),
-            ("the likeliest token's lead is", theirs.lead, ours.lead, _LEAST_LEAD),
+            ("the candidate's logprobs are", candidate.shift, reference.shift, _LEAST_SHIFT),
+            ("the likeliest token's lead is", candidate.lead, reference.lead, _LEAST_LEAD),
         ):
             # Where one side is the noisier, choosing tokens by their noisy values leaves a trace.
-            trend = _trend(values, theirs.contexts, max(floor, usual**2), own, ours.contexts)
+            trend = _trend(
+                values, candidate.contexts, max(floor, usual**2), own, reference.contexts
+            )
             if trend:
                 yield (
                     abs(trend.mean) / trend.allowed,
@@ -97,14 +103,16 @@ class SteadyErrors:
     def smallest_scale_error(self) -> float | None:
         """The least error in the scale of all logits that would show 9 times in 10."""
         trend = self._scale()
-        return trend and trend.allowed + _Z_FOR_90_PERCENT_POWER * trend.standard_error
+        return trend and trend.allowed + _Z_FOR_90_PERCENT_POWER * trend.tolerances_error
 
     def _scale(self) -> Trend | None:
         if self._samples is None:
             return None
-        theirs, ours = self._samples
-        floor = max(_LEAST_SCALE_ERROR, float(np.median(ours.gaps)) ** 2 / 10)
-        return _trend(theirs.scale, theirs.contexts, floor, ours.scale, ours.contexts)
+        candidate, reference = self._samples
+        floor = max(_LEAST_SCALE_ERROR, float(np.median(reference.gaps)) ** 2 / 10)
+        return _trend(
+            candidate.scale, candidate.contexts, floor, reference.scale, reference.contexts
+        )
 
     def _favoured_token(self, sample: _Sample, floor: float) -> Iterator[str]:
         rows = slice(None, None, len(sample.ids) // _MOST_TOKEN_POSITIONS + 1)
@@ -119,14 +127,14 @@ class SteadyErrors:
         if excess.max(initial=0) > 1:
             worst = int(excess.argmax())
             yield (
-                f"{self._standard.name(int(tokens[worst]))} is off by {means[worst]:+.2g} on "
+                f"{self._tolerances.name(int(tokens[worst]))} is off by {means[worst]:+.2g} on "
                 f"average, and noise explains {allowed[worst]:.2g}"
             )
 
-    def _wider_gaps(self, theirs: _Sample, ours: _Sample) -> Iterator[str]:
+    def _wider_gaps(self, candidate: _Sample, reference: _Sample) -> Iterator[str]:
         """An error without a direction, at most positions or at a good share of them."""
         noise = self._noise
-        usual = [sample.usual_gaps(noise.tolerance) for sample in (ours, theirs)]
+        usual = [sample.usual_gaps(noise.tolerance) for sample in (reference, candidate)]
         own, mean = (_mean_over_contexts(*pair) for pair in usual)
         if own is None or mean is None:
             return
@@ -141,23 +149,26 @@ class SteadyErrors:
             yield f"{share:.0%} of the gaps are over {limit:.2g}, and noise explains {_WIDEST:.0%}"
 
 
-def _mean_gap(comparisons: Sequence[Comparison]) -> float:
+def _mean_gap(comparisons: Sequence[LogprobComparison]) -> float:
     return float(np.concatenate([comparison.gaps for comparison in comparisons]).mean())
 
 
-def _sample(comparisons: Sequence[Comparison], noise: Noise) -> _Sample:
+def _sample(comparisons: Sequence[LogprobComparison], noise: Noise) -> _Sample:
     width = max(comparison.reference.ids.shape[1] for comparison in comparisons)
     columns = zip(*(_describe(c, noise.tolerance, width) for c in comparisons), strict=True)
     return _Sample(*map(np.concatenate, columns))
 
 
-def _describe(comparison: Comparison, tolerance: float, width: int) -> tuple[Array, ...]:
+def _describe(comparison: LogprobComparison, tolerance: float, width: int) -> tuple[Array, ...]:
     """Each measure changes its sign, and no more, when the two sides change places."""
     top = min(comparison.own.ids.shape[1], comparison.reference.ids.shape[1])
     own, reference = best(comparison.own, top), best(comparison.reference, top)
     same = reference.ids[:, :, None] == own.ids[:, None, :]
-    ours, theirs = reference.values, np.take_along_axis(own.values, same.argmax(axis=2), 1)
-    both = same.any(axis=2) & (np.minimum(ours, theirs) > IMPOSSIBLE)
+    of_reference, of_candidate = (
+        reference.values,
+        np.take_along_axis(own.values, same.argmax(axis=2), 1),
+    )
+    both = same.any(axis=2) & (np.minimum(of_reference, of_candidate) > IMPOSSIBLE)
     both &= ~comparison.beyond(tolerance)[:, None]
     count = both.sum(axis=1, keepdims=True)
 
@@ -166,11 +177,16 @@ def _describe(comparison: Comparison, tolerance: float, width: int) -> tuple[Arr
         return np.where(both, kept - kept.sum(axis=1, keepdims=True) / count, 0)
 
     with np.errstate(all="ignore"):
-        level, residuals = centred((ours + theirs) / 2), centred(theirs - ours)
+        level, residuals = (
+            centred((of_reference + of_candidate) / 2),
+            centred(of_candidate - of_reference),
+        )
         spread = (level**2).sum(axis=1)
         # A flat distribution says little about its scale.
         scale = np.where(spread > count[:, 0] / 2, (level * residuals).sum(axis=1) / spread, np.nan)
-        shift = np.log((np.exp(theirs) * both).sum(axis=1) / (np.exp(ours) * both).sum(axis=1))
+        shift = np.log(
+            (np.exp(of_candidate) * both).sum(axis=1) / (np.exp(of_reference) * both).sum(axis=1)
+        )
         likeliest = np.where(both, level, -np.inf).argmax(axis=1)[:, None]
         residuals = np.where(both & (count > 1), residuals, np.nan).astype(np.float32)
         lead = np.take_along_axis(residuals, likeliest, 1)[:, 0]
@@ -190,11 +206,11 @@ def _trend(
     values: Array, contexts: Array, floor: float, own: Array, own_contexts: Array
 ) -> Trend | None:
     """Allow twice what the reference surely shows against itself."""
-    if (theirs := _mean_over_contexts(values, contexts)) is None:
+    if (candidate := _mean_over_contexts(values, contexts)) is None:
         return None
-    if (ours := _mean_over_contexts(own, own_contexts)) is not None:
-        floor = max(floor, 2 * (abs(ours.mean) - 2 * ours.standard_error))
-    return theirs._replace(allowed=max(theirs.allowed, floor))
+    if (reference := _mean_over_contexts(own, own_contexts)) is not None:
+        floor = max(floor, 2 * (abs(reference.mean) - 2 * reference.tolerances_error))
+    return candidate._replace(allowed=max(candidate.allowed, floor))
 
 
 def _mean_over_contexts(values: Array, contexts: Array) -> Trend | None:

@@ -8,19 +8,25 @@ from typing import NamedTuple
 
 import msgspec
 
-from .._checks._unaimed import UNAIMED
+from .._checks._untargeted import UNTARGETED
 from .._engines.interface import Driver
 from .._engines.launch import Launcher
-from .._findings.comparison import Judged
+from .._findings.comparison import Comparison
 from .._findings.failures import Failure, place_in
 from .._findings.severity import CARRIERS
 from .._model.case import Case
 from .._model.errors import EngineCrash, UsageError
-from .._model.recording import Episode, Exchange, ReferenceAnswer, ReferenceRecording, exchanges
+from .._model.recording import (
+    ReferenceAnswer,
+    ReferenceRecording,
+    RequestResponse,
+    ScenarioRun,
+    responses,
+)
 from .._model.requests import Tokens
 from .._model.scenario import Crashed, Preempt, Scenario
-from .._oracles.judgement import Judge, Judgement
 from .._oracles.refusals import Served
+from .._oracles.request_result import Judge, RequestResult
 from .._runner.reference_engine import ReferenceEngine
 from .._runner.texts import add_texts
 from .._runner.traces import masked, with_masked
@@ -33,18 +39,18 @@ class Stopped(Exception):
 
 class Trial(NamedTuple):
     case: Case
-    episode: Episode | None  # of the case's own scenario
+    scenario_run: ScenarioRun | None  # of the case's own scenario
     crash: Crashed | None = None
 
     @property
-    def answers(self) -> list[Exchange]:
-        """The victim's, one for each choice."""
-        everything = exchanges(self.episode) if self.episode else ()
-        return [e for e in everything if e.outcome.request == self.case.victim]
+    def answers(self) -> list[RequestResponse]:
+        """The failing request's, one for each choice."""
+        everything = responses(self.scenario_run) if self.scenario_run else ()
+        return [e for e in everything if e.outcome.request == self.case.failing_request]
 
 
-class Lab:
-    def __init__(self, reference: Launcher, candidate: Launcher, judged: Judged) -> None:
+class Replayer:
+    def __init__(self, reference: Launcher, candidate: Launcher, judged: Comparison) -> None:
         self.judged = judged
         self.info = judged.identity.info
         self.is_a_server = candidate.side.url is not None
@@ -53,7 +59,7 @@ class Lab:
         self._engine: Driver | None = None
         self._is_used = False
         self._is_lost = ""
-        self._everything = list(exchanges(*judged.candidate.episodes))
+        self._everything = list(responses(*judged.candidate.scenario_runs))
         self._pipeline = pipeline_for(judged.identity)
         self._judge = self._judge_by(judged.reference)
 
@@ -82,7 +88,7 @@ class Lab:
                 case, None, with_masked(self._candidate.secrets, crash, "summary", "traceback")
             )
         trace = tuple(masked(event, self._candidate.secrets) for event in trace)
-        return Trial(case, Episode(UNAIMED.name, case.scenario, trace))
+        return Trial(case, ScenarioRun(UNTARGETED.name, case.scenario, trace))
 
     def decode(self, span: Tokens) -> str:
         try:
@@ -92,29 +98,29 @@ class Lab:
             return ""
 
     def surely_again(self, failure: Failure, trial: Trial) -> Failure | None:
-        """Without the reference: its answer still holds while the victim says the same."""
-        if (old := failure.judgement) is None:
+        """Without the reference: its answer still holds while the failing request says the same."""
+        if (old := failure.result) is None:
             return None
-        for exchange in trial.answers:
-            if (exchange.request, exchange.tokens) == (old.exchange.request, old.exchange.tokens):
-                judgement = self._judge(exchange, old.reference)
-                if found := self.alike(failure, trial.case, judgement, failure.pieces):
+        for response in trial.answers:
+            if (response.request, response.tokens) == (old.response.request, old.response.tokens):
+                result = self._judge(response, old.reference)
+                if found := self.alike(failure, trial.case, result, failure.pieces):
                     return found
         return None
 
     def alike(
-        self, failure: Failure, case: Case, judgement: Judgement, pieces: dict[int, str]
+        self, failure: Failure, case: Case, result: RequestResult, pieces: dict[int, str]
     ) -> Failure | None:
-        """The judgement's failure, if it has the same symptom and needs nothing new."""
-        for problem in judgement.problems:
-            is_weaker = problem.may_be_spike and not failure.problem.may_be_spike
-            if (problem.kind, problem.variant) == failure.symptom and not is_weaker:
+        """The result's failure, if it has the same symptom and needs nothing new."""
+        for mismatch in result.mismatches:
+            is_weaker = mismatch.may_be_spike and not failure.mismatch.may_be_spike
+            if (mismatch.kind, mismatch.variant) == failure.symptom and not is_weaker:
                 found = replace(
                     failure,
-                    problem=problem._replace(echoes=failure.problem.echoes),
+                    mismatch=mismatch._replace(duplicate_of=failure.mismatch.duplicate_of),
                     case=case,
-                    judgement=judgement,
-                    place=place_in(judgement, problem, self.info),
+                    result=result,
+                    place=place_in(result, mismatch, self.info),
                     pieces=pieces,
                     before=None,
                 )
@@ -126,9 +132,9 @@ class Lab:
                     return found
         return None
 
-    def judge(self, trials: Sequence[Trial]) -> tuple[list[list[Judgement]], dict[int, str]]:
-        """For each trial the judgements of its victim, and the text of their tokens."""
-        asked = [[(exchange, ReferenceAnswer()) for exchange in t.answers] for t in trials]
+    def judge(self, trials: Sequence[Trial]) -> tuple[list[list[RequestResult]], dict[int, str]]:
+        """For each trial the results of its failing request, and the text of their tokens."""
+        asked = [[(response, ReferenceAnswer()) for response in t.answers] for t in trials]
         unknown = self.judged.reference.unknown_token
         items = [item for some in asked for item in some if unknown not in item[0].tokens]
         recording = msgspec.structs.replace(self.judged.reference)

@@ -6,18 +6,18 @@ from typing import NamedTuple
 
 from .._model.kinds import Kind
 from .._model.requests import UNSCORED
-from .._model.spelling import CHARACTERS
+from .._model.text_only import CHARACTERS
 from .noise import Noise
 
 
-class Problem(NamedTuple):
+class Mismatch(NamedTuple):
     kind: Kind
     position: int | None
     message: str
     # A rare spike of noise could explain it. Whether one does depends on how many there are.
     may_be_spike: bool = False
     needs_whole_run: bool = False  # one check's requests may be too few to show it
-    echoes: str = ""  # a plainer check that shows the same fault
+    duplicate_of: str = ""  # a plainer check that shows the same fault
     # Tells two bugs of one kind apart. It is part of a finding's id, as the kind is.
     variant: str = ""
     margin: float = math.inf  # of a wrong token: the error in logprobs that would explain it
@@ -26,23 +26,23 @@ class Problem(NamedTuple):
     @property
     def label(self) -> str:
         """Its kind, with the name of the field if it is about one."""
-        return self.kind.format(self.variant)
+        return self.kind.value.format(self.variant)
 
 
-LATE, EARLY, STEADY = "late", "early", "steady"
+LATE, EARLY, SYSTEMATIC = "late", "early", "steady"
 _IN_THE_PROMPT = {
     Kind.MISSING_LOGPROBS: Kind.MISSING_PROMPT_LOGPROBS,
     Kind.MALFORMED_LOGPROBS: Kind.MALFORMED_PROMPT_LOGPROBS,
 }
 
 
-def in_the_prompt(problem: Problem) -> Problem:
+def in_the_prompt(mismatch: Mismatch) -> Mismatch:
     """A problem of the prompt's logprobs, which were judged as if they were an output's."""
     where = (
-        "" if problem.position is None else f"at prompt position {problem.position + UNSCORED}, "
+        "" if mismatch.position is None else f"at prompt position {mismatch.position + UNSCORED}, "
     )
-    kind = _IN_THE_PROMPT.get(problem.kind, Kind.WRONG_PROMPT_LOGPROBS)
-    return problem._replace(kind=kind, position=None, message=where + problem.message)
+    kind = _IN_THE_PROMPT.get(mismatch.kind, Kind.WRONG_PROMPT_LOGPROBS)
+    return mismatch._replace(kind=kind, position=None, message=where + mismatch.message)
 
 
 class Flip(NamedTuple):
@@ -57,11 +57,11 @@ class Undecided(NamedTuple):
     position: int
 
 
-Remark = Problem | Flip | Undecided
+Remark = Mismatch | Flip | Undecided
 
 
 @dataclass(frozen=True)
-class Standard:
+class Tolerances:
     noise: Noise
     pieces: dict[int, str]
 

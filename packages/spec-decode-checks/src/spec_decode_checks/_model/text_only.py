@@ -12,7 +12,7 @@ CHARACTERS = 0x110000
 SHORT_OUTPUT = 5
 
 
-class Piece(msgspec.Struct, frozen=True, array_like=True):
+class TextToken(msgspec.Struct, frozen=True, array_like=True):
     """One of the engine's own tokens, and the likeliest in its place."""
 
     text: str
@@ -20,12 +20,12 @@ class Piece(msgspec.Struct, frozen=True, array_like=True):
     top: dict[str, float]
 
 
-class Spelling(msgspec.Struct, frozen=True, omit_defaults=True):
+class TokenizedText(msgspec.Struct, frozen=True, omit_defaults=True):
     """What an answer tells of the engine's own tokens."""
 
     prompt_length: int | None = None
     length: int | None = None
-    pieces: tuple[Piece, ...] = ()
+    pieces: tuple[TextToken, ...] = ()
 
 
 class Odds(msgspec.Struct, frozen=True):
