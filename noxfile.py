@@ -219,8 +219,7 @@ def twins(session: nox.Session) -> None:
 def bugs(session: nox.Session) -> None:
     """Run the script of each real bug, or of those whose path has a word given after --."""
     engine = matrix.environment(session, emulate=True)
-    for folder in ("transformers-5.27", "vllm-0.35", "vllm-0.36"):
-        engine.run("python", "ci/bugs.py", f"bugs/{folder}", *session.posargs)
+    engine.run("python", "ci/bugs.py", *session.posargs)
 
 
 @nox.session(default=False, python=False)

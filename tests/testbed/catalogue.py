@@ -117,7 +117,7 @@ def main():
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(ENTRIES))
     parser.add_argument("--jobs", type=int, default=2)
     how = parser.add_mutually_exclusive_group()
-    how.add_argument("--aimed", action="store_true", help="run only a fault's own check")
+    how.add_argument("--aimed", action="store_true", help="only each fault's own check")
     how.add_argument(
         "--vllm-criteria", action="store_true", help="judge as vLLM's tests do, where they apply"
     )
@@ -126,6 +126,7 @@ def main():
         name
         for name, entry in ENTRIES.items()
         if not options.vllm_criteria or published_criteria.applies_to(entry)
+        if entry.caught_by or not options.aimed
     ]
     if unknown := [name for name in options.names if name not in known]:
         parser.error(f"cannot run {unknown[0]!r}: choose from {', '.join(known)}")
@@ -143,7 +144,8 @@ def main():
     print()
     for kind, label in (("fault", "Faults caught"), ("control", "False alarms")):
         raised = [alarm for name, alarm in alarms.items() if _kind(name) == kind]
-        print(f"{label}: {sum(raised)} of {len(raised)}")
+        if raised:
+            print(f"{label}: {sum(raised)} of {len(raised)}")
     print(f"Reports and logs: {REPORTS}")
     return f"Not as expected: {', '.join(surprises)}" if surprises else 0
 

@@ -82,7 +82,11 @@ def test_the_variable_tells_other_tools_the_gpu(run, environment, outer, options
 
 @pytest.mark.parametrize(
     ("option", "named"),
-    [("--gpu=a100", "mi300x"), *((f"--memory={n}", "0.01 to 1024") for n in ("0", "nan", "8G"))],
+    [
+        ("--gpu=a100", "mi300x"),
+        *((f"--memory={n}", "0.01 to 1024") for n in ("0", "nan", "8G")),
+        *((f"--gpus={n}", "from 1 to 8") for n in ("0", "9", "two")),
+    ],
 )
 def test_a_bad_value_is_named_with_the_good_ones(run, option, named):
     done = run(option, "--", "true")

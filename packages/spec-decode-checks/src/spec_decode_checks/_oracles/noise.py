@@ -10,7 +10,7 @@ from .._model.scores import IMPOSSIBLE, Array, best
 from .gaps import LogprobComparison, all_gaps, side_by_side
 
 # The candidate is compared at far more positions than the noise is measured at.
-_TIMES_THE_LARGEST = 3
+TIMES_THE_LARGEST = 3
 # So that a spike in the reference's own sample does not set the tolerance.
 _TIMES_THE_95TH_PERCENTILE = 5
 # For a reference that is bit-exact with itself: other kernels still round otherwise.
@@ -59,7 +59,7 @@ def measure(pairs: Sequence[NoisePair], tolerance: float | None = None) -> Noise
         return Noise(by_kind, grid, LARGEST_USEFUL_TOLERANCE, _LARGEST_SPIKE, is_given=False)
     samples = [all_gaps(comparisons) for comparisons in by_kind.values()]
     floor = max(_GRID_STEPS * grid, FLOAT32_FLOOR)
-    ceiling = max(_TIMES_THE_LARGEST * max(float(gaps.max()) for gaps in samples), floor)
+    ceiling = max(TIMES_THE_LARGEST * max(float(gaps.max()) for gaps in samples), floor)
     usual = max(float(np.quantile(gaps, 0.95)) for gaps in samples)
     tolerance = min(max(_TIMES_THE_95TH_PERCENTILE * usual, floor), ceiling)
     if tolerance > _COARSE_TOLERANCE:

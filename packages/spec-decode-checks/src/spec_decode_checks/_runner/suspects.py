@@ -16,6 +16,7 @@ from .._model.side import Identity
 from .._model.traits import SHOWING, parameters_of
 from .._oracles.gaps import all_gaps, own_scores
 from .._oracles.lookup import draft_length, offsets_of
+from .._oracles.noise import TIMES_THE_LARGEST
 from .._oracles.run_result import RunResult
 from .._oracles.suspects import Suspect, always_differ, likeliest_faults, row_of
 
@@ -68,7 +69,7 @@ def send_again(reference: Launcher, candidate: Launcher, run: RunResult, info: I
     # A near tie between experts can outlast one changed token, and the reference shows how far
     # such a flip goes. A spike within that reach must also outlast another prompt.
     has_flips = run.spikes is not None and run.spikes.reference_count > 0
-    reach = all_gaps(run.noise.comparisons).max(initial=0) * has_flips
+    reach = TIMES_THE_LARGEST * all_gaps(run.noise.comparisons).max(initial=0) * has_flips
     distant = {probe: _reversed(probe) for probe in probes if probe.suspect.gap <= reach}
     of_candidate = _views(candidate, [*twins, *twins.values(), *distant.values()], info, tolerance)
     tried = [probe.suspect for probe in probes if probe not in of_candidate]  # they came out right
