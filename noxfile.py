@@ -1,3 +1,6 @@
+# /// script
+# dependencies = ["nox>=2025.5.1", "nvidia-ml-py"]
+# ///
 """Every check of this repository. CONTRIBUTING.md describes the sessions."""
 
 import argparse
@@ -8,7 +11,7 @@ from pathlib import Path
 
 import nox
 
-# Only nox is installed at this point, so the lanes come from the checkout.
+# None of the packages is installed at this point, so the lanes come from the checkout.
 sys.path.insert(0, str(Path("packages/accelerator-matrix/src").resolve()))
 sys.path.insert(0, str(Path("ci").resolve()))
 

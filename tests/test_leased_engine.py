@@ -51,5 +51,5 @@ def test_an_engine_stays_within_its_lease(pytester, monkeypatch, tiny_model, lan
     sizes = {element.get("name"): element.get("value") for element in found}
     assert "leaked_processes" not in sizes
     assert 2**28 < int(sizes["device_memory_peak_bytes"]) < 4 * 2**30
-    if hardware == "cpu":
-        assert "test_generate: vLLM's start method became spawn" in result.stdout.str()
+    has_changed = "test_generate: vLLM's start method became spawn" in result.stdout.str()
+    assert has_changed == (hardware == "cpu")

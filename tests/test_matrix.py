@@ -76,6 +76,8 @@ def hardware(lane):
 def test_the_lane_has_the_vllm_that_it_pins(hardware):
     environment = Path(sys.prefix).name
     installed = importlib.metadata.distribution("vllm")
+    if Path(sys.prefix).parent.name == ".nox":
+        assert environment.startswith(("engine-interpreted", f"engine-{hardware}"))
     # Any other environment holds the user's own choice of vLLM.
     if environment in ("engine-interpreted", f"engine-{hardware}"):
         assert installed.version.partition("+")[0] == DEFAULT_RELEASE

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from spec_decode_checks import check
-from testbed.engine import NGRAM, tiny_engine_kwargs
+from testbed.engine import GRAPHS, NGRAM, tiny_engine_kwargs
 from testbed.faults import planted
 from testbed.faults.entries import REPAIRS
 
@@ -63,12 +63,10 @@ def test_two_draft_lengths(compare):
     assert [re.search(r"'num_speculative_tokens': (\d)", boot)[1] for boot in boots] == ["3", "1"]
 
 
-@pytest.mark.skipif(
-    "INTERPRETED_VLLM" in os.environ, reason="an interpreted engine is always eager"
-)
-@pytest.mark.slow
-def test_compiled_against_eager(compare, tmp_path):
+def test_graphs_against_eager(compare, tmp_path):
     env = {"TORCHDYNAMO_DISABLE": "0", "VLLM_CACHE_ROOT": str(tmp_path / "cache")}
-    report, _ = compare(candidate_kwargs={"enforce_eager": False}, candidate_env=env)
+    report, _ = compare(candidate_kwargs=GRAPHS, candidate_env=env)
     assert_all_passed(report)
-    assert any((tmp_path / "cache" / "torch_compile_cache").iterdir())
+    # An emulated GPU captures graphs, and compiles nothing.
+    is_compiled = any((tmp_path / "cache").glob("torch_compile_cache/*"))
+    assert is_compiled == ("INTERPRETED_VLLM" not in os.environ)

@@ -92,7 +92,6 @@ def test_each_fault_that_waits_for_a_situation_fails_its_check(check_vllm):
     assert failed == wanted
 
 
-@pytest.mark.slow
 def test_faults_on_a_model_that_reads_images(check_vllm):
     failed, wanted = failing(
         check_vllm,

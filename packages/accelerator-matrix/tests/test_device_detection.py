@@ -12,6 +12,7 @@ import subprocess
 import sys
 from types import SimpleNamespace
 
+import pynvml
 import pytest
 
 from accelerator_matrix import _vendors
@@ -26,7 +27,6 @@ from accelerator_matrix._devices import (
 )
 from accelerator_matrix._matrix import doctor
 from accelerator_matrix._vendors import cuda, rocm, xpu
-from accelerator_matrix._vendors import nvml as nvml_module
 from accelerator_matrix._vendors.emulated import GPUS
 
 GIB = 2**30
@@ -54,7 +54,9 @@ def apply(monkeypatch, variables):
 def write(tmp_path, monkeypatch):
     """A machine without accelerators, and the function that adds a file to it."""
     monkeypatch.setattr(_vendors, "ROOT", tmp_path)
-    monkeypatch.setattr(nvml_module, "LIBRARY", str(tmp_path / "no-driver.so"))
+    monkeypatch.setattr(pynvml, "CDLL", lambda name: ctypes.CDLL(f"{tmp_path}/no-driver.so"))
+    monkeypatch.setattr(pynvml, "nvmlLib", None)
+    monkeypatch.setattr(pynvml, "_nvmlGetFunctionPointer_cache", {})
     apply(monkeypatch, dict.fromkeys([*rocm.MASKS, xpu.MASK]))
 
     def write(path, text=""):
@@ -88,16 +90,16 @@ def test_an_unknown_accelerator_names_the_choices():
         visible_devices("tpu")
 
 
-def test_detection_imports_the_standard_library_only():
+def test_detection_imports_no_library_but_nvml():
     script = """
 import sys
 before = set(sys.modules)
 from accelerator_matrix._devices import detect_accelerator, visible_devices
 detect_accelerator(), visible_devices("cpu")
-print({name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)
+print(*{name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)
 """
     printed = subprocess.check_output([sys.executable, "-c", script], text=True)
-    assert printed.strip() == "{'accelerator_matrix'}"
+    assert sorted(printed.split()) == ["accelerator_matrix", "pynvml"]
 
 
 class TestHostMemory:
@@ -150,8 +152,6 @@ def nvml(write, monkeypatch):
     state = SimpleNamespace(open=0, init_status=0, processes=[(41, GIB), (42, 3 * GIB)])
     # `mig` has the instances that can be seen on each GPU in MIG mode, by their index on it.
     vars(state).update(cards=cards, count=3, mig={}, memory_status=0, forbidden=())
-    errors = {3: b"Not Supported", 6: b"Not Found", 9: b"Driver Not Loaded", 15: b"GPU is lost"}
-    errors[4] = b"Insufficient Permissions"
     pointer, uint, base = ctypes.c_void_p, ctypes.c_uint, 2**40
 
     def put(address, layout, *values):
@@ -159,7 +159,7 @@ def nvml(write, monkeypatch):
         ctypes.memmove(address, data, len(data))
         return 0 if state.open else 1
 
-    def init():
+    def init(flags):
         state.open += not state.init_status
         return state.init_status
 
@@ -194,18 +194,20 @@ def nvml(write, monkeypatch):
         return put(out, "QQQ", total, free, total - free)
 
     def processes(card, count, table):
+        if not table:
+            return put(count, "I", len(state.processes)) or pynvml.NVML_ERROR_INSUFFICIENT_SIZE
+        size = ctypes.sizeof(pynvml.c_nvmlProcessInfo_v3_t)
         for row, (pid, used) in enumerate(state.processes):
-            put(table + 24 * row, "IQII", pid, used, 0, 0)
+            put(table + size * row, "IQII", pid, used, 0, 0)
         return put(count, "I", len(state.processes))
 
     def function(body, *arguments):
         return ctypes.CFUNCTYPE(ctypes.c_int, *arguments)(body)
 
     library = SimpleNamespace(
-        nvmlInit_v2=function(init),
+        nvmlInitWithFlags=function(init, uint),
         nvmlShutdown=function(shutdown),
         nvmlSystemGetCudaDriverVersion_v2=function(lambda out: put(out, "i", 12090), pointer),
-        nvmlErrorString=lambda status: errors[status],
         nvmlDeviceGetCount_v2=function(lambda out: put(out, "I", state.count), pointer),
         nvmlDeviceGetMigMode=function(mig_mode, pointer, pointer, pointer),
         nvmlDeviceGetMaxMigDeviceCount=function(lambda _, out: put(out, "I", 7), pointer, pointer),
@@ -220,7 +222,7 @@ def nvml(write, monkeypatch):
         nvmlDeviceGetMemoryInfo=function(memory, pointer, pointer),
         nvmlDeviceGetComputeRunningProcesses_v3=function(processes, pointer, pointer, pointer),
     )
-    monkeypatch.setattr(ctypes, "CDLL", lambda name: library)
+    monkeypatch.setattr(pynvml, "CDLL", lambda name: library)
     yield state
     assert state.open == 0
 
@@ -258,7 +260,7 @@ class TestCuda:
 
     def test_a_library_without_its_kernel_module(self, nvml):
         nvml.init_status = 9
-        assert absence("cuda") == "nvmlInit_v2 failed: Driver Not Loaded"
+        assert absence("cuda") == "NVML failed: Driver Not Loaded"
 
     def test_narrowing_stays_within_the_users_mask(self, nvml, monkeypatch):
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "GPU-aa22,GPU-bb33")

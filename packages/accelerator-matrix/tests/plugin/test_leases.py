@@ -188,14 +188,17 @@ def test_memory_that_other_programs_use_is_not_leased(project):
 def test_a_gpu_that_allocates_from_the_host_shares_it_with_the_cpu_lane(project):
     project.write(
         conftest="""
+        import ctypes
         from pathlib import Path
+        import pynvml
         from accelerator_matrix import _vendors
         from accelerator_matrix._leases import broker
-        from accelerator_matrix._vendors import cuda, nvml
+        from accelerator_matrix._vendors import cuda
         from helpers import note
 
         # A Jetson with 1 GiB. Processes are real, and its driver gives each 0.25 GiB.
-        _vendors.ROOT, nvml.LIBRARY = Path("machine").absolute(), "no-driver.so"
+        _vendors.ROOT = Path("machine").absolute()
+        pynvml.nvmlLib, pynvml.CDLL = None, lambda name: ctypes.CDLL("no-driver.so")
         _vendors.cpu.system_path = lambda p: Path(p) if p == "/proc" else _vendors.system_path(p)
         cuda.process_memory = lambda device: {int(p.name[3:]): 2**28 for p in Path().glob("pid*")}
         broker.FIRST_NOTICE_SECONDS = 0

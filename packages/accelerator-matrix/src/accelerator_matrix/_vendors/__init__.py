@@ -1,4 +1,4 @@
-"""One module for each accelerator, behind `_devices`. All import the standard library only."""
+"""One module for each accelerator, behind `_devices`. None imports torch."""
 
 from dataclasses import dataclass, field
 from pathlib import Path

@@ -4,16 +4,19 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 
+import pynvml
+
 from accelerator_matrix._vendors import (
     Device,
     DeviceQueryError,
     in_wsl,
     mask_entries,
+    nvml,
     select_by_mask,
     system_path,
 )
 from accelerator_matrix._vendors.cpu import host_memory
-from accelerator_matrix._vendors.nvml import Nvml, open_nvml
+from accelerator_matrix._vendors.nvml import open_nvml
 
 MASK = "CUDA_VISIBLE_DEVICES"
 MIG = "MIG-"
@@ -34,16 +37,16 @@ def absence() -> str | None:
 def driver_cuda_major() -> int | None:
     """The newest CUDA that the driver supports, or None if it does not say."""
     try:
-        with open_nvml() as nvml:
-            return nvml.number("nvmlSystemGetCudaDriverVersion_v2") // 1000
+        with open_nvml():
+            return int(pynvml.nvmlSystemGetCudaDriverVersion_v2()) // 1000
     except DeviceQueryError:
         return None
 
 
 def devices() -> list[Device]:
     try:
-        with open_nvml() as nvml:
-            return [_describe(nvml, device_id) for device_id in _apply_mask(nvml)]
+        with open_nvml():
+            return [_describe(device_id) for device_id in _apply_mask()]
     except DeviceQueryError:
         if not _is_jetson():
             raise
@@ -52,7 +55,7 @@ def devices() -> list[Device]:
 
 def visibility_env(devices: Sequence[Device]) -> dict[str, str | None]:
     ids = [device.id for device in devices]
-    with suppress(DeviceQueryError), open_nvml() as nvml:
+    with suppress(DeviceQueryError), open_nvml():
         gpus = nvml.gpus()
         # CUDA does not count a GPU that it may not open, and then only a UUID means one thing.
         if list(gpus) != list(range(len(gpus))):
@@ -63,10 +66,12 @@ def visibility_env(devices: Sequence[Device]) -> dict[str, str | None]:
 
 def process_memory(device: Device) -> dict[int, int] | None:
     try:
-        with open_nvml() as nvml:
-            return nvml.process_memory(nvml.handle(device.id))
+        with open_nvml():
+            processes = pynvml.nvmlDeviceGetComputeRunningProcesses(nvml.handle(device.id))
     except DeviceQueryError:
         return None
+    usage = {process.pid: process.usedGpuMemory for process in processes}
+    return None if None in usage.values() else usage
 
 
 def _is_jetson() -> bool:
@@ -76,19 +81,19 @@ def _is_jetson() -> bool:
 
 def _visible_ids() -> list[str]:
     try:
-        with open_nvml() as nvml:
-            return _apply_mask(nvml)
+        with open_nvml():
+            return _apply_mask()
     except DeviceQueryError:
         if not _is_jetson():
             raise
         return [str(index) for index in select_by_mask(os.environ.get(MASK), [""])]
 
 
-def _apply_mask(nvml: Nvml) -> list[str]:
+def _apply_mask() -> list[str]:
     """NVML ignores the mask. An id is a GPU's index, or the UUID of a MIG instance."""
     mask, gpus = os.environ.get(MASK), nvml.gpus()
     if mask and mask.startswith(MIG):
-        return _named_instances(nvml, mask)
+        return _named_instances(mask)
     ids: list[str] = []
     for position in select_by_mask(mask, [nvml.uuid(gpu) for gpu in gpus.values()]):
         index = list(gpus)[position]
@@ -98,10 +103,10 @@ def _apply_mask(nvml: Nvml) -> list[str]:
     return ids
 
 
-def _named_instances(nvml: Nvml, mask: str) -> list[str]:
+def _named_instances(mask: str) -> list[str]:
     # Compute instances of one GPU instance have the same memory, so one stands for all.
     memory_of = {
-        nvml.uuid(instance): (index, nvml.number("nvmlDeviceGetGpuInstanceId", instance))
+        nvml.uuid(instance): (index, pynvml.nvmlDeviceGetGpuInstanceId(instance))
         for index, gpu in nvml.gpus().items()
         for instance in nvml.mig_instances(gpu) or []
     }
@@ -116,9 +121,9 @@ def _named_instances(nvml: Nvml, mask: str) -> list[str]:
     return list(chosen.values())
 
 
-def _describe(nvml: Nvml, device_id: str) -> Device:
+def _describe(device_id: str) -> Device:
     handle = nvml.handle(device_id)
-    name = nvml.text("nvmlDeviceGetName", handle)
+    name = pynvml.nvmlDeviceGetName(handle)
     total, free = nvml.memory(handle)
     if total:
         source = "NVML, for the MIG instance" if device_id.startswith(MIG) else "NVML"
