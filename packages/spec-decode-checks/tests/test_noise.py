@@ -10,8 +10,12 @@ from toy_engine import ToyEngine
 from spec_decode_checks import Refusal
 from spec_decode_checks._findings.comparison import Comparison
 from spec_decode_checks._model.prompts import Prompts
+from spec_decode_checks._model.scores import Scores
 from spec_decode_checks._model.side import Semantics
 from spec_decode_checks._model.workload import Thresholds
+from spec_decode_checks._oracles.gaps import side_by_side
+from spec_decode_checks._oracles.noise import measure
+from spec_decode_checks._oracles.spikes import count_spikes
 from spec_decode_checks._reference import record_reference
 from spec_decode_checks._report.verdict import report_of
 from spec_decode_checks._run import make_workload
@@ -242,3 +246,15 @@ def test_a_suspect_that_cannot_be_reached_again_is_not_taken_for_noise():
 
     report = run(RefusingLater, {"distort": in_one_context}, **BFLOAT16)
     assert report.verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("gaps", "count"),
+    [([0, 0.24, 0.07, 0.09, 0, 0, 0, 0], 1), ([0.2] * 8, 8), ([0.24, 0, 0, 0, 0, 0.07, 0, 0], 2)],
+)
+def test_the_aftermath_of_a_flip_is_not_counted_again(gaps, count):
+    own, right = (
+        Scores.from_mappings(range(8), [{n: -1 - gap} for n, gap in enumerate(each)], 1)
+        for each in (gaps, [0] * 8)
+    )
+    assert count_spikes([side_by_side(own, right)], measure([], tolerance=0.05)).count == count

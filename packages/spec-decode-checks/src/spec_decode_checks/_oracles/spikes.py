@@ -9,7 +9,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
+from .._model.scores import Array
 from .gaps import LogprobComparison
 from .noise import Noise
 
@@ -17,6 +19,7 @@ from .noise import Noise
 _GUILTY, _SUSPECT = 4e-6, 1e-3
 # Verification may flip a router somewhat more often than decoding does.
 _LEAST_RATIO = 3
+_AFTERMATH = 4
 
 
 @dataclass(frozen=True)
@@ -76,5 +79,12 @@ def count_spikes(
 
 
 def _distinct(comparisons: Sequence[LogprobComparison], tolerance: float) -> int:
-    found = [c.contexts[beyond] for c in comparisons if (beyond := c.beyond(tolerance)).any()]
+    found = [c.contexts[_peaks(c, tolerance)] for c in comparisons if c.beyond(tolerance).any()]
     return len(np.unique(np.concatenate(found))) if found else 0
+
+
+def _peaks(comparison: LogprobComparison, tolerance: float) -> Array:
+    """A flip in an early layer also moves the next few positions, by less. That is one spike."""
+    before = sliding_window_view(np.pad(comparison.gaps, (_AFTERMATH, 0)), _AFTERMATH)[:-1]
+    peaks: Array = comparison.beyond(tolerance) & (2 * comparison.gaps > before.max(axis=1))
+    return peaks
