@@ -86,8 +86,19 @@ def ci(session: nox.Session) -> None:
     emulated = ["--emulate", "-m", "not slow", *session.posargs]
     session.notify("cuda-fork", [*UNDER_FORK_AND_CUDA, *emulated])
     session.notify("rocm-spawn", emulated)
-    for name in ("versions", "llama-cpp"):
-        session.notify(name, [])
+    session.notify("peers", [])
+
+
+@nox.session(default=False, python=False)
+def peers(session: nox.Session) -> None:
+    """Run `versions` and `llama-cpp` side by side."""
+    engine = matrix.environment(session, emulate=True)
+    env = {
+        "OLDER_VLLM": overlay(session, engine, "older-vllm"),
+        "LLAMA_SERVER": llama_server(session),
+    }
+    files = ["tests/versions.py", "tests/llama_cpp_live.py"]
+    engine.run("pytest", "-n2", "--dist=loadfile", *files, *session.posargs, env=env)
 
 
 @nox.session(default=False, python=False)
@@ -110,9 +121,7 @@ def vllm_tests(session: nox.Session) -> None:
     engine.run("interpreted-vllm", "run", f"--gpu={options.gpu}", "--", *command, env=WITH_TESTBED)
 
 
-@nox.session(default=False, python=False, name="llama-cpp")
-def llama_cpp(session: nox.Session) -> None:
-    """Run spec-decode-checks on llama.cpp's server: conda-forge's, or the one in LLAMA_SERVER."""
+def llama_server(session: nox.Session) -> str:
     prefix = session.cache_dir.resolve() / "llama.cpp"
     server = os.environ.get("LLAMA_SERVER")
     if not server:
@@ -124,8 +133,13 @@ def llama_cpp(session: nox.Session) -> None:
         session.run(
             installer, action, "--yes", "--quiet", f"--prefix={prefix}", *channel, LLAMA_CPP
         )
-        server = str(prefix / "bin" / "llama-server")
-    engine = matrix.environment(session, emulate=True)
+    return server or str(prefix / "bin" / "llama-server")
+
+
+@nox.session(default=False, python=False, name="llama-cpp")
+def llama_cpp(session: nox.Session) -> None:
+    """Run spec-decode-checks on llama.cpp's server: conda-forge's, or the one in LLAMA_SERVER."""
+    engine, server = matrix.environment(session, emulate=True), llama_server(session)
     engine.run("pytest", "tests/llama_cpp_live.py", *session.posargs, env={"LLAMA_SERVER": server})
 
 

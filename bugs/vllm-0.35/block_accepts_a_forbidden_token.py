@@ -17,7 +17,9 @@ speculation = {
     "prompt_lookup_max": 1,
     "rejection_sample_method": "block",
 }
-llm = LLM(MODEL, dtype="float32", max_model_len=128, speculative_config=speculation)
+llm = LLM(
+    MODEL, enforce_eager=True, dtype="float32", max_model_len=128, speculative_config=speculation
+)
 tokenizer = llm.get_tokenizer()
 x, a, b = tokenizer.convert_tokens_to_ids(["x", "a", "b"])
 # After the drafted "a" the grammar wants another, so no token at all is left in that row.

@@ -10,7 +10,7 @@ from vllm import LLM, SamplingParams
 
 MODEL = sys.argv[1] if len(sys.argv) > 1 else "HuggingFaceTB/SmolLM2-135M-Instruct"
 
-engine = LLM(MODEL, dtype="float32", max_model_len=128).llm_engine
+engine = LLM(MODEL, enforce_eager=True, dtype="float32", max_model_len=128).llm_engine
 expected = got = "an answer or a refusal"
 with contextlib.suppress(Exception):
     engine.add_request("many", "Hi", SamplingParams(allowed_token_ids=list(range(1025))))

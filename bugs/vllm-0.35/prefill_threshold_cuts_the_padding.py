@@ -12,6 +12,7 @@ MODEL = sys.argv[1] if len(sys.argv) > 1 else "HuggingFaceTB/SmolLM2-135M-Instru
 
 engine = LLM(
     MODEL,
+    enforce_eager=True,
     dtype="float32",
     max_model_len=128,
     long_prefill_token_threshold=4,

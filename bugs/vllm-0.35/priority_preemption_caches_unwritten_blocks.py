@@ -11,6 +11,7 @@ MODEL = sys.argv[1] if len(sys.argv) > 1 else "HuggingFaceTB/SmolLM2-135M-Instru
 
 llm = LLM(
     MODEL,
+    enforce_eager=True,
     dtype="float32",
     max_model_len=128,
     block_size=16,

@@ -10,7 +10,9 @@ from vllm import LLM, SamplingParams
 MODEL = sys.argv[1] if len(sys.argv) > 1 else "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 speculation = {"method": "ngram", "num_speculative_tokens": 3}
-engine = LLM(MODEL, dtype="float32", max_model_len=128, speculative_config=speculation).llm_engine
+engine = LLM(
+    MODEL, enforce_eager=True, dtype="float32", max_model_len=128, speculative_config=speculation
+).llm_engine
 engine.add_request("long", "The tide", SamplingParams(max_tokens=40, ignore_eos=True))
 engine.add_request(
     "earlier", {"prompt_token_ids": [101, 102, 103, 104]}, SamplingParams(max_tokens=1)

@@ -10,7 +10,9 @@ from vllm import LLM, SamplingParams
 MODEL = sys.argv[1] if len(sys.argv) > 1 else "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 speculation = {"method": "suffix", "num_speculative_tokens": 1}
-llm = LLM(MODEL, dtype="float32", max_model_len=128, speculative_config=speculation)
+llm = LLM(
+    MODEL, enforce_eager=True, dtype="float32", max_model_len=128, speculative_config=speculation
+)
 prompts = [{"prompt_token_ids": [200 + seed, 210 + seed, 220 + seed]} for seed in range(100)]
 parameters = [
     SamplingParams(temperature=2, seed=seed, allowed_token_ids=[100, 101], max_tokens=3)

@@ -25,7 +25,14 @@ wanted = model(torch.tensor([PROMPT])).logits[0, -1].log_softmax(-1).tolist()
 with tempfile.TemporaryDirectory() as folder:
     model.save_pretrained(folder)
     options = {"attention_backend": sys.argv[1]} if len(sys.argv) > 1 else {}
-    llm = LLM(folder, dtype="float32", max_model_len=128, skip_tokenizer_init=True, **options)
+    llm = LLM(
+        folder,
+        enforce_eager=True,
+        dtype="float32",
+        max_model_len=128,
+        skip_tokenizer_init=True,
+        **options,
+    )
 [output] = llm.generate({"prompt_token_ids": PROMPT}, SamplingParams(max_tokens=1, logprobs=5))
 gap = max(abs(e.logprob - wanted[token]) for token, e in output.outputs[0].logprobs[0].items())
 

@@ -10,7 +10,7 @@ from vllm import LLM, SamplingParams
 MODEL = sys.argv[1] if len(sys.argv) > 1 else "HuggingFaceTB/SmolLM2-135M-Instruct"
 WORDS = "This is only in the prompt"
 
-llm = LLM(MODEL, dtype="float32", max_model_len=128)
+llm = LLM(MODEL, enforce_eager=True, dtype="float32", max_model_len=128)
 prompt = llm.get_tokenizer().encode(f"{WORDS} \N{EGYPTIAN HIEROGLYPH A001}")[:-1]
 parameters = SamplingParams(max_tokens=4, temperature=0, ignore_eos=True)
 [result] = llm.generate({"prompt_token_ids": prompt}, parameters)

@@ -10,6 +10,7 @@ from toy_engine import ToyEngine
 from spec_decode_checks import Refusal
 from spec_decode_checks._findings.comparison import Comparison
 from spec_decode_checks._model.prompts import Prompts
+from spec_decode_checks._model.requests import Request
 from spec_decode_checks._model.scores import Scores
 from spec_decode_checks._model.side import Semantics
 from spec_decode_checks._model.workload import Thresholds
@@ -19,7 +20,9 @@ from spec_decode_checks._oracles.spikes import count_spikes
 from spec_decode_checks._reference import record_reference
 from spec_decode_checks._report.verdict import report_of
 from spec_decode_checks._run import make_workload
+from spec_decode_checks._runner.bias_margin import bias_margin
 from spec_decode_checks._runner.candidate import record_candidate
+from spec_decode_checks._runner.reference_engine import ReferenceEngine
 
 VALUES = ["greedy", "logprobs", "sampling"]
 
@@ -258,3 +261,24 @@ def test_the_aftermath_of_a_flip_is_not_counted_again(gaps, count):
         for each in (gaps, [0] * 8)
     )
     assert count_spikes([side_by_side(own, right)], measure([], tolerance=0.05)).count == count
+
+
+def test_a_flip_within_the_measurement_of_a_margin_does_not_widen_it():
+    class FlipsInAPrefill(ToyEngine):
+        def _complete(self, request, batch):
+            usual, self.table = self.table, self.table.copy()
+            if request.max_tokens == 1:
+                self.table += 3 * (usual == usual.max(axis=1, keepdims=True))
+            try:
+                return ToyEngine._complete(self, request, batch)
+            finally:
+                self.table = usual
+
+    def margin(cls):
+        engine = ReferenceEngine(launcher(cls))
+        request = Request(prompt=engine.identity.probes[0], max_tokens=4, logprobs=10)
+        answer = engine.generate([request])[0].finished.completion
+        other = (*answer.tokens[:2], int(answer.logprobs.ids[2, 1]))
+        return bias_margin(engine, request, other, answer)
+
+    assert margin(FlipsInAPrefill) <= 1.3 * margin(ToyEngine) < 3

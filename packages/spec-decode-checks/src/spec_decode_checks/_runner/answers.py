@@ -128,10 +128,8 @@ class Answers:
             if needs_bias_margin(
                 as_meant(response.request, differing), candidate.completion, reference
             ):
-                tokens = candidate.completion.tokens, reference.tokens
-                answer.bias_margin = bias_margin(
-                    self._engine, replace(rerun.request, stream=False), *tokens
-                )
+                plain, tokens = replace(rerun.request, stream=False), candidate.completion.tokens
+                answer.bias_margin = bias_margin(self._engine, plain, tokens, reference)
             elif rerun.request.stream and _is_parsed_otherwise(candidate, rerun.finished):
                 # A parser may make more of blocks than of single tokens.
                 [whole] = self._generated([replace(rerun.request, stream=False)])

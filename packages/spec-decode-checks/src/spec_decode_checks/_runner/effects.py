@@ -38,10 +38,8 @@ def measure_effects(
             is_drafted = offsets[position] or not candidate.capabilities.speculates
             if is_drafted and alternative not in of_reference.tokens[: position + 1]:
                 unpenalised = (*of_reference.tokens[:position], alternative)
-                answer.effect, tries = (
-                    bias_margin(engine, request, unpenalised, of_reference.tokens),
-                    tries + 1,
-                )
+                answer.effect = bias_margin(engine, request, unpenalised, of_reference)
+                tries += 1
                 break
         if (answer.effect or 0) > largest_flip(request, noise) or tries == _MOST_TRIES:
             return

@@ -90,12 +90,8 @@ def send_again(reference: Launcher, candidate: Launcher, run: RunResult, info: I
         own, others = ([view for view in views if isinstance(view, Scores)] for views in sides)
         return always_differ(own, others, tolerance * probe.suspect.comparison.allowance)
 
-    def is_a_fault(probe: _Probe) -> bool:
-        other = distant.get(probe, probe)
-        was_reached = len(of_reference.get(other, ())) > 1
-        return repeats(probe) and repeats(twins[probe]) and (repeats(other) or not was_reached)
-
-    faults = {probe.suspect.number for probe in twins if is_a_fault(probe)}
+    lasting = (p for p in twins if all(map(repeats, (p, twins[p], distant.get(p, p)))))
+    faults = {probe.suspect.number for probe in lasting}
     fragile = {probe.suspect.number for probe in twins if repeats(probe)} - faults
     tried += [probe.suspect for probe in twins if len(of_reference[probe]) > 1]
     numbers, contexts = {s.number for s in tried}, {s.context for s in tried} - {None}
@@ -179,7 +175,13 @@ def _altered(probe: _Probe) -> _Probe:
 
 
 def _reversed(probe: _Probe) -> _Probe:
-    """But for its last tokens."""
-    prompt = probe.request.prompt
-    request = replace(probe.request, prompt=prompt[:-_KEPT][::-1] + prompt[-_KEPT:])
-    return _Probe(probe.suspect, request, probe.before)
+    """But for its last tokens. It starts close to the place, since it would go another way."""
+    request, moved = probe.request, max(len(probe.before) - _KEPT, 0)
+    text, limit = request.prompt + probe.before[:moved], request.max_tokens
+    request = replace(
+        request,
+        prompt=text[:-_KEPT][::-1] + text[-_KEPT:],
+        max_tokens=limit and limit - moved,
+        min_tokens=max(request.min_tokens - moved, 0),
+    )
+    return _Probe(probe.suspect, request, probe.before[moved:])
