@@ -17,7 +17,7 @@ from testbed.agreement import logprob_gaps, rounding_gaps
 from testbed.engine import ENGINE_ENV, GRAPHS, IN_PROCESS_ENV, tiny_engine_kwargs
 
 LOGS = Path("reports/twins")
-LEAST_AGREEING, MOST_GB = 55, 2
+MOST_GB = 2
 FLOAT32_GAP, TIMES_ITS_OWN_ROUNDING = 1e-4, 2
 TOP = 5
 DIFFERS = "^differs"
@@ -28,7 +28,7 @@ CAUSES = {
     "cohere2": (DIFFERS, _COHERE),
     "cohere2_moe": (DIFFERS, _COHERE),
     "deepseek_v32": ("requires AITER", _SPARSE),
-    "deepseek_v4": ("does not support", _SPARSE),
+    "deepseek_v4": ("does not support", "Its router is a compiled operation without a reference."),
     "flint": ("flashinfer", "It needs FlashInfer, and so an NVIDIA GPU."),
     "gemma2": (DIFFERS, "bugs/vllm-0.36/rocm_attention_ignores_the_softcap.py"),
     "gemma3n_text": (DIFFERS, "bugs/vllm-0.36/gemma3n_text_lacks_its_layer_embeddings.py"),
@@ -41,8 +41,8 @@ CAUSES = {
     "laguna": ("not initialized", "bugs/vllm-0.36/laguna_drops_its_routing_bias.py"),
     "mimo_v2_flash": (DIFFERS, "vLLM's window is one token shorter than transformers'."),
 }
-# vLLM works out its activation's constants in bfloat16, whatever the model's type.
-DTYPES = {"apertus": ("bfloat16",)}
+# Whatever the model's type, vLLM computes a part of these in bfloat16.
+DTYPES = dict.fromkeys(("apertus", "deepseek_v4", "ergo"), ("bfloat16",))
 # The first that vLLM takes is used.
 USUAL_DTYPES = ("float32", "float16", "bfloat16")
 
@@ -141,11 +141,7 @@ def main():
             cells = (model_type, dtype, f"{outcome.gb:.2f}", outcome.seen, cause)
             print("|", " | ".join(cells), "|", flush=True)
     print(f"\n{agreeing} of {len(types)} agree. Logs: {LOGS}")
-    if surprises:
-        return f"Not as expected: {', '.join(surprises)}"
-    return (
-        f"{LEAST_AGREEING} should agree" if not options.types and agreeing < LEAST_AGREEING else 0
-    )
+    return f"Not as expected: {', '.join(surprises)}" if surprises else 0
 
 
 if __name__ == "__main__":

@@ -54,7 +54,8 @@ def write_twin(model: str, folder: Path, extras: Collection[str] = ()) -> None:
         config.quantization_config, tensors = quantized(scheme, tensors)
     save_file(tensors, file, {"format": "pt"})
     # vLLM's own class for a config may know a field by its other name only.
-    aliases = {n: getattr(config, n) for n in config.attribute_map if hasattr(config, n)}
+    names = (name for name, own in config.attribute_map.items() if own in vars(config))
+    aliases = {name: getattr(config, name) for name in names}
     _write_json(folder / "config.json", aliases | json.loads(config.to_json_string()))
 
 
@@ -93,7 +94,7 @@ def _build(real: Any, has_blocks: bool) -> Any:
     left = {n: v for n, v in fields.items() if type(v) is int and v == original.get(n) and v > 8}
     largest = ", ".join(f"{n}={left[n]}" for n in sorted(left, key=left.__getitem__)[:-4:-1])
     advice = f"The largest fields left are {largest}. " * bool(left)
-    advice += "Give a published model's config, or a config.json with the field mended"
+    advice += "Give a published model's config, or a config.json with the field corrected"
     try:
         config = type(real).from_dict(fields)
         with torch.device("meta"):
