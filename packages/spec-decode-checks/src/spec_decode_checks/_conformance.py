@@ -147,10 +147,8 @@ class _Suite:
         requests = self._requests(max_tokens=3 * _LENGTH)
         free = [answer.completion.tokens for answer in self._ask(requests)]
         request, whole = self._longest()
-        token, alternative = (
-            whole.tokens[0],
-            next(t for t in request.prompt if t != whole.tokens[0]),
-        )
+        token = whole.tokens[0]
+        alternative = next(t for t in request.prompt if t != whole.tokens[0])
         changing: dict[str, Any] = {
             "logit_bias": {alternative: 100.0},
             "allowed_token_ids": (alternative,),

@@ -85,10 +85,8 @@ class _ReferenceRun:
         prompts = list(dict.fromkeys(self._given))[: 4 * workload.repeats]
         prompts += [text[-_LONGEST_NOISE_PROMPT:] for text in texts[-1:]]
         # With no answer to judge, it is enough to see that the reference runs.
-        sample, pipeline = (
-            pipeline_for(engine.identity).sample_noise,
-            pipeline_for(self._of_candidate),
-        )
+        sample = pipeline_for(engine.identity).sample_noise
+        pipeline = pipeline_for(self._of_candidate)
         measure_noise(engine, recording, prompts, workload.greedy_tokens if asked else 2, sample)
         self._ensure_meant_to_speculate(recording.own_answers)
         served = Served([response for response, _ in self._everything])

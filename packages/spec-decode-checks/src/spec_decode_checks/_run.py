@@ -54,11 +54,9 @@ def check(
 def prepare(sides: Sides) -> tuple[Session, Workload]:
     """All bad input shows here, before any engine starts."""
     options = sides.options
-    workload, thresholds, prompts = (
-        make_workload(**options),
-        Thresholds.of(options),
-        read_prompts(options),
-    )
+    workload = make_workload(**options)
+    thresholds = Thresholds.of(options)
+    prompts = read_prompts(options)
     launchers, triage_options = sides.both(), TriageOptions.of(options)
     return Session(
         *launchers, thresholds, prompts, triage_options, log_of(sides, *launchers)

@@ -113,18 +113,13 @@ class Session:
     ) -> None:
         self._reference, self._candidate = comparable(reference, candidate, thresholds)
         self.is_a_server = candidate.side.url is not None
-        self._thresholds, self._prompts, self._triage_options, self.log = (
-            thresholds,
-            prompts,
-            triage_options,
-            log,
-        )
-        known = (
-            triage_options.known.entries
-            if triage_options.known and not triage_options.reproducers
-            else ()
-        )
-        self.triage = Triage(triage_options.shrink_minutes, settled=known)
+        self._thresholds = thresholds
+        self._prompts = prompts
+        self._triage_options = triage_options
+        self.log = log
+        known, is_to_be_written = triage_options.known, bool(triage_options.reproducers)
+        settled = known.entries if known and not is_to_be_written else ()
+        self.triage = Triage(triage_options.shrink_minutes, settled)
         self.judged: Comparison | None = None
         self._of_candidate: CandidateRecording | None = None
         self._of_reference: ReferenceRecording | None = None
@@ -153,11 +148,8 @@ class Session:
                 faults, fragile, untried = send_again(
                     self._reference, self._candidate, judged.run, judged.identity
                 )
-                judged = (
-                    Comparison(reference, candidate, self._thresholds, repeated=faults)
-                    if faults
-                    else judged
-                )
+                if faults:
+                    judged = Comparison(reference, candidate, self._thresholds, repeated=faults)
                 judged.run.may_be_faults = bool(fragile) or judged.run.may_repeat(untried)
         return self._keep(judged)
 

@@ -67,10 +67,8 @@ class Choices(Situation):
             for number, fields in enumerate(_CHOICES):
                 prompt = chance.choice(factory.prompts) if number % 2 else factory.short(turn)
                 if "seed" in fields:
-                    prompt, fields = (
-                        prompt[-_SEEDED_PROMPT:],
-                        fields | {"seed": chance.getrandbits(30)},
-                    )
+                    prompt = prompt[-_SEEDED_PROMPT:]
+                    fields = fields | {"seed": chance.getrandbits(30)}
                 batch.append(Submit(factory.request(prompt, _LENGTH * 3 // 4, **fields)))
             yield from self.ask(batch)
 

@@ -164,10 +164,8 @@ def _describe(comparison: LogprobComparison, tolerance: float, width: int) -> tu
     top = min(comparison.own.ids.shape[1], comparison.reference.ids.shape[1])
     own, reference = best(comparison.own, top), best(comparison.reference, top)
     same = reference.ids[:, :, None] == own.ids[:, None, :]
-    of_reference, of_candidate = (
-        reference.values,
-        np.take_along_axis(own.values, same.argmax(axis=2), 1),
-    )
+    of_reference = reference.values
+    of_candidate = np.take_along_axis(own.values, same.argmax(axis=2), 1)
     both = same.any(axis=2) & (np.minimum(of_reference, of_candidate) > IMPOSSIBLE)
     both &= ~comparison.beyond(tolerance)[:, None]
     count = both.sum(axis=1, keepdims=True)
@@ -177,10 +175,8 @@ def _describe(comparison: LogprobComparison, tolerance: float, width: int) -> tu
         return np.where(both, kept - kept.sum(axis=1, keepdims=True) / count, 0)
 
     with np.errstate(all="ignore"):
-        level, residuals = (
-            centred((of_reference + of_candidate) / 2),
-            centred(of_candidate - of_reference),
-        )
+        level = centred((of_reference + of_candidate) / 2)
+        residuals = centred(of_candidate - of_reference)
         spread = (level**2).sum(axis=1)
         # A flat distribution says little about its scale.
         scale = np.where(spread > count[:, 0] / 2, (level * residuals).sum(axis=1) / spread, np.nan)

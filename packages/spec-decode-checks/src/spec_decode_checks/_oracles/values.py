@@ -25,10 +25,8 @@ def wrong_values(
         if not chosen_is_off and entries[position].max() > tolerance:
             ids = np.concatenate([own.ids, reference.ids], axis=1)
             token = int(ids[position, entries[position].argmax()])
-            of_reference, of_candidate = (
-                value_of(reference, position, token),
-                value_of(own, position, token),
-            )
+            of_reference = value_of(reference, position, token)
+            of_candidate = value_of(own, position, token)
         yield Mismatch(
             WRONG_VALUES[request.logprobs_mode],
             position,

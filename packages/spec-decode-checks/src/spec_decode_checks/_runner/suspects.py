@@ -130,11 +130,9 @@ def _views(
 
 def _probes(suspect: Suspect, identity: Identity) -> Iterator[_Probe]:
     """The request as it was, and one that is led straight to the place."""
-    response, position, comparison = (
-        suspect.result.response,
-        suspect.position,
-        suspect.comparison,
-    )
+    response = suspect.result.response
+    position = suspect.position
+    comparison = suspect.comparison
     request, tokens = replace(response.request, n=1), response.tokens
     is_raw = comparison is not None and comparison.is_raw
     expected = row_of(comparison.reference, position) if comparison and is_raw else None

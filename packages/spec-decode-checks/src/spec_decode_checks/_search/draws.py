@@ -100,10 +100,8 @@ class DrawShrinker(Shrinker):
         pool = contexts(
             self.replayer.judged, self.original, request, _CONTEXTS * min(intensity, 2), chance
         )
-        only_strays, draws = (
-            self.original.kind == Kind.FORBIDDEN_TOKEN,
-            _FIRST_DRAWS * -(-intensity // 2),
-        )
+        only_strays = self.original.kind == Kind.FORBIDDEN_TOKEN
+        draws = _FIRST_DRAWS * -(-intensity // 2)
         while pool:
             for context in pool:
                 case = _case(context.request, neighbour)

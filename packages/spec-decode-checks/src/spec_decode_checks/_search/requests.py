@@ -38,14 +38,12 @@ CHATS: dict[str, Feature] = {
     "image": "images",
 }
 # Tags that are no parameter.
-DRAWN, DETERMINISTIC, SILENT, SEED, EOS, LORA = (
-    "drawn",
-    "deterministic",
-    "silent",
-    "seed",
-    "eos",
-    "lora",
-)
+DRAWN = "drawn"
+DETERMINISTIC = "deterministic"
+SILENT = "silent"
+SEED = "seed"
+EOS = "eos"
+LORA = "lora"
 LONG_OUTPUT, LONG_PROMPT, MARK, CONTEXT_END = "long output", "long prompt", "mark", "context end"
 REHEARSED, SHARED_PREFIX, NEXT_TURN = "rehearsed", "shared prefix", "next turn"
 # A scheduler may treat a request that has one token to compute as one that decodes.
