@@ -115,7 +115,7 @@ def test_two_servers(tiny_model, device_lease, tmp_path, monkeypatch, capsys):
         "min-tokens": "failed",  # which ends its requests with stop tokens
         "tool-calls": "failed",
         **dict.fromkeys(("two-boundaries", "parameter-pairs", "streaming"), "inconclusive"),
-        **dict.fromkeys(("lora", "images", "token-budget"), "unsupported"),
+        **dict.fromkeys(("lora", "images", "token-budget", "recurrent-state"), "unsupported"),
     }
     assert "the reference has it too" not in (tmp_path / "run.json").read_text()
     assert "sesame" not in (tmp_path / "run.json").read_text()

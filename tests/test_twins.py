@@ -152,7 +152,7 @@ if __name__ == "__main__":
 """
 
 
-@pytest.mark.accelerator("cuda", "rocm")
+@pytest.mark.accelerator("rocm")
 @pytest.mark.device_memory(gib=4)
 @pytest.mark.parametrize(
     "settings",
@@ -163,11 +163,12 @@ if __name__ == "__main__":
     ],
 )
 def test_two_gpus_give_what_transformers_gives(settings, tmp_path):
+    """In float32, where rounding chooses no other expert. On CUDA that router needs CuTe DSL."""
     (script := tmp_path / "script.py").write_text(ON_TWO_GPUS)
     run = [sys.executable, "-m", "interpreted_vllm", "run", "--gpus=2", "--"]
-    arguments = [twin("mixtral"), json.dumps(settings | {"dtype": "float16"})]
+    arguments = [twin("mixtral"), json.dumps(settings | {"dtype": "float32"})]
     env = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
     printed = subprocess.check_output(
         [*run, sys.executable, script, *arguments], env=env, text=True
     )
-    assert float(printed.splitlines()[-1]) < 8 * MEDIAN_GAP["float16"]
+    assert float(printed.splitlines()[-1]) < 1e-4

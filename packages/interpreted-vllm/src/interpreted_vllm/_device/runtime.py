@@ -217,6 +217,8 @@ def install() -> None:
         chosen = [torch._C._BlasBackend.Default]
         torch._C._set_blas_preferred_backend = chosen.append
         torch._C._get_blas_preferred_backend = lambda: chosen[-1]
+    module_of = torch.get_device_module
+    torch.get_device_module = lambda device=None: module_of(device or DEVICE.type)
     torch.Stream, torch.Event = streams.Stream, streams.Event
     vars(torch.version).update(
         dict.fromkeys(("cuda", "hip", "rocm", "xpu")) | _VERSIONS[GPU.accelerator]
