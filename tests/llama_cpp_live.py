@@ -67,20 +67,23 @@ def test_wrong_tokens_are_seen_without_the_candidates_logprobs(plain, kind, tmp_
         assert (exit_code(script, candidate), exit_code(script, plain)) == (1, 0)
 
 
-def test_a_script_outlasts_a_neighbour_whose_bytes_are_no_text(plain, tiny_model, tmp_path):
+def test_a_script_outlasts_a_neighbour_whose_bytes_are_no_text(
+    plain, tiny_model, tmp_path, monkeypatch
+):
     with llama_server(*with_a_draft_model()) as candidate:
         [finding] = compared(candidate, plain, "logprobs", reproducers=tmp_path).findings
-    script = runpy.run_path(finding.reproducer)["main"].__globals__
-    script["URL"], steps = plain, script["STEPS"]
+    script = runpy.run_path(finding.reproducer)["judge"].__globals__
+    monkeypatch.setattr("sys.argv", [finding.reproducer, plain])
+    steps = script["STEPS"]
     # In a byte-level vocabulary this is 0xFF.
     byte = Tokenizer.from_file(f"{tiny_model.target}/tokenizer.json").token_to_id("ÿ")
     no_text = {"logit_bias": [[byte, 100]], "max_tokens": 8}
     steps.append(steps[0] | no_text)
     assert script["generate"](script["start"](), steps)[-1] == []
-    assert script["main"](script["start"]()) == 0
+    assert script["judge"](script["start"](), **script["ARGUMENTS"]) == 0
     steps[:] = [step | no_text for step in steps]
     with pytest.raises(AssertionError, match="seldom"):
-        script["main"](script["start"]())
+        script["judge"](script["start"](), **script["ARGUMENTS"])
 
 
 @pytest.mark.parametrize("kind", ["llama.cpp", "openai"])

@@ -16,9 +16,10 @@ MARKS = ["eos", "json-schema", "tool-calls", "reasoning", "thinking-budget"]
 def results(device_lease, tmp_path):
     """Of a quick run of an entry of the catalogue, by check."""
 
-    def run(name, only, *more_plugins, **options):
+    def run(name, only, *more_plugins, settings=None, **options):
         entry = ENTRIES[name]
         kwargs = tiny_engine_kwargs(**device_lease.vllm_kwargs, **entry.kwargs, dtype=entry.dtype)
+        kwargs |= settings or {}
         options |= {"quick": True, "only": only, "shrink_minutes": 0, "log": tmp_path / "log"}
         model, config = entry.model(), entry.speculative_config()
         with planted(*entry.plugins, *more_plugins):
@@ -34,7 +35,9 @@ def with_status(rows, status):
 
 
 def test_a_hybrid_with_mtp_and_graphs_is_lossless_and_reaches_every_mark(results):
-    rows = results("qwen3.5", ["recurrent-state", "one-token-prompts", *MARKS])
+    # A prefill beside drafts needs room for a whole block of 64 tokens.
+    settings = {"max_num_batched_tokens": 80}
+    rows = results("qwen3.5", ["recurrent-state", "one-token-prompts", *MARKS], settings=settings)
     assert with_status(rows, "passed") == rows.keys()
     assert "offsets 0, 1, 2" in rows["recurrent-state"].detail
     assert "a prefill was preempted" in rows["recurrent-state"].detail

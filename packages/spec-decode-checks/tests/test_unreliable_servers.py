@@ -51,6 +51,14 @@ def test_drops_on_both_sides_are_the_networks_and_are_noted(run, serve):
     assert (status, out.count("were tried again")) == (0, 2)
 
 
+def test_closing_a_connection_after_its_answer_is_no_drop(run, serve):
+    def closes_unannounced(handler, body, number):
+        handler.protocol_version, handler.finish = "HTTP/1.1", lambda: time.sleep(0.05)
+
+    status, out, _ = run(serve(), serve(closes_unannounced))
+    assert (status, "tried again" in out) == (0, False)
+
+
 def test_a_sound_pair_has_no_such_note(run, serve):
     status, out, _ = run(serve(), serve())
     assert (status, "tried again" in out) == (0, False)

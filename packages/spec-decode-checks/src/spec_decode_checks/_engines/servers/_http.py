@@ -27,8 +27,6 @@ _PAUSES = (0.5, 2.0, 8.0)
 # For a server that is busy, serves none of our requests and does not say how long that will last.
 _SECONDS_IN_VAIN = 30.0
 _SHOWN_CHARACTERS = 500
-# Less than any usual server keeps an idle connection, so that one that drops is its own doing.
-_IDLE_SECONDS = 1.0
 
 
 def public_url(url: str) -> str:
@@ -68,7 +66,8 @@ class Http:
         self._client = httpx.Client(
             base_url=self.url,
             headers={"Authorization": f"Bearer {api_key.strip()}"} if api_key else {},
-            limits=httpx.Limits(max_connections=concurrency, keepalive_expiry=_IDLE_SECONDS),
+            # A server may close a used connection at any time, which would count as a drop.
+            limits=httpx.Limits(max_connections=concurrency, max_keepalive_connections=0),
         )
 
     def each(
