@@ -153,6 +153,11 @@ class Preemption(Situation):
             ]
             # A grammar's state and the count towards min_tokens must outlive the cache.
             batch.append(factory.varied(0, factory.short(count), 2 * _GUEST_TOKENS, **_STATEFUL))
+            # A mild penalty may decide no token after it, and so could be lost unseen.
+            batch += [
+                factory.varied(0, factory.short(0), 2 * _GUEST_TOKENS, frequency_penalty=penalty)
+                for penalty in (2.0, -2.0)
+            ]
             yield from self.play((*batch, Wait(0, 6), Preempt(), Wait(0, 17), Preempt()))
 
     def occurred(self, observed: Observed) -> Covered:
