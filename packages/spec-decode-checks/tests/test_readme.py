@@ -1,4 +1,4 @@
-"""The README against the code. Its Python example runs in the repository's engine tests."""
+"""The package's docs against the code. Their Python example runs in the engine tests."""
 
 import re
 import shlex
@@ -8,11 +8,12 @@ import spec_decode_checks
 from spec_decode_checks._checks import REGISTRY
 from spec_decode_checks._command.arguments import build_parser
 
-README = (Path(__file__).parents[1] / "README.md").read_text("utf-8")
+PAGES = ("README.md", "docs/checks.md", "docs/options.md")
+DOCS = "\n".join((Path(__file__).parents[1] / page).read_text("utf-8") for page in PAGES)
 
 
 def test_every_command_parses():
-    script = "".join(re.findall(r"```sh\n(.*?)```", README, re.DOTALL)).replace("\\\n", "")
+    script = "".join(re.findall(r"```sh\n(.*?)```", DOCS, re.DOTALL)).replace("\\\n", "")
     commands = [
         shlex.split(line) for line in script.splitlines() if not line.startswith(("git ", "#"))
     ]
@@ -23,4 +24,4 @@ def test_every_command_parses():
 def test_every_check_option_and_public_name_is_documented(cli):
     options = set(re.findall(r"--[a-z-]+", cli("explore", "--help")[1])) - {"--help"}
     names = [*options, *REGISTRY, *spec_decode_checks.__all__]
-    assert [name for name in names if not re.search(rf"[` ]{name}\b", README)] == []
+    assert [name for name in names if not re.search(rf"[` ]{name}\b", DOCS)] == []
