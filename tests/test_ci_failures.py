@@ -1,4 +1,4 @@
-"""Public failures of vLLM's ROCm and XPU pipelines, put back. docs/ci-failures.md lists them.
+"""Public failures of vLLM's ROCm and XPU pipelines, put back. See docs/ci-failures.md.
 
 Each test does the thing as it was mended, and as it was when it failed.
 """
