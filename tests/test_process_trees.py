@@ -134,7 +134,9 @@ def test_a_tree_ends_when_its_parent_is_killed(tmp_path, tree):
         time.sleep(0.01)
 
 
-@pytest.mark.parametrize("module", ["_process_tree.py", "_secrets.py", "_signals.py"])
+@pytest.mark.parametrize(
+    "module", ["_preloading.py", "_process_tree.py", "_secrets.py", "_signals.py"]
+)
 def test_the_copies_of_a_shared_module_are_equal(module):
     one, other = Path(__file__).parents[1].glob(f"packages/[ds]*/src/*/{module}")
     assert one.read_text("utf-8") == other.read_text("utf-8")

@@ -10,6 +10,7 @@ import pytest
 
 HOST = """
 import os, subprocess, sys, time
+from determinism_kwargs import _preloading
 from determinism_kwargs._measure import host, workload
 
 def observe(witness, hang):
@@ -19,7 +20,8 @@ def observe(witness, hang):
     time.sleep(600 * hang)
     return {"preloaded": host.PRELOAD in sys.argv}
 
-workload.preload, workload.observe = lambda: sys.argv[1] == "can-fork", observe
+workload.import_vllm, workload.observe = lambda: sys.argv[1], observe
+_preloading._works_in_a_fork = "can-fork".__eq__
 host.main()
 """
 

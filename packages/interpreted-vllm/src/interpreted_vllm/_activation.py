@@ -4,6 +4,7 @@ Python imports this before it has run a line of the program, so it imports nothi
 is set up when the program imports the library that it lies under.
 """
 
+import gc
 import importlib
 import importlib.util
 import os
@@ -79,6 +80,8 @@ def watch_imports() -> None:
     # It would keep vLLM from looking for a GPU.
     if os.environ.get("VLLM_TARGET_DEVICE") == "cpu":
         del os.environ["VLLM_TARGET_DEVICE"]
+    # Full collections, which free next to nothing, would take a fifth of vLLM's import.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
     sys.meta_path.insert(0, stand_ins := _StandIns(settings().gpu.accelerator))
     find_spec = importlib.util.find_spec
     importlib.util.find_spec = lambda name, package=None: (

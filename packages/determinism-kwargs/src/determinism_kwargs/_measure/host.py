@@ -4,7 +4,6 @@ It reads one job folder a line from standard input, and answers each with an exi
 standard input closes, as it does when the probe dies, it ends the engine and exits.
 """
 
-import gc
 import json
 import os
 import select
@@ -15,6 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
+from .._preloading import preload
 from . import workload
 
 JOB, OBSERVATION, LOG = "job.json", "observation.json", "log"
@@ -24,11 +24,10 @@ PRELOAD = "--preload"
 def main() -> None:
     answers = os.dup(1)
     os.dup2(2, 1)  # vLLM logs to standard output.
-    if PRELOAD in sys.argv and not workload.preload():
+    if preload([workload.import_vllm] if PRELOAD in sys.argv else []) is not None:
         os.dup2(answers, 1)
         os.execv(sys.executable, [word for word in sys.orig_argv if word != PRELOAD])
     sys.stdout.flush()
-    gc.freeze()  # A boot collects garbage several times, and would scan all of vLLM each time.
     for line in sys.stdin:
         engine = os.fork()
         if engine == 0:

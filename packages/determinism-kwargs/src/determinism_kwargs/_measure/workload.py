@@ -29,16 +29,11 @@ class Observation(TypedDict):
     tokens_per_second: float | None
 
 
-def preload() -> bool:
-    """Import vLLM, and say whether a fork of this process can still use the device."""
-    import torch
+def import_vllm() -> str:
     from vllm import LLM  # noqa: F401
     from vllm.platforms import current_platform
 
-    return bool(
-        current_platform.is_cpu()
-        or (current_platform.is_cuda() and not torch.cuda.is_initialized())
-    )
+    return str(current_platform.device_type)
 
 
 def observe(engine_kwargs: dict[str, Any], reference_only: bool) -> Observation:

@@ -1,7 +1,6 @@
 """The program that imports an engine once, and boots each instance of it in a fork of itself."""
 
 import faulthandler
-import gc
 import importlib
 import os
 import signal
@@ -14,18 +13,18 @@ from typing import Any, NoReturn
 import numpy as np
 
 from .._model.errors import EngineCrash, RefusedArguments, UsageError
-from .preload import preload
-from .registry import build
+from .._preloading import preload
+from .registry import BUILT_IN, build, driver_in
 
 
 def host(control_fd: str, engine: str, most_stages: str = "9") -> NoReturn:
     """Take a connection for each boot, and answer with the exit code once that engine has ended."""
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)
-    if (forkable := preload(engine, int(most_stages))) is not None:
+    stages = driver_in(BUILT_IN[engine]).imports if engine in BUILT_IN else ()
+    if (forkable := preload(stages[: int(most_stages)])) is not None:
         program = sys.orig_argv[: -len(sys.argv) + 1]
         os.execv(sys.executable, [*program, control_fd, engine, str(forkable)])
-    gc.freeze()  # a boot collects garbage several times, and would scan every module each time
     control = Connection(int(control_fd))
     while True:
         calls = Connection(recv_handle(control))

@@ -1,5 +1,6 @@
 """All that reaches into vLLM's internals, chosen by feature and not by version."""
 
+import contextlib
 import copy
 import importlib
 from typing import Any
@@ -22,6 +23,13 @@ def import_worker() -> str:
     if current_platform.is_cuda_alike() or current_platform.is_xpu():
         for module in ("engine.core", "worker.gpu_worker", "worker.gpu.model_runner"):
             importlib.import_module(f"vllm.v1.{module}")
+        with contextlib.suppress(ImportError):
+            for module in ("entrypoints.common.cli_args", "model_executor.models.transformers"):
+                importlib.import_module(f"vllm.{module}")
+        with contextlib.suppress(ImportError):
+            from triton.runtime.cache import triton_key
+
+            triton_key()  # it reads all of Triton, once a process
     return str(current_platform.device_type)
 
 

@@ -1,24 +1,34 @@
-"""Import as much of an engine as leaves a fork of this process able to use the device."""
+"""For a process that imports an engine once, and boots each instance of it in a fork.
 
+spec-decode-checks and determinism-kwargs each have this file, and a test keeps the copies equal.
+"""
+
+import gc
 import os
 import signal
 import threading
+from collections.abc import Callable, Sequence
 
-from .registry import BUILT_IN, driver_in
+# Imports more of the engine, and returns the type of its device.
+Stage = Callable[[], str]
 
 _PROBE_SECONDS = 120
 
 
-def preload(engine: str, most_stages: int) -> int | None:
+def preload(stages: Sequence[Stage]) -> int | None:
     """None if all went well. Otherwise this process is spoilt: how many stages a new one may do."""
-    stages = driver_in(BUILT_IN[engine]).imports if engine in BUILT_IN else ()
-    for done, stage in enumerate(stages[:most_stages]):
+    gc.disable()
+    for done, stage in enumerate(stages):
         try:
             device = stage()
         except Exception:  # the boot will meet it again, and report it
             return done
         if threading.active_count() > 1 or not _works_in_a_fork(device):
             return done
+    # vLLM thaws the heap and collects it at each boot and shutdown, which would copy every page.
+    gc.freeze()
+    gc.unfreeze = lambda: None
+    gc.enable()
     return None
 
 
