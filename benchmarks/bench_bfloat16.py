@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
+from spec_decode_checks._findings.causes import with_estimates
 from spec_decode_checks._findings.comparison import Comparison
 from spec_decode_checks._model.prompts import Prompts
 from spec_decode_checks._model.workload import Thresholds
@@ -58,7 +59,8 @@ def distorted(comparison, added):
 
 
 def table(reference, candidate):
-    report_of(judged := Comparison(reference, candidate, Thresholds())).assert_lossless()
+    judged = Comparison(reference, candidate, Thresholds())
+    report_of(judged, with_estimates([], judged.failures)).assert_lossless()
     noise = measure(reference.noise)
     clean = judged.run.raw_comparisons
     positions = sum(len(comparison.gaps) for comparison in clean)

@@ -14,6 +14,7 @@ from importlib.metadata import distributions, entry_points
 from statistics import median
 
 from entrypoint_fakes import FakeEntryPoints
+from testbed.goals import print_table
 
 ROUNDS = 200
 GOAL = 1.0
@@ -47,13 +48,12 @@ def main() -> None:
     against = (
         f"One `entry_points()` query, {installed} distributions ({median(queries) * 1e3:.2f} ms)"
     )
-    print("| What | Against | Ratio | Goal | Met |\n|---|---|---|---|---|")
-    for what, times in [("as in a pytest run", nested), ("as the only scope", alone)]:
+    rows = []
+    for how, times in [("as in a pytest run", nested), ("as the only scope", alone)]:
+        what = f"Adding and removing a fake, {how} ({median(times) * 1e3:.2f} ms)"
         ratio = median(times) / median(queries)
-        print(
-            f"| Adding and removing a fake, {what} ({median(times) * 1e3:.2f} ms) | {against}"
-            f" | {ratio:.2f} | At most {GOAL:g} | {'yes' if ratio <= GOAL else 'no'} |"
-        )
+        rows.append((what, against, f"{ratio:.2f}", f"At most {GOAL:g}", ratio <= GOAL))
+    print_table(rows)
 
 
 if __name__ == "__main__":

@@ -20,7 +20,8 @@ from collections import defaultdict
 from pathlib import Path
 
 from testbed.engine import ENGINE_ENV
-from testbed.pytest_runs import install_beside, print_table, run_pytest
+from testbed.goals import print_table
+from testbed.pytest_runs import install_beside, run_pytest
 
 TEST = """
 @pytest.mark.{marker}
@@ -99,8 +100,8 @@ def main(root: Path) -> None:
             ratio <= 1,
         )
     )
+    print(f"The forkserver's first test ran after {cost.until_first_test['forkserver']:.1f} s.\n")
     print_table(rows)
-    print(f"\nThe forkserver's first test ran after {cost.until_first_test['forkserver']:.1f} s.")
 
 
 if __name__ == "__main__":

@@ -23,6 +23,7 @@ from typing import NamedTuple
 
 from accelerator_matrix._devices import detect_accelerator, emulated_gpu
 from accelerator_matrix._matrix.outcomes import read_reports
+from testbed.goals import print_table
 from testbed.snapshot import ROOT
 from testbed.tiny_model import tiny_model
 
@@ -74,19 +75,15 @@ def main() -> None:
     parallel, serial = (sum(run.seconds for run in side) / len(side) for side in runs.values())
     installs = sum(len(re.findall(r"(?m)^nox > \S*uv (?:venv|pip)", run.output)) for run in every)
 
-    def row(what: str, against: str, measured: str, goal: str, met: bool) -> None:
-        print(f"| {what} | {against} | {measured} | {goal} | {'met' if met else 'not met'} |")
-
-    print("| What | Against | Measured | Goal | Result |\n|---|---|---|---|---|")
-    row(
-        f"{LANE}, warm, {len(every[0].outcomes)} tests ({parallel:.0f} s)",
-        f"The same without xdist ({serial:.0f} s)",
-        f"{parallel / serial:.2f} times the time",
-        "Below 1",
-        parallel < serial,
+    what = f"{LANE}, warm, {len(every[0].outcomes)} tests ({parallel:.0f} s)"
+    against, ratio = f"The same without xdist ({serial:.0f} s)", parallel / serial
+    print_table(
+        [
+            (what, against, f"{ratio:.2f} times the time", "Below 1", ratio < 1),
+            ("Installs in a warm lane", "-", str(installs), "0", installs == 0),
+            ("Imports of vLLM or torch outside tests", "-", str(imports), "0", imports == 0),
+        ]
     )
-    row("Installs in a warm lane", "-", str(installs), "0", installs == 0)
-    row("Imports of vLLM or torch outside tests", "-", str(imports), "0", imports == 0)
 
 
 if __name__ == "__main__":

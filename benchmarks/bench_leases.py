@@ -14,7 +14,8 @@ import random
 import tempfile
 from pathlib import Path
 
-from testbed.pytest_runs import print_table, run_pytest
+from testbed.goals import print_table
+from testbed.pytest_runs import run_pytest
 
 CAPACITY, UNIT_GIB, WORKERS = 8, 0.125, 8
 SIZES = (1, 1, 2, 3, 4, 6, 8)

@@ -12,6 +12,7 @@ from spec_decode_checks import check
 from testbed.engine import ENGINE_ENV, NGRAM, tiny_engine_kwargs
 from testbed.faults import planted
 from testbed.faults.entries import REPAIRS
+from testbed.goals import print_table
 from testbed.tiny_variants import LONG_CONTEXT, variant
 
 GOAL_MB = 1000
@@ -26,12 +27,9 @@ def main():
         report.write_html(Path(folder, "report.html"))
     report.assert_lossless()
     memory, bounds = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000, report.bounds
-    print("| What | Measured | Goal | Met |\n|---|---|---|---|")
-    print(
-        f"| Peak memory, with prompts of {bounds.longest_prompt:,} tokens and outputs of "
-        f"{bounds.longest_output:,} | {memory:.0f} MB | Under 1 GB "
-        f"| {'yes' if memory < GOAL_MB else 'no'} |"
-    )
+    what = f"Peak memory, with prompts of {bounds.longest_prompt:,} tokens"
+    what += f" and outputs of {bounds.longest_output:,}"
+    print_table([(what, "-", f"{memory:.0f} MB", "Under 1 GB", memory < GOAL_MB)])
 
 
 if __name__ == "__main__":

@@ -38,6 +38,7 @@ from spec_decode_checks._secrets import Secrets
 from testbed.engine import ENGINE_ENV, NGRAM, tiny_engine_kwargs
 from testbed.faults import planted
 from testbed.faults.entries import REPAIRS, SAMPLING_FAULTS
+from testbed.goals import print_table
 from testbed.launchers import generate, launchers
 from testbed.tiny_model import tiny_model
 
@@ -207,13 +208,12 @@ def main():
             ]
             print(f"| {name} | {' | '.join(cells)} |", flush=True)
     plot(results)
-    print("\n| What | Against | Median ratio | Goal | Met |\n|---|---|---|---|---|")
+    what, rows = "Tokens to detect a fault, as the median ratio", []
     for column, label, goal in ((2, "Chi-square", GOAL), (1, "The rank test", 1)):
         ratio = statistics.median(needed(c[column])[0] / needed(c[0])[0] for c in results.values())
-        print(
-            f"| Tokens to detect a fault | {label} | {ratio:.0f} times fewer | Over {goal} "
-            f"| {'yes' if ratio > goal else 'no'} |"
-        )
+        rows.append((what, label, f"{ratio:.0f} times fewer", f"Over {goal}", ratio > goal))
+    print()
+    print_table(rows)
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from spec_decode_checks import check
 from spec_decode_checks._model.workload import SAMPLED_TOKENS
+from testbed.goals import print_table
 
 sys.path.append(str(Path(__file__).parents[1] / "packages/spec-decode-checks/tests"))
 
@@ -39,12 +40,12 @@ def main():
         1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
     ) as pool:
         (short, _), (long, memory) = pool.map(measure, (SAMPLED_TOKENS, 10 * SAMPLED_TOKENS))
-    print("| What | Against | Measured | Goal | Met |\n|---|---|---|---|---|")
-    print(
-        f"| Time at ten times the budget, {long:.1f} s | The default budget, {short:.1f} s "
-        f"| {long / short:.1f} | Linear: about 10 | {'yes' if long / short <= 12 else 'no'} |\n"
-        f"| Peak memory at ten times the budget | | {memory:.0f} MB | Under 1 GB "
-        f"| {'yes' if memory < 1000 else 'no'} |"
+    what, against = f"Ten times the budget, {long:.1f} s", f"The default budget, {short:.1f} s"
+    print_table(
+        [
+            (what, against, f"{long / short:.1f}", "Linear: about 10", long / short <= 12),
+            ("Its peak memory", "-", f"{memory:.0f} MB", "Under 1 GB", memory < 1000),
+        ]
     )
 
 

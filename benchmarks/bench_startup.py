@@ -11,7 +11,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from testbed.pytest_runs import print_table, run_pytest
+from testbed.goals import print_table
+from testbed.pytest_runs import run_pytest
 
 PACKAGES = ("accelerator-matrix", "determinism-kwargs", "entrypoint-fakes", "spec-decode-checks")
 PAIRS = 60
@@ -41,8 +42,8 @@ def main(folder: Path) -> None:
     on, off = (statistics.median(pair[side] for pair in pairs) * 1000 for side in sides)
     what = f"An empty pytest run with all the packages installed ({on:.0f} ms)"
     against = f"The same with their plugins off ({off:.0f} ms)"
+    print(f"Plugins: {', '.join(sorted(ours))}.\n")
     print_table([(what, against, f"{ratio:.3f} times", "At most 1.05 times", ratio <= 1.05)])
-    print(f"\nPlugins: {', '.join(sorted(ours))}.")
 
 
 if __name__ == "__main__":

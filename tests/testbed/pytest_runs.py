@@ -33,9 +33,3 @@ def install_beside(folder: Path, *requirements: str) -> str:
     )
     subprocess.run([*installer, "-q", "--no-deps", "--target", folder, *requirements], check=True)
     return str(folder)
-
-
-def print_table(rows: list[tuple[str, str, str, str, bool]]) -> None:
-    print("| What | Against | Measured | Goal | Met |\n|---|---|---|---|---|")
-    for *cells, met in rows:
-        print(f"| {' | '.join(cells)} | {'yes' if met else 'no'} |")

@@ -8,6 +8,7 @@ from noisy_engines import BFLOAT16, Distorted, Spiky
 from toy_engine import ToyEngine
 
 from spec_decode_checks import Refusal
+from spec_decode_checks._findings.causes import with_estimates
 from spec_decode_checks._findings.comparison import Comparison
 from spec_decode_checks._model.prompts import Prompts
 from spec_decode_checks._model.requests import Request
@@ -199,9 +200,9 @@ def test_recordings_cannot_be_sent_again_but_show_what_repeated(cls, config, ver
     recorded = record_candidate(
         candidate, make_workload(only=VALUES, quick=True), Prompts(), lambda *_: None
     )
-    report = report_of(
-        Comparison(record_reference(reference, recorded, lambda *_: None), recorded, Thresholds())
-    )
+    answered = record_reference(reference, recorded, lambda *_: None)
+    judged = Comparison(answered, recorded, Thresholds())
+    report = report_of(judged, with_estimates([], judged.failures))
     assert (report.verdict, "beyond the tolerance" in report.checks[0].detail) == (verdict, True)
 
 

@@ -58,9 +58,8 @@ def prepare(sides: Sides) -> tuple[Session, Workload]:
     thresholds = Thresholds.of(options)
     prompts = read_prompts(options)
     launchers, triage_options = sides.both(), TriageOptions.of(options)
-    return Session(
-        *launchers, thresholds, prompts, triage_options, log_of(sides, *launchers)
-    ), workload
+    session = Session(*launchers, thresholds, prompts, triage_options, log_of(sides, *launchers))
+    return session, workload
 
 
 def run(

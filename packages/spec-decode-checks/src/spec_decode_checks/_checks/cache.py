@@ -52,10 +52,7 @@ class PrefixCache(Situation):
 
     def occurred(self, observed: Observed) -> Covered:
         requests = f"{len(observed.judged)} requests"
-        if all(
-            counted_in(scenario_run.trace).cached_tokens is None
-            for scenario_run in observed.scenario_runs
-        ):
+        if all(counted_in(each.trace).cached_tokens is None for each in observed.scenario_runs):
             remedy = "turn on the engine's statistics, if it has any"
             return Covered("uncovered", f"{requests}; cache hits were not counted: {remedy}")
         hits, generated = map(sum, zip(*_hits(observed.scenario_runs), strict=True))

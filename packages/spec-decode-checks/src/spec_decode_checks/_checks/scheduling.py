@@ -48,9 +48,7 @@ class LateArrivals(Situation):
         yield from self.play(tuple(steps))
 
     def occurred(self, observed: Observed) -> Covered:
-        if late := sum(
-            len(_joined(scenario_run, hosts=2)) for scenario_run in observed.scenario_runs
-        ):
+        if late := sum(len(_joined(each, hosts=2)) for each in observed.scenario_runs):
             return Covered("passed", f"{late} requests joined others in mid-flight")
         return Covered("uncovered", f"no request joined another in mid-flight: {_OVERLAP}")
 
@@ -84,11 +82,7 @@ class OneTokenPrompts(Situation):
         yield from self.ask([factory.varied(3, cached, _FIRST_TOKENS)])
 
     def occurred(self, observed: Observed) -> Covered:
-        guests = (
-            guest
-            for scenario_run in observed.scenario_runs
-            for guest in _joined(scenario_run, hosts=1)
-        )
+        guests = (guest for each in observed.scenario_runs for guest in _joined(each, hosts=1))
         joined = sum(len(guest.request.prompt) == 1 for guest in guests)
         if not joined:
             lack = "no prompt of one token joined another request in mid-flight"
@@ -96,10 +90,8 @@ class OneTokenPrompts(Situation):
         detail = f"{joined} prompts of one token joined another request in mid-flight"
         # Hits are counted by scenario, so only the last request, which runs alone, shows its own.
         last = observed.scenario_runs[-1]
-        if (
-            counted_in(last.trace).cached_tokens
-            == len(submits(last.scenario)[0].request.prompt) - 1
-        ):
+        length = len(submits(last.scenario)[0].request.prompt)
+        if counted_in(last.trace).cached_tokens == length - 1:
             return Covered("passed", f"{detail}; a longer one was cached but for one token")
         needs = "prefix caching and the engine's statistics"
         return Covered(
@@ -162,10 +154,8 @@ class Preemption(Situation):
 
     def occurred(self, observed: Observed) -> Covered:
         counts = {True: 0, False: 0}
-        for scenario_run in observed.scenario_runs:
-            counts[Preempt() in scenario_run.scenario] += (
-                counted_in(scenario_run.trace).preemptions or 0
-            )
+        for each in observed.scenario_runs:
+            counts[Preempt() in each.scenario] += counted_in(each.trace).preemptions or 0
         detail = f"{counts[False]} preemptions for lack of cache"
         detail += f" and {counts[True]} forced" if counts[True] else ""
         if counts[False]:

@@ -57,10 +57,13 @@ def build_parser(mask: Callable[[str], str] = str) -> argparse.ArgumentParser:
     everything: tuple[Group, ...] = (*asking, "verdict", "findings", "shrinking")
     command("run", "Check a model in two configurations, or two running servers.", *everything)
     explore = command("explore", "Search for bugs with generated scenarios.", *everything)
-    explore.add_argument("--minutes", type=float, required=True, metavar="N", help="how long")
+    explore.add_argument(
+        "--minutes", type=float, required=True, metavar="N", help="how long to search"
+    )
 
     record = command("record", "Save the candidate's answers, or then the reference's.", *asking)
     record.add_argument("-o", "--output", type=Path, required=True, metavar="FILE")
+    record.epilog = "Exit codes: 0 recorded, 2 bad usage or an engine that cannot run."
     summary = "the candidate's recording; with it, this engine is the reference"
     record.add_argument("--candidate", type=Path, metavar="FILE", help=summary)
 

@@ -6,7 +6,7 @@ import re
 import subprocess
 import sys
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +44,7 @@ def own_setup(package: str, **known: Any) -> Setup:
     )
 
 
+@cache
 def _commit(file: Path) -> str:
     """Only of a checkout that tracks the file: an environment may lie within another's."""
     git = ["git", "--no-optional-locks", "-C", str(file.parent)]

@@ -19,13 +19,7 @@ def acceptance_rates(
     """Over the prompts as given: the other checks' requests are chosen for their acceptance."""
     rates = {}
     for check in ("greedy", "sampling"):
-        asked = responses(
-            *(
-                scenario_run
-                for scenario_run in candidate.scenario_runs
-                if scenario_run.check == check
-            )
-        )
+        asked = responses(*candidate.runs_of(check))
         # The many draws at one context are chosen for their acceptance too.
         asked = (
             e for e in asked if check == "greedy" or (e.request.max_tokens or 0) > LONGEST_OUTPUT

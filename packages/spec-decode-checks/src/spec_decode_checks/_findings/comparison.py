@@ -73,11 +73,7 @@ class Comparison:
     def _below_the_floor(self, is_degraded: bool) -> Iterator[Failure]:
         row, scenario_runs = self.acceptance_row, self.candidate.scenario_runs
         if row.status == "failed":
-            greedy = next(
-                scenario_run.scenario
-                for scenario_run in scenario_runs
-                if scenario_run.check == "greedy"
-            )
+            greedy = self.candidate.runs_of("greedy")[0].scenario
             worst = min(later_rates(scenario_runs), key=lambda again: again.rate.high, default=None)
             degrading = worst.after if worst and is_degraded else None
             yield Failure(

@@ -206,10 +206,7 @@ def other_failures(
         mismatch = Mismatch(Kind.DROPPED_CONNECTIONS, None, message)
         yield Failure(check=CONNECTIONS, mismatch=mismatch, case=Case(()), source="")
     for name in candidate.workload.checks:
-        scenario_runs = [
-            scenario_run for scenario_run in candidate.scenario_runs if scenario_run.check == name
-        ]
-        for scenario_run, mismatch in EVERY_CHECK[name].judge(scenario_runs):
+        for scenario_run, mismatch in EVERY_CHECK[name].judge(candidate.runs_of(name)):
             yield Failure(
                 check=name, mismatch=mismatch, case=Case(scenario_run.scenario), source=name
             )

@@ -77,6 +77,9 @@ class CandidateRecording(msgspec.Struct, kw_only=True, tag="candidate", rename=S
     # False: from format version 1, which had no checksum and kept too little for most invariants.
     verified: bool = True
 
+    def runs_of(self, check: str) -> list[ScenarioRun]:
+        return [each for each in self.scenario_runs if each.check == check]
+
 
 class OwnAnswer(msgspec.Struct, frozen=True):
     """An answer that the reference generated."""

@@ -33,7 +33,7 @@ class Trend(NamedTuple):
 
     mean: float
     allowed: float
-    tolerances_error: float
+    standard_error: float
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ class SystematicErrors:
     def smallest_scale_error(self) -> float | None:
         """The least error in the scale of all logits that would show 9 times in 10."""
         trend = self._scale()
-        return trend and trend.allowed + _Z_FOR_90_PERCENT_POWER * trend.tolerances_error
+        return trend and trend.allowed + _Z_FOR_90_PERCENT_POWER * trend.standard_error
 
     def _scale(self) -> Trend | None:
         if self._samples is None:
@@ -205,7 +205,7 @@ def _trend(
     if (candidate := _mean_over_contexts(values, contexts)) is None:
         return None
     if (reference := _mean_over_contexts(own, own_contexts)) is not None:
-        floor = max(floor, 2 * (abs(reference.mean) - 2 * reference.tolerances_error))
+        floor = max(floor, 2 * (abs(reference.mean) - 2 * reference.standard_error))
     return candidate._replace(allowed=max(candidate.allowed, floor))
 
 

@@ -6,14 +6,13 @@ from collections.abc import Iterator, Sequence
 
 from .._checks import EVERY_CHECK
 from .._checks._check import Observed
-from .._findings.causes import Cause, with_estimates
+from .._findings.causes import Cause
 from .._findings.comparison import Comparison
 from .._model.recording import CandidateRecording, ReferenceRecording
-from .._model.report import LOST, Acceptance, Bounds, Row, Verdict
+from .._model.report import LOST, Bounds, Row, Verdict
 from .._model.scenario import crash_in
-from .._model.side import Identity, Role, Setup
+from .._model.side import Role, Setup
 from .._model.workload import SAMPLED_TOKENS
-from .._oracles.run_result import RunResult
 from .._secrets import has_a_mask
 from . import measurements, rows
 from .bounds import bounds
@@ -23,12 +22,10 @@ from .report import Report
 from .wording import bounds_phrase
 
 
-def report_of(judged: Comparison, causes: Sequence[Cause] | None = None) -> Report:
-    """Without causes, they are guessed from what the failures share."""
-    causes = with_estimates([], judged.failures) if causes is None else causes
+def report_of(judged: Comparison, causes: Sequence[Cause]) -> Report:
     reference, candidate, run = judged.reference, judged.candidate, judged.run
-    identity, rates, is_counted = judged.identity, judged.rates, not judged.doubt
-    checks = list(_check_rows(candidate, identity, run, rates, reference.pieces, is_counted))
+    identity, rates = judged.identity, judged.rates
+    checks = list(_check_rows(judged))
     replay = functools.partial(replay_command, candidate, reference, judged.thresholds)
     findings = [finding_of(cause, replay, judged.is_text) for cause in causes]
     shared = _shared_crashes(reference, candidate)
@@ -76,14 +73,8 @@ def report_of(judged: Comparison, causes: Sequence[Cause] | None = None) -> Repo
     )
 
 
-def _check_rows(
-    candidate: CandidateRecording,
-    identity: Identity,
-    run: RunResult,
-    rates: dict[str, Acceptance],
-    pieces: dict[int, str],
-    drafts_are_counted: bool,
-) -> Iterator[rows.CheckRow]:
+def _check_rows(judged: Comparison) -> Iterator[rows.CheckRow]:
+    candidate, identity, run, rates = judged.candidate, judged.identity, judged.run, judged.rates
     info, capabilities = identity.info, identity.capabilities
     longest = info.draft_length or len(rates["greedy"].by_position if "greedy" in rates else ())
     shows_blocks = capabilities.speculates and not capabilities.is_text_only
@@ -93,20 +84,16 @@ def _check_rows(
             continue
         results = [r for r in run.results if r.response.check == name]
         observed = Observed(
-            scenario_runs=[
-                scenario_run
-                for scenario_run in candidate.scenario_runs
-                if scenario_run.check == name
-            ],
+            scenario_runs=candidate.runs_of(name),
             judged=[result for result in results if result.is_judged],
             run=run,
             info=info,
             capabilities=capabilities,
             workload=candidate.workload,
-            pieces=pieces,
+            pieces=judged.reference.pieces,
             offsets=range(longest + 1 if shows_blocks else 0),
         )
-        yield rows.check_row(EVERY_CHECK[name], results, observed, drafts_are_counted)
+        yield rows.check_row(EVERY_CHECK[name], results, observed, not judged.doubt)
 
 
 def _shared_crashes(reference: ReferenceRecording, candidate: CandidateRecording) -> dict[str, str]:

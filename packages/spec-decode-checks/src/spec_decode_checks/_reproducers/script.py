@@ -122,12 +122,7 @@ def _plan(cause: Cause, judged: Comparison) -> _Plan | None:
             "count_draws", request=case.failing_request, what=what, border=tally.border, **own
         )
     if kind == Kind.SYSTEMATIC_ERROR and not judged.is_text:
-        greedy = next(
-            scenario_run
-            for scenario_run in judged.candidate.scenario_runs
-            if scenario_run.check == "greedy"
-        )
-        leads = leads_of(judged.run.results, greedy, info)
+        leads = leads_of(judged.run.results, judged.candidate.runs_of("greedy")[0], info)
         error = abs(leads.error) if leads else 0
         return leads and by("compare_leads", leads.case, tolerance=error / 2, leads=leads.rows)
     if kind == Kind.LOW_ACCEPTANCE:

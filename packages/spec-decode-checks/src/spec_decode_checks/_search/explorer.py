@@ -104,9 +104,8 @@ class Explorer(Untargeted):
         """With the tags of each request."""
         chance = self._chance
         shared = self._novel(usable.of_scenarios, set())
-        shared -= (
-            {PREEMPT} if EXHAUST_CACHE in shared else set()
-        )  # no cache can be reset that is taken
+        # No cache can be reset that is taken.
+        shared -= {PREEMPT} if EXHAUST_CACHE in shared else set()
         if PROFILE in shared:
             return (ProfileRun(),), []
         if tag.CONTEXT_END in shared:

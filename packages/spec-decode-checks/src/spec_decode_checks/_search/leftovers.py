@@ -22,11 +22,7 @@ def needs_that_skew(failure: Failure, causes: Sequence[Cause], judged: Compariso
     others = (r for r in judged.run.results if not any(some <= _traits(r) for some in needs))
     rest = [replace(result, mismatches=[]) for result in others]
     SampledTokens(rest, judged.identity.info, Tolerances(judged.run.noise, judged.reference.pieces))
-    if any(
-        mismatch.kind == Kind.WRONG_DISTRIBUTION
-        for result in rest
-        for mismatch in result.mismatches
-    ):
+    if any(m.kind == Kind.WRONG_DISTRIBUTION for result in rest for m in result.mismatches):
         return None
     return next((some for some in needs if some <= _traits(failure.result)), needs[0])
 

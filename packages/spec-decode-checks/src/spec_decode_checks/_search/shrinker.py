@@ -68,9 +68,7 @@ class Shrinker(ABC):
         before, case = self.as_met.before or (), self.as_met.case
         own = tuple(e.scenario for e in before if e.check == before[-1].check)
         for earlier in dict.fromkeys(filter(None, (1, len(own), len(before)))) if before else ():
-            yield case._replace(
-                earlier=tuple(scenario_run.scenario for scenario_run in before[-earlier:])
-            )
+            yield case._replace(earlier=tuple(each.scenario for each in before[-earlier:]))
 
     def _spare(self, best: Failure) -> Traits:
         spare = self.original.traits - best.traits - {HISTORY}

@@ -16,7 +16,7 @@ from .._flight import OnChunk
 from .._server import Model, Server
 from ..llama_cpp.params import NO_ROOM, NO_UTF_8
 from .answers import Part, finished, usage_in
-from .params import script_fields
+from .params import http_body
 
 _PATH = "/v1/completions"
 _ASSUMED_CONTEXT = 2048
@@ -92,7 +92,7 @@ class OpenAiServer(Server):
         return finished(number, served)
 
     def _body(self, request: Request) -> dict[str, object]:
-        return {"model": self._model.id, **script_fields(request)}
+        return {"model": self._model.id, **http_body(request)}
 
 
 DRIVER = OpenAiServer

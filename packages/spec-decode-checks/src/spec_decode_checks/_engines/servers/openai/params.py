@@ -7,7 +7,7 @@ from ...._model.text_only import as_text
 from ..llama_cpp.params import NO_UTF_8 as NO_UTF_8  # Ollama and LM Studio pass it on
 
 
-def script_fields(request: Request, context: int = 0) -> dict[str, Any]:
+def http_body(request: Request) -> dict[str, Any]:
     """Servers refuse unknown fields, nulls and even some neutral values, so those are left out."""
     body: dict[str, Any] = {
         "prompt": as_text(request.prompt),
@@ -20,3 +20,7 @@ def script_fields(request: Request, context: int = 0) -> dict[str, Any]:
     if request.stream:
         body["stream_options"] = {"include_usage": True}
     return body
+
+
+def script_fields(request: Request, context: int) -> dict[str, Any]:
+    return http_body(request)
