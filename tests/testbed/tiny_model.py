@@ -45,9 +45,8 @@ def trained_once(folder: Path, module: str, *arguments: str) -> Path:
                 trained = Path(scratch, "model")
                 command = [sys.executable, "-m", module, *arguments, trained]
                 # Training shares the cores with other workers, where spinning threads take minutes.
-                env = os.environ | {"OMP_WAIT_POLICY": "PASSIVE"}
-                env.pop("INTERPRETED_VLLM", None)
-                subprocess.run(command, cwd=Path(__file__).parents[1], env=env, check=True)
+                passive = os.environ | {"OMP_WAIT_POLICY": "PASSIVE"}
+                subprocess.run(command, cwd=Path(__file__).parents[1], env=passive, check=True)
                 trained.rename(folder)
     return folder
 
