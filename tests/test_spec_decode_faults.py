@@ -103,8 +103,26 @@ def test_faults_on_a_model_that_reads_images(check_vllm):
     assert failed == wanted
 
 
-def test_an_adapter_that_misses_the_drafts(check_vllm):
-    entry = ENTRIES["adapter-misses-the-drafts"]
+def test_faults_that_only_one_kind_of_request_shows(check_vllm):
+    failed, wanted = failing(
+        check_vllm,
+        *("repetition-missed", "token-ids-of-a-neighbour"),
+        *("verifier-ignores-the-seed", "constraint-sharpens-the-draws"),
+        beside=["greedy"],
+        sampled_tokens=8000,
+    )
+    assert failed == wanted
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "drafts-get-the-first-adapter",
+        pytest.param("adapter-misses-the-drafts", marks=pytest.mark.slow),
+    ],
+)
+def test_an_adapter_that_is_lost_in_the_drafts(check_vllm, name):
+    entry = ENTRIES[name]
     options = {"model": entry.model(), "lora": entry.lora(), "settings": {"dtype": entry.dtype}}
     failed, wanted = failing(check_vllm, entry.name, beside=["greedy"], **options)
     assert failed == wanted == {"lora"}

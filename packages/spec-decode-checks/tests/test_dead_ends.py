@@ -34,7 +34,8 @@ class WithGrammar(ToyEngine):
         self.regex = request.regex if applies else None
         if self.journal is not None and request.regex:
             self.journal.append(applies)
-        return super()._complete(replace(request, regex=None), batch)
+        words = tuple(word for word in request.bad_words if word[-1] in ALPHABET)
+        return super()._complete(replace(request, regex=None, bad_words=words), batch)
 
     def _fits(self, output):
         [text], forced = self.decode([output]), self.regex.partition("(")[0]

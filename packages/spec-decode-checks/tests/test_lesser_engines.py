@@ -144,7 +144,7 @@ def test_a_run_that_judged_too_little_is_inconclusive():
 
     report = speculating(refusing(has_parameters))
     assert report.verdict == "inconclusive"
-    assert report.reason.startswith("only 6 of 35 checks could be carried out")
+    assert report.reason.startswith("only 6 of 39 checks could be carried out")
 
 
 def test_a_shorter_context_in_the_reference_convicts_nobody():
@@ -166,7 +166,7 @@ def test_the_verdict_states_its_bounds():
     report = compared(*sides, ["greedy", "max-model-len"], quick=True)
     assert (report.bounds.longest_prompt, report.bounds.longest_output) == (158, 32)
     assert "prompts of up to 158 tokens and outputs of up to 32" in str(report).splitlines()[-1]
-    assert report.reason.endswith("not tested: 33 other checks")
+    assert report.reason.endswith("not tested: 37 other checks")
 
 
 def test_a_reference_that_rescores_erratically_convicts_nobody():

@@ -138,10 +138,20 @@ def test_a_parameter_that_is_lost_beside_another(lost, beside):
     assert failed(run(["parameter-pairs"], config, quick=False)) == ["parameter-pairs"]
 
 
-def test_every_pair_is_covered():
-    detail = row(run(["parameter-pairs"]), "parameter-pairs").detail
-    assert detail.startswith("136 of 136 pairs")
-    assert "none aimed at a draft that leaves no token" in detail, "the toy takes no regex"
+def test_a_pair_counts_only_where_a_draft_was_accepted_under_it():
+    class NoDraftsUnderABias(ToyEngine):
+        def _complete(self, request, batch):
+            self.fault = "never-drafts" if request.logit_bias else None
+            return super()._complete(request, batch)
+
+    def detail(engine):
+        sides = launcher(ToyEngine), launcher(engine, {"length": 3})
+        return row(compared(*sides, ["parameter-pairs"]), "parameter-pairs").detail
+
+    whole = detail(ToyEngine)
+    assert whole.startswith("136 of 136 pairs of 17 parameters met in a verified draft")
+    assert "none aimed at a draft that leaves no token" in whole, "the toy takes no regex"
+    assert int(detail(NoDraftsUnderABias).split()[0]) <= 136 - 16
 
 
 def test_a_stop_that_is_lost_just_before_the_limit():

@@ -80,3 +80,9 @@ class SamplingDrafter(Roomy):
         if self.fault != "shared-noise":
             waits = self.chance.exponential(size=len(waits))
         return int((np.maximum(wanted - drafted, 0) / waits).argmax())
+
+
+class IgnoresTheSeed(ToyEngine):
+    def _choose(self, request, logits, proposed, draw):
+        is_lost = self.model == "toy-without-seeds" or (self.fault and proposed is not None)
+        return super()._choose(request, logits, proposed, self.random if is_lost else draw)

@@ -47,6 +47,10 @@ def max_tokens_overshot():
     miss_stops_inside_a_block(lambda request, _: request.num_output_tokens >= request.max_tokens)
 
 
+def repetition_missed():
+    miss_stops_inside_a_block(lambda request, _: request.stop_reason == "repetition_detected")
+
+
 def stop_string_missed():
     @patch("vllm.v1.engine.detokenizer:BaseIncrementalDetokenizer.update")
     def _(original, self, tokens, terminated):

@@ -165,6 +165,11 @@ _ENTRIES = (
     _fault("min_p_ignored", "min-p"),
     _fault("thinking_budget_misses_the_block", "thinking-budget", kwargs=REASONING),
     _fault("adapter_misses_the_drafts", "lora", **_ADAPTER),
+    _fault("drafts_get_the_first_adapter", "lora", **_ADAPTER),
+    _fault("repetition_missed", "repetition-detection"),
+    _fault("token_ids_of_a_neighbour", "token-id-logprobs"),
+    _fault("verifier_ignores_the_seed", "seeds"),
+    _fault("constraint_sharpens_the_draws", "constrained-sampling"),
     _fault("rare_garbage", "sampling"),
     _fault(
         "recovery_shares_the_drafts_noise", "sampling", drafter="model", options=_SAMPLED_DRAFTS

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from .planting import edit_kernel, patch
-from .verifier import SAMPLE, while_verifying
+from .verifier import SAMPLE, VERIFIER, while_verifying
 
 
 def _verify_with(target, argument, change):
@@ -82,3 +82,18 @@ def adapter_misses_the_drafts():
         by_logit, by_token, active = original(self, names, slots, scheduled, logits)
         is_verified = (logits > 1).repeat(scheduled)
         return by_logit, tuple(np.where(is_verified, 0, by_token).tolist()), active
+
+
+def drafts_get_the_first_adapter():
+    @patch("vllm.v1.worker.gpu.lora_utils:LoraState.make_lora_inputs")
+    def _(original, self, names, slots, scheduled, logits):
+        by_logit, by_token, active = original(self, names, slots, scheduled, logits)
+        is_verified = (logits > 1).repeat(scheduled) & (1 in by_token)
+        first = np.minimum(by_token, 1)
+        return by_logit, tuple(np.where(is_verified, first, by_token).tolist()), active
+
+
+def token_ids_of_a_neighbour():
+    @patch(f"{VERIFIER}:compute_topk_scores")
+    def _(original, *args, expanded_idx_mapping, **kwargs):
+        return original(*args, expanded_idx_mapping=expanded_idx_mapping.roll(1), **kwargs)

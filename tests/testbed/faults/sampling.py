@@ -1,5 +1,7 @@
 """Faults that leave greedy output alone and bend the sampled distribution."""
 
+import inspect
+
 import torch
 
 from .planting import edit_kernel, patch
@@ -92,3 +94,20 @@ def rare_garbage():
         lost = (torch.rand(len(logits), device=logits.device) < 1 / 300) & (heat[slots] > 0)
         logits = logits.masked_fill(lost[:, None] & logits.isfinite(), 0)
         return original(logits, cache, drafts, starts, pos, reqs, slots, offsets, heat, *rest, **kw)
+
+
+def verifier_ignores_the_seed():
+    @patch(f"{VERIFIER}:rejection_sample")
+    def _(original, *args, **kwargs):
+        call = inspect.signature(original).bind(*args, **kwargs)
+        call.arguments["seed"] = torch.randint_like(call.arguments["seed"], 2**31)
+        return original(*call.args, **call.kwargs)
+
+
+def constraint_sharpens_the_draws():
+    """Of the rows in which a few tokens are forbidden, and most are left."""
+
+    @patch(f"{VERIFIER}:rejection_sample")
+    def _(original, logits, *args, **kwargs):
+        allowed = logits.isfinite().float().mean(dim=1, keepdim=True)
+        return original(logits * (1 + 0.6 * ((allowed > 0.3) & (allowed < 1))), *args, **kwargs)

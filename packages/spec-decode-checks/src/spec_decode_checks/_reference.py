@@ -18,6 +18,7 @@ from ._model.scenario import crash_in, submits
 from ._model.workload import Progress
 from ._oracles.noise import measure
 from ._oracles.refusals import Served
+from ._oracles.seeds import is_seeded
 from ._runner.answers import Pending
 from ._runner.effects import measure_effects
 from ._runner.identity import ensure_same_model, recorded_side
@@ -95,7 +96,9 @@ class _ReferenceRun:
             measure_effects(engine, asked, self._of_candidate, noise)
         add_texts(engine, recording, asked, "text" in self._of_candidate.capabilities.features)
         settle_spikes(engine, recording, self._candidate, sample, pipeline.judge, self._progress)
-        recording.own_crashes = engine.crashes
+        if any(is_seeded(response.request) for response, _ in asked) and engine.identity.probes:
+            recording.repeats_seeds = engine.repeats_seeds()
+        recording.crashed_runs = engine.crashed_runs
         if self._launcher.side.url is None:
             recording.shared_crashes = list(self._shared_crashes())
         return recording

@@ -16,6 +16,7 @@ from ._model.errors import EngineCrash, Unavailable, UsageError
 from ._model.options import Options
 from ._model.prompts import Prompts
 from ._model.recording import CandidateRecording, ReferenceRecording
+from ._model.settings import Drawn
 from ._model.workload import Progress, Thresholds, Workload
 from ._reference import record_reference
 from ._report.known import entries_for, gone, with_known
@@ -119,16 +120,27 @@ class Session:
         self.log = log
         known, is_to_be_written = triage_options.known, bool(triage_options.reproducers)
         settled = known.entries if known and not is_to_be_written else ()
-        self.triage = Triage(triage_options.shrink_minutes, settled)
+        # Kept apart, since a bug of the engine may not explain a failure of the change.
+        self._triages = [Triage(triage_options.shrink_minutes, ids) for ids in (settled, ())]
+        self._drawn: Drawn = {}
         self.judged: Comparison | None = None
         self._of_candidate: CandidateRecording | None = None
         self._of_reference: ReferenceRecording | None = None
 
+    @property
+    def launchers(self) -> tuple[Launcher, Launcher]:
+        return self._reference, self._candidate
+
+    def causes(self) -> list[Cause]:
+        return [cause for triage in self._triages for cause in triage.causes()]
+
     def compare(
         self, workload: Workload, progress: Progress, checks: Sequence[Check] | None = None
     ) -> Comparison:
+        self._drawn = workload.exploring.drawn if workload.exploring else {}
+        sides = [launcher.under(self._drawn) for launcher in self.launchers]
         candidate = record_candidate(
-            self._candidate,
+            sides[1],
             workload,
             self._prompts,
             lambda step, share: progress(step, share / 2),
@@ -136,33 +148,44 @@ class Session:
             keep=lambda recording: setattr(self, "_of_candidate", recording),
         )
         reference = record_reference(
-            self._reference,
+            sides[0],
             candidate,
             lambda step, share: progress(step, (1 + share) / 2),
             keep=lambda recording: setattr(self, "_of_reference", recording),
         )
-        judged = Comparison(reference, candidate, self._thresholds)
+        # Acceptance is not held to the user's floor under other settings than theirs.
+        thresholds = (
+            replace(self._thresholds, min_acceptance=None) if self._drawn else self._thresholds
+        )
+        judged = Comparison(reference, candidate, thresholds)
         if judged.run.suspects and not judged.is_text and not candidate.unfinished:
             progress("both: rare spikes again, in other batches", 1)
             with suppress(EngineCrash, UsageError):  # they stay in doubt
                 faults, fragile, untried = send_again(
-                    self._reference, self._candidate, judged.run, judged.identity
+                    sides[0], sides[1], judged.run, judged.identity
                 )
                 if faults:
-                    judged = Comparison(reference, candidate, self._thresholds, repeated=faults)
+                    judged = Comparison(reference, candidate, thresholds, repeated=faults)
                 judged.run.may_be_faults = bool(fragile) or judged.run.may_repeat(untried)
         return self._keep(judged)
 
+    def forget_the_round(self) -> None:
+        self._of_candidate, self._of_reference = None, None
+
     def shrink(self, judged: Comparison, progress: Progress) -> None:
-        if judged.failures:
-            self.triage.shrink(Replayer(self._reference, self._candidate, judged), progress)
+        for triage, failures in zip(
+            self._triages, (judged.failures, judged.shared_failures), strict=True
+        ):
+            if failures:
+                triage.shrink(Replayer(*self.launchers, judged, self._drawn), progress)
 
     def report(self, judged: Comparison) -> Report:
-        return report_of(judged, self.triage.causes())
+        return report_of(judged, self.causes())
 
     def so_far(self) -> tuple[Report, Comparison] | None:
         """After an interruption. None if no engine had said anything."""
-        self.triage.interrupt()
+        for triage in self._triages:
+            triage.interrupt()
         candidate = self._of_candidate
         if candidate is None or candidate.identity is None:
             return (self.report(self.judged), self.judged) if self.judged else None
@@ -178,10 +201,11 @@ class Session:
             notes.append("To replay, save your prompts as JSON and add --prompts FILE.")
         if self.log is not None:
             notes.append(f"Engine logs: {self.log}")
-        causes = self.triage.causes()
+        causes = self.causes()
         return self._triage_options.apply(replace(report, notes=notes), causes, judged, is_whole)
 
     def _keep(self, judged: Comparison) -> Comparison:
-        self.triage.add(judged.failures)
+        self._triages[0].add(judged.failures)
+        self._triages[1].add(judged.shared_failures)
         self.judged, self._of_candidate, self._of_reference = judged, None, None
         return judged

@@ -9,7 +9,17 @@ from ._untargeted import UNTARGETED
 # The plainest first, since it gets the findings that several checks share. Any other runs last.
 _ORDER = (
     *("greedy", "logprobs", "constraints", "min_p", "endings", "pairs", "lengths", "cache"),
-    *("recurrent", "scheduling", "delivery", "chat", "inputs", "sampling", "token_budget"),
+    *(
+        "recurrent",
+        "scheduling",
+        "delivery",
+        "chat",
+        "inputs",
+        "seeds",
+        "sampling",
+        "constrained",
+        "token_budget",
+    ),
 )
 _FOUND = (module.name for module in pkgutil.iter_modules(__path__) if module.name[0] != "_")
 REGISTRY: dict[str, Check] = {

@@ -82,9 +82,7 @@ class TargetedCheck(BoundaryCheck):
     def plan(self, factory: RequestFactory) -> Plan[None]:
         untargeted = self.untargeted(factory)
         groups = [
-            g
-            for target in self.targets
-            for g in targeted(factory, target, factory.workload.repeats)
+            g for target in self.targets for g in targeted(factory, target, factory.workload.tries)
         ]
         batch = untargeted + [submit for group in groups for submits in group for submit in submits]
         # Plain neighbours show a parameter that leaks from one request to another.

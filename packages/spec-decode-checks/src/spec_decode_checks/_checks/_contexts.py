@@ -1,5 +1,6 @@
 """Requests for one draw at the first drafted position, where an error in it would be largest."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -32,6 +33,7 @@ class Seen(NamedTuple):
     prompt: Tokens
     lead: Tokens
     scores: Scores
+    is_drafted: bool  # the top token there was an accepted draft
 
 
 class TwoTokenProbe(NamedTuple):
@@ -56,18 +58,20 @@ def two_token_probes(factory: RequestFactory, seen: Sequence[Seen]) -> list[TwoT
     return [probe for _, probe in sorted(found, key=lambda pair: -pair[0])]
 
 
-def truncated(factory: RequestFactory, seen: Sequence[Seen]) -> list[Request]:
-    """The model's own choice among a few close tokens, after a lead that is all but certain."""
+def by_promise(seen: Sequence[Seen]) -> list[Seen]:
+    """First the model's own choice among a few close tokens, after a lead that is near certain."""
 
     def promise(one: Seen) -> float:
         reached = _share(one.scores, 0) if one.lead else 1
         return reached**2 * (1 - _share(one.scores, len(one.lead)))
 
+    return sorted(seen, key=promise, reverse=True)
+
+
+def truncated(factory: RequestFactory, seen: Sequence[Seen]) -> list[Request]:
     return [
-        factory.request(
-            one.prompt, DRAW_LENGTH, logprobs=TOP, **_TRUNCATIONS[n % len(_TRUNCATIONS)]
-        )
-        for n, one in enumerate(sorted(seen, key=promise, reverse=True))
+        factory.request(one.prompt, DRAW_LENGTH, logprobs=TOP, **fields)
+        for one, fields in zip(by_promise(seen), itertools.cycle(_TRUNCATIONS))
     ]
 
 

@@ -7,7 +7,16 @@ from typing import Any, Protocol
 
 from .._model.prompts import Encoded
 from .._model.recording import RequestResponse
-from .._model.requests import IN_THE_PROTOCOL, TOP, Chat, Completion, Request, Tokens, with_at_most
+from .._model.requests import (
+    IN_THE_PROTOCOL,
+    NEGATED,
+    TOP,
+    Chat,
+    Completion,
+    Request,
+    Tokens,
+    with_at_most,
+)
 from .._model.scenario import Submit
 from .._model.side import Identity
 from .._model.workload import Workload
@@ -69,6 +78,8 @@ class RequestFactory:
         # What a request needs for its answer to show each step.
         is_summed = "draft-totals" in self.capabilities.features
         self.stepwise: Fields = {"stream": True} if is_summed and not self.is_text else {}
+        endings = ["", *[NEGATED] * ("second-lora" in self.capabilities.features)]
+        self.adapters = [workload.lora + ending for ending in endings] if workload.lora else []
         self.token_budget = identity.setup.defaults.get("max_num_batched_tokens")
         self.kv_block = self.capabilities.layout.block_size or _USUAL_KV_BLOCK
         outputs = [

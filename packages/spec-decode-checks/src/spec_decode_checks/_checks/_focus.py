@@ -14,7 +14,8 @@ from .._model.recording import RequestResponse
 from .._model.requests import TOP, Request
 from .._model.scenario import Submit
 from .._oracles.gaps import own_scores
-from .._oracles.repeats import Repeats, alike
+from .._oracles.lookup import offsets_of
+from .._oracles.repeats import Context, Repeats, log_e_value
 from ._check import Plan
 from ._contexts import BEST_ACCEPTANCE, DRAW_LENGTH, Seen, truncated, two_token_probes
 from ._factory import RequestFactory
@@ -22,28 +23,46 @@ from ._factory import RequestFactory
 Ask = Callable[[Iterable[Submit]], Plan[list[RequestResponse]]]
 
 # A prompt is prefilled again for each draw.
-_PROMPT = 8
+_PROMPT, _COPIED = 8, 3
 _LOOKED_AT = 128
 _TRIED, _KEPT = 12, 3
-_BATCH = 128
+_BATCH, _MOST_MORE = 128, 3000
+_SUSPECT, _PLAIN = 1.5, 25  # in nats
 _PROBES_SHARE = 0.78
+
+
+def look(
+    ask: Ask, factory: RequestFactory, count: int, needs_drafts: bool = False
+) -> Plan[list[Seen]]:
+    """At the first tokens after short prompts."""
+    cuts = [(text, end) for text in factory.continued for end in range(_PROMPT, len(text) + 1)]
+    cuts = random.Random(factory.workload.seed).sample(cuts, min(len(cuts), _LOOKED_AT, count))
+    # After a copy of what follows, even n-grams draft it.
+    copied = _COPIED * bool(factory.info.lookup_range)
+    prompts = dict.fromkeys(
+        t[end - copied : end + copied] + t[end - _PROMPT : end] for t, end in cuts
+    )
+    # One token more, since a draft that the ending cuts off may not count as accepted.
+    asked = (Submit(factory.request(prompt, DRAW_LENGTH + 1, logprobs=TOP)) for prompt in prompts)
+    looked = yield from ask(asked)
+    return [
+        Seen(e.request.prompt, e.tokens[: factory.lead], scores, _is_drafted(e, factory))
+        for e in looked
+        if e.completion and len(e.tokens) > DRAW_LENGTH
+        if (scores := own_scores(e.completion)) is not None
+    ] * bool(_first_steps(looked) or not needs_drafts)
+
+
+def _is_drafted(response: RequestResponse, factory: RequestFactory) -> bool:
+    answer = response.completion
+    offsets = offsets_of(response.request.prompt, answer, factory.info) if answer else []
+    return any(offsets[: factory.lead + 2])
 
 
 def focus(ask: Ask, factory: RequestFactory, draws: int) -> Plan[int]:
     """Return how many were drawn."""
-    cuts = [(text, end) for text in factory.continued for end in range(_PROMPT, len(text) + 1)]
-    cuts = random.Random(factory.workload.seed).sample(cuts, min(len(cuts), _LOOKED_AT, draws // 8))
-    prompts = dict.fromkeys(text[end - _PROMPT : end] for text, end in cuts)
-    looked = yield from ask(Submit(factory.request(p, DRAW_LENGTH, logprobs=TOP)) for p in prompts)
-    if not _first_steps(looked):
-        return 0
-    seen = [
-        Seen(response.request.prompt, response.tokens[: factory.lead], scores)
-        for response in looked
-        if response.completion and len(response.tokens) == DRAW_LENGTH
-        if (scores := own_scores(response.completion)) is not None
-    ]
-    drawn, share = _Draws(ask), int(_PROBES_SHARE * draws)
+    seen = yield from look(ask, factory, draws // 8, needs_drafts=True)
+    drawn, share = Race(ask), int(_PROBES_SHARE * draws)
     measured = []
     for probe in two_token_probes(factory, seen)[:_TRIED]:
         if (rate := (yield from drawn.acceptance(probe.trial, share // (6 * _TRIED)))) is None:
@@ -56,7 +75,7 @@ def focus(ask: Ask, factory: RequestFactory, draws: int) -> Plan[int]:
     return drawn.count
 
 
-class _Draws:
+class Race:
     def __init__(self, ask: Ask) -> None:
         self._ask = ask
         self._repeats = Repeats()
@@ -64,7 +83,7 @@ class _Draws:
 
     def acceptance(self, request: Request, count: int) -> Plan[float | None]:
         # One token more, since a draft that the ending cuts off may not count as accepted.
-        answered = yield from self._draw(replace(request, max_tokens=DRAW_LENGTH + 1), count)
+        answered = yield from self.draw(replace(request, max_tokens=DRAW_LENGTH + 1), count)
         steps = _first_steps(answered)
         return sum(taken > 0 for _, taken in steps) / max(len(steps), 1) if answered else None
 
@@ -74,11 +93,16 @@ class _Draws:
         while kept and (left := until - self.count) > 0:
             count = left if len(kept) == 1 else left // (4 * len(kept)) + 1
             for request in kept:
-                if not (yield from self._draw(request, count)):
+                if not (yield from self.draw(request, count)):
                     return
             kept = sorted(kept, key=self._suspicion)[len(kept) // 2 :]
+        # One that still looks wrong gets more, until it is plainly so or no longer does.
+        for _ in range(_MOST_MORE // _BATCH if kept else 0):
+            is_open = _SUSPECT < log_e_value(self._contexts(kept[-1])) < _PLAIN
+            if not (is_open and (yield from self.draw(kept[-1], _BATCH))):
+                return
 
-    def _draw(self, request: Request, count: int) -> Plan[list[RequestResponse]]:
+    def draw(self, request: Request, count: int) -> Plan[list[RequestResponse]]:
         answered = []
         for start in range(0, count, _BATCH):
             answered += yield from self._ask([Submit(request)] * min(_BATCH, count - start))
@@ -89,8 +113,10 @@ class _Draws:
         return answered
 
     def _suspicion(self, request: Request) -> float:
-        own = (c for c in self._repeats.contexts() if c.request == alike(request))
-        return max((context.log_odds for context in own if context.expected), default=-math.inf)
+        return max((context.log_odds for context in self._contexts(request)), default=-math.inf)
+
+    def _contexts(self, request: Request) -> list[Context]:
+        return [context for context in self._repeats.contexts(request) if context.expected]
 
 
 def _first_steps(answered: Sequence[RequestResponse]) -> list[tuple[int, int]]:

@@ -7,12 +7,17 @@ from .._model.requests import Tokens
 from .._model.scenario import counted_in, submits
 from .._model.scores import common_prefix
 from ._check import Covered, Observed, Plan, Situation
-from ._factory import RequestFactory
+from ._factory import Fields, RequestFactory
 
 # EAGLE drops the last block of a hit, so a hit takes two, and three are tried where they fit.
 _BLOCKS = 3
 _LEAST_SHARED = 48
 _QUESTION, _ANSWER = 20, 16
+_APART: tuple[tuple[str, Fields], ...] = (
+    ("vllm-parameters", {"cache_salt": "a"}),
+    ("vllm-parameters", {"cache_salt": "b"}),
+    ("llm-parameters", {"skip_reading_prefix_cache": True}),
+)
 
 
 class PrefixCache(Situation):
@@ -31,6 +36,10 @@ class PrefixCache(Situation):
                 factory.varied(number, prefix + question, _ANSWER)
                 for number, question in enumerate([*questions, ()])
             )
+        # A salt keeps them apart, and a request may decline what is cached.
+        for feature, apart in _APART:
+            if feature in factory.capabilities.features:
+                yield from self.ask([factory.varied(0, prefix + questions[0], 4, **apart)])
         # The first answer starts shortly before a block ends, and fills the next if that fits.
         length = max(len(prefix) - (block if blocks > 1 else 0) - _ANSWER, 1)
         first = yield from self.ask(

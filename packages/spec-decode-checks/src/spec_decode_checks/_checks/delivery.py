@@ -1,11 +1,13 @@
 """Answers in other shapes: as a stream, as several choices, and with their prompt's logprobs."""
 
 import random
+from collections import Counter
 
 from .._model.kinds import Kind
 from .._model.parameters import Boundary
 from .._model.requests import TOP
-from .._model.scenario import Chunk, Submit
+from .._model.scenario import Chunk, Finished, Submit
+from .._oracles.id_logprobs import compared_ids
 from ._boundary import targeted
 from ._check import Covered, Observed, Plan, Situation
 from ._factory import Fields, RequestFactory
@@ -107,6 +109,39 @@ class PromptLogprobs(Situation):
         return Covered("passed", f"{sum(map(len, gaps)):,} positions; largest gap {largest:.2g}")
 
 
+class TokenIdLogprobs(Situation):
+    name = "token-id-logprobs"
+    needs = frozenset({"llm-parameters"})
+    parameters = frozenset({"logprob_token_ids", "prompt_logprob_token_ids"})
+
+    def plan(self, factory: RequestFactory) -> Plan[None]:
+        """Lists of several lengths, beside requests for the likeliest tokens and for none."""
+        batch = []
+        for number, accepted in enumerate(factory.accepted_blocks[: 3 * factory.workload.repeats]):
+            ids = tuple(dict.fromkeys(accepted.expected))[: (2, 12, 1, 6)[number % 4]]
+            fields: Fields = {"logprob_token_ids": ids, "stream": number % 3 == 1}
+            batch.append(factory.varied(number, accepted.prompt, _LENGTH // 2, **fields))
+            if number % 3 == 0:
+                length = min(_SCORED_PROMPTS[number // 3 % 4], factory.limit - _LENGTH)
+                prompt = factory.padded(accepted.prompt, length, start=500 + number)
+                fields = {"prompt_logprob_token_ids": tuple(dict.fromkeys(prompt))[:8]}
+                batch.append(factory.varied(number, prompt, _LENGTH // 2, **fields))
+        for some in (batch, batch[:1], batch[1:2]):
+            yield from self.ask(some)
+
+    def occurred(self, observed: Observed) -> Covered:
+        positions = Counter[str]()
+        for result in observed.judged:
+            if isinstance(answer := result.response.outcome, Finished):
+                compared = compared_ids(answer, result.reference)
+                positions.update({name: len(own) for name, (own, _) in compared.items()})
+        if not positions:
+            return Covered("uncovered", "no position was scored by both sides: allow logprobs")
+        return Covered(
+            "passed", ", ".join(f"{n:,} rows of {name}" for name, n in positions.items())
+        )
+
+
 def _streamed_endings(boundary: Boundary) -> list[Fields]:
     """The last string never comes, so text that was held back for it must follow after all."""
     if not (texts := boundary.new_texts()):
@@ -119,4 +154,4 @@ def _streamed_endings(boundary: Boundary) -> list[Fields]:
     return [ending | {"stream": True} for ending in endings]
 
 
-CHECKS = (Streaming(), Choices(), PromptLogprobs())
+CHECKS = (Streaming(), Choices(), PromptLogprobs(), TokenIdLogprobs())

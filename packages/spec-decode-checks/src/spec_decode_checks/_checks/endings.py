@@ -1,11 +1,12 @@
 """All that ends a request."""
 
 import itertools
+from collections.abc import Sequence
 from typing import Any
 
 from .._model.parameters import Boundary
 from .._model.recording import RequestResponse
-from .._model.requests import Request, Tokens
+from .._model.requests import Completion, Request, Tokens
 from .._model.scenario import PREFILL_SPEEDUP, Submit
 from ._boundary import BOUNDARY_TOP, OTHER_PATHS, BoundaryCheck, TargetedCheck, changed, targeted
 from ._check import Covered, Observed, Plan
@@ -19,6 +20,15 @@ _CHEAP_CONTEXT = 2048
 class MaxTokens(TargetedCheck):
     ends_by_length = True
     has_neighbours = False
+
+
+class StopStrings(TargetedCheck):
+    def plan(self, factory: RequestFactory) -> Plan[None]:
+        yield from super().plan(factory)
+        if "vllm-parameters" in factory.capabilities.features:
+            groups = targeted(factory, _kept_stop_strings, factory.workload.repeats // 2)
+            kept = [submit for group in groups for submits in group for submit in submits]
+            yield from self.ask([*kept, *(changed(submit, {"stream": True}) for submit in kept)])
 
 
 class Eos(BoundaryCheck):
@@ -117,12 +127,34 @@ class TwoBoundaries(TargetedCheck):
             yield from self.ask(changed(s, fields) for s in batch[number :: 2 * len(OTHER_PATHS)])
 
 
+class RepetitionDetection(TargetedCheck):
+    needs = frozenset({"vllm-parameters"})
+    is_optional = True
+
+    def takes_effect_at(self, submit: Submit, rerun: Completion) -> Sequence[int]:
+        return [len(rerun.tokens) - 1] if rerun.finish_reason == "repetition" else []
+
+
+def _repetition(boundary: Boundary) -> list[Fields]:
+    """A bias makes the model repeat a token, until that ends the request at the boundary."""
+    pattern = {"max_pattern_size": 2, "min_count": len(boundary.earlier) + 1}
+    fields: Fields = {"logit_bias": {boundary.token: 100.0}, "repetition_detection": pattern}
+    later = {"repetition_detection": pattern | {"min_count": pattern["min_count"] + 4}}
+    return [fields, fields | later | {"max_tokens": pattern["min_count"] + 8}][
+        not boundary.earlier :
+    ]
+
+
 def _stop_tokens(boundary: Boundary) -> list[Fields]:
     return [{"stop_token_ids": (boundary.token,)}] if boundary.is_new else []
 
 
 def _stop_strings(boundary: Boundary) -> list[Fields]:
     return [{"stop": (text,)} for text in boundary.new_texts()]
+
+
+def _kept_stop_strings(boundary: Boundary) -> list[Fields]:
+    return [stop | {"include_stop_str_in_output": True} for stop in _stop_strings(boundary)[:1]]
 
 
 def _max_tokens(boundary: Boundary) -> list[Fields]:
@@ -163,10 +195,11 @@ def _endings(token: int, text: str, length: int) -> list[Fields]:
 
 CHECKS = (
     TargetedCheck("stop-tokens", _stop_tokens, "stop_token_ids"),
-    TargetedCheck("stop-strings", _stop_strings, "stop"),
+    StopStrings("stop-strings", _stop_strings, "stop", "include_stop_str_in_output"),
     Eos(),
     MaxTokens("max-tokens", _max_tokens, "max_tokens"),
     TargetedCheck("min-tokens", _min_tokens, "min_tokens"),
     ContextEnd(),
+    RepetitionDetection("repetition-detection", _repetition, "repetition_detection"),
     TwoBoundaries("two-boundaries", _two_boundaries),
 )

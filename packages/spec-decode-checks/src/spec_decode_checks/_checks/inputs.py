@@ -23,18 +23,20 @@ class Lora(Situation):
 
     def plan(self, factory: RequestFactory) -> Plan[None]:
         """Side by side with the base model, on the same prompts, and then alone."""
-        if (adapter := factory.workload.lora) is None:
+        if not (adapters := factory.adapters):
             return
         prompts = [factory.short(n) for n in range(factory.workload.repeats)]
         # One fills a KV block, which the two must not share.
         prompts[1] = factory.padded(prompts[1], min(factory.kv_block + 8, factory.limit // 2 + 16))
         yield from self.ask(
             Submit(factory.request(prompt, _LENGTH, logprobs=BOUNDARY_TOP, lora=lora))
-            for prompt, lora in itertools.product(prompts, (None, adapter))
+            for prompt, lora in itertools.product(prompts, (None, *adapters))
         )
         yield from self.ask(
             Submit(factory.request(prompt, _LENGTH, lora=adapter, **fields))
-            for prompt, fields in zip(prompts, itertools.cycle(OTHER_PATHS))
+            for prompt, adapter, fields in zip(
+                prompts, itertools.cycle(adapters), itertools.cycle(OTHER_PATHS)
+            )
         )
 
     def rescores(self, request: Request) -> bool:
@@ -43,7 +45,7 @@ class Lora(Situation):
     def occurred(self, observed: Observed) -> Covered:
         adapted = sum(j.response.request.lora is not None for j in observed.judged)
         if _has_an_effect(observed, lambda r: r.prompt, lambda r: r.lora):
-            return Covered("passed", f"{adapted} requests with the adapter, beside others without")
+            return Covered("passed", f"{adapted} requests with an adapter, beside others without")
         return Covered("uncovered", "the adapter changed no answer: give one that was trained")
 
     def without_requests(self, observed: Observed) -> Covered:

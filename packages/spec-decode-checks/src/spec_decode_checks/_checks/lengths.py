@@ -1,6 +1,7 @@
 """Long outputs, and long prompts that end just short of each length at which engines change."""
 
 import itertools
+import random
 from collections.abc import Iterator, Sequence
 
 from .._model.recording import RequestResponse
@@ -26,7 +27,7 @@ _OUTPUTS: tuple[tuple[int, Fields], ...] = (
 )
 _OPENING = 12
 _SMALLEST_MARK = 32
-_OUTPUT = 16
+_OUTPUT, _OWN_TOKENS = 16, 8
 # Prompts up to this length share a batch. A longer one could stop the drafts of those beside it.
 _BATCHED = 1024
 
@@ -90,6 +91,9 @@ class LongPrompts(Situation):
             if observed.capabilities.is_text_only:
                 remedy = "the model ended at once, so give other prompts"
             return Covered("uncovered", f"no judged output passed {listed(missed)}: {remedy}")
+        if 2 * (computed := max(each.computed for each in judged)) < max(marks):
+            remedy = "start the engine again, with an empty cache"
+            return Covered("uncovered", f"the cache left {computed} of a prompt at most: {remedy}")
         named = [f"{what} ({mark})" for mark, what in sorted(marks.items()) if what]
         detail = f"outputs passed {len(marks)} lengths up to {max(marks)}"
         detail += f", with {', '.join(named)}" if named else ""
@@ -118,7 +122,9 @@ def _batch(
     for number in range(2 if endings and not attempt else 0):
         yield factory.varied(number, factory.short(number + max(endings)), 2 * _OUTPUT)
     for mark, ending in endings.items():
-        prompt = factory.padded(ending, mark - factory.lead - 1, opening)
+        # Each begins in its own way, or the cache would leave little of it to compute.
+        own = random.Random(f"{mark} {attempt}").choices(opening, k=_OWN_TOKENS)
+        prompt = factory.padded(ending, mark - factory.lead - 1, (*own, *opening))
         yield Submit(factory.request(prompt, _OUTPUT, logprobs=BOUNDARY_TOP, **factory.stepwise))
 
 

@@ -3,24 +3,35 @@
 import itertools
 import math
 import random
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
 from .._model.recording import RequestResponse
-from .._model.requests import BANS, COLD, ENDINGS, PARAMETERS, UNMODELLED, Request, fields_set
+from .._model.requests import (
+    BANS,
+    COLD,
+    ENDINGS,
+    PARAMETERS,
+    UNMODELLED,
+    Request,
+    aimed_at,
+    fields_set,
+)
 from .._model.scenario import Submit
+from .._oracles.lookup import offsets_of
 from ._boundary import boundary_at
 from ._check import Covered, Observed, Plan, Situation
 from ._dead_ends import dead_ends, dead_ends_reached
 from ._factory import Fields, RequestFactory
 
 Group = tuple[str, ...]
+Offsets = Callable[[RequestResponse], list[int]]
 
 _LENGTH = 10
 # As in `sampling`: a seeded prompt must not be cut into chunks, and a grammar can delay it.
-_SEEDED_PROMPT, _SEEDED_BATCH = 8, 4
-_BATCH = 48
+_SEEDED_PROMPT, _SEEDED_BATCH = 8, 12
+_BATCH, _MOST_AGAIN = 48, 12
 
 
 _NAMES = tuple(name for name, row in PARAMETERS.items() if row.values or row.at)
@@ -38,12 +49,16 @@ class Pairs(Situation):
         answered = yield from self._send(_first_tries(factory, alone, chance, length=4))
         served = {name for response in answered for name in fields_set(response.request)}
         names = [name for (name,) in alone if name in served]
-        for size in (5,) if factory.workload.quick else (3, 5):
+        for size in (7,) if factory.workload.quick else (4, 7):
             groups = _covering(itertools.combinations(names, 2), size, chance)
             covered = yield from self._cover(factory, groups, chance)
-            # An engine may refuse two together, and with them the rest of their group.
-            missed = [pair for pair in itertools.combinations(names, 2) if pair not in covered]
-            yield from self._cover(factory, missed, chance)
+            # No draft may have crossed a group, or the engine may refuse two of it together.
+            for smaller in (size - 2, 2, 2)[: factory.workload.repeats // 2]:
+                missed = (pair for pair in itertools.combinations(names, 2) if pair not in covered)
+                groups = _covering(missed, smaller, chance)[
+                    : _MOST_AGAIN * factory.workload.repeats
+                ]
+                covered |= yield from self._cover(factory, groups, chance)
         if {"regex", "allowed_token_ids"} <= served:
             yield from self._send(dead_ends(factory))
 
@@ -51,13 +66,15 @@ class Pairs(Situation):
         return 700 * factory.workload.repeats
 
     def occurred(self, observed: Observed) -> Covered:
-        covered = _pairs_in(result.response for result in observed.judged)
-        names = [name for name in _NAMES if any(name in pair for pair in covered)]
-        if not covered:
-            return Covered("uncovered", "no pair was judged: let both sides take more parameters")
+        judged = [result.response for result in observed.judged]
+        names = {name for each in judged for name in fields_set(each.request)} & {*_NAMES}
+        offsets = observed.offsets_in if observed.offsets else None
+        if not (covered := _pairs_in(judged, offsets)):
+            remedy = "let both sides take more parameters, and give prompts that repeat themselves"
+            return Covered("uncovered", f"no pair was judged: {remedy}")
         # One that is missing was refused on its own, which the row goes on to say.
         pairs = f"{len(covered)} of {math.comb(len(names), 2)} pairs of {len(names)} parameters"
-        detail = f"{pairs}, in {len(observed.judged)} requests"
+        detail = pairs + " met in a verified draft" * bool(offsets) + f", in {len(judged)} requests"
         if observed.offsets:
             detail += f"; {dead_ends_reached(observed)}"
         return Covered("passed", detail)
@@ -77,7 +94,12 @@ class Pairs(Situation):
             }
             answered += yield from self._send(changed.values())
             latest = [changed.get(number, request) for number, request in enumerate(latest)]
-        return _pairs_in(answered)
+
+        def offsets(response: RequestResponse) -> list[int]:
+            answer = response.completion
+            return offsets_of(response.request.prompt, answer, factory.info) if answer else []
+
+        return _pairs_in(answered, offsets if factory.capabilities.speculates else None)
 
     def _send(self, requests: Iterable[Request]) -> Plan[list[RequestResponse]]:
         given, answered = list(requests), []
@@ -116,7 +138,9 @@ def _fields(factory: RequestFactory, group: Collection[str], chance: random.Rand
     position = factory.lead + chance.randrange(accepted.block) if accepted else 0
     # Some plain English is always allowed, since a grammar may forbid all of the prompt.
     boundary = boundary_at(factory, sum(factory.english, prompt), expected, position)
-    fields = {name: PARAMETERS[name].value_at(boundary) for name in group}
+    fields = aimed_at(boundary, *group)
+    # With one value of a penalty, the model may never repeat itself, and so accept no draft.
+    fields |= {name: chance.choice(PARAMETERS[name].values) for name in group if "penalty" in name}
     if "seed" in group:
         fields["seed"] = chance.getrandbits(30)
     if _SAMPLING & fields.keys():
@@ -150,9 +174,7 @@ def _targeted(
     fields: Fields = {}
     for name in names:
         boundary = boundary_at(factory, request.prompt, tokens, chance.choice(places))
-        fields[name] = PARAMETERS[name].value_at(boundary)
-        if name == "min_tokens":
-            fields["stop_token_ids"] = (boundary.token,)  # for it to hold back
+        fields |= aimed_at(boundary, name)
     return _fitting(replace(request, **fields))
 
 
@@ -171,10 +193,27 @@ def _fitting(request: Request) -> Request:
     return replace(request, min_tokens=min(request.min_tokens, request.max_tokens or 0))
 
 
-def _pairs_in(answered: Iterable[RequestResponse]) -> set[Group]:
-    given = (fields_set(response.request) for response in answered)
-    ordered = ([name for name in _NAMES if name in names] for names in given)
-    return {pair for names in ordered for pair in itertools.combinations(names, 2)}
+def _pairs_in(answered: Iterable[RequestResponse], offsets_in: Offsets | None) -> set[Group]:
+    """With `offsets_in`, only those that both acted on a token which followed an accepted draft."""
+    pairs: set[Group] = set()
+    for response in answered:
+        names = [name for name in _NAMES if name in fields_set(response.request)]
+        if offsets_in is not None:
+            offsets = offsets_in(response)
+            names = [name for name in names if any(offsets[_acts_at(name, response)])]
+        pairs.update(itertools.combinations(names, 2))
+    return pairs
+
+
+def _acts_at(name: str, response: RequestResponse) -> slice:
+    """An ending acts on the last token, `min_tokens` up to its own, and any other on all."""
+    answer, request = response.completion, response.request
+    if name == "min_tokens":
+        return slice(request.min_tokens + 1)
+    if name in ENDINGS:
+        has_ended = answer is not None and answer.finish_reason == "stop"
+        return slice(-1, None) if has_ended else slice(request.min_tokens)
+    return slice(None)
 
 
 CHECKS = (Pairs(),)

@@ -130,7 +130,7 @@ def _compare(options: argparse.Namespace) -> int:
     candidate = recordings.load(options.candidate, CandidateRecording)
     try:
         judged = Comparison(reference, candidate, thresholds, recorded_apart=True)
-        causes = with_estimates([], judged.failures)
+        causes = with_estimates([], judged.failures) + with_estimates([], judged.shared_failures)
         report = report_of(judged, causes)
     except (LookupError, TypeError, ValueError) as error:
         if isinstance(error, UsageError) or (reference.verified and candidate.verified):

@@ -24,4 +24,5 @@ def adapter_kwargs(folder: Path) -> dict[str, Any]:
             f"cannot read {path} ({error}): give --lora the folder of a downloaded PEFT adapter"
         ) from None
     rank = max([config.r, *(config.rank_pattern or {}).values()])
-    return {"enable_lora": True, "max_lora_rank": next((n for n in _RANKS if n >= rank), rank)}
+    rank = next((n for n in _RANKS if n >= rank), rank)
+    return {"enable_lora": True, "max_lora_rank": rank, "max_loras": 2}

@@ -63,6 +63,8 @@ def _serve(parent: Connection) -> NoReturn:
 
 
 def _crash(error: BaseException) -> EngineCrash:
+    if isinstance(error, EngineCrash):
+        return error
     frame = traceback.extract_tb(error.__traceback__)[-1]
     message = str(error).strip().partition("\n")[0]
     summary = f"{type(error).__name__} in {frame.name}: {message}".removesuffix(": ")

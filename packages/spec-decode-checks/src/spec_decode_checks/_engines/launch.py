@@ -1,20 +1,23 @@
 """A side that can be started, as often as crashes make that necessary."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import msgspec
 
 from .._model.options import Options
+from .._model.settings import Drawn, Setting, with_settings
 from .._model.side import Side
 from .._model.workload import TIMEOUT
 from .._secrets import Secrets
 from .host import Hosts
 from .interface import Driver
 from .process import EngineProcess
+from .registry import BUILT_IN, driver_in
 from .text_view import TextView
 
 
@@ -29,6 +32,21 @@ class Launcher:
     # How each connection to its server failed that was then tried again.
     dropped: list[str] = field(default_factory=list)
     has_the_references_arguments: bool = False
+    # Starts the same engine with other arguments. None: they cannot be changed.
+    open_as: Callable[[Side], Driver] | None = None
+
+    @property
+    def settings(self) -> Mapping[str, Setting]:
+        """Those that may be varied."""
+        if self.open_as is None or self.side.engine not in BUILT_IN:
+            return {}
+        return getattr(driver_in(BUILT_IN[self.side.engine]), "settings", {})
+
+    def under(self, drawn: Drawn) -> "Launcher":
+        if not (drawn and self.settings and self.open_as):
+            return self
+        side = with_settings(self.side, drawn)
+        return replace(self, side=side, open=partial(self.open_as, side))
 
     def take_dropped(self) -> list[str]:
         taken = [self.secrets.mask(error) for error in self.dropped]
@@ -40,15 +58,10 @@ def offline_launcher(
     side: Side, hosts: Hosts, log: Path, timeout: float, secrets: Secrets
 ) -> Launcher:
     references: set[str] = set()
-    return Launcher(
-        side,
-        lambda: EngineProcess(
-            side, hosts, log=log, timeout=timeout, secrets=secrets, references=references
-        ),
-        secrets,
-        timeout,
-        references,
+    open_as = partial(
+        EngineProcess, hosts=hosts, log=log, timeout=timeout, secrets=secrets, references=references
     )
+    return Launcher(side, partial(open_as, side), secrets, timeout, references, open_as=open_as)
 
 
 def server_launcher(side: Side, options: Options, secrets: Secrets) -> Launcher:
@@ -91,4 +104,4 @@ def in_text(launcher: Launcher) -> Launcher:
             engine.close()
             raise
 
-    return replace(launcher, open=open_in_text)
+    return replace(launcher, open=open_in_text, open_as=None)

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -40,6 +41,8 @@ class EngineProcess(Driver):
         with contextlib.ExitStack() as kept:
             # It is read last, when the engine's processes are gone.
             variables = kept.enter_context(noting_references(os.environ | side.env, references))
+            scratch = tempfile.TemporaryDirectory(prefix="spec-decode-checks-")
+            variables["SPEC_DECODE_CHECKS_SCRATCH"] = kept.enter_context(scratch)
             key, self._host = hosts.take(side, log, secrets)
             kept.callback(hosts.give_back, key, self._host)
             self._calls = self._host.fork()

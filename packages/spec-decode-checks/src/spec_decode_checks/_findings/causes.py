@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from .._checks import EVERY_CHECK
 from .._model.kinds import MAY_SKEW, OF_A_FIELD, Kind
 from .._model.report import Recurrence
+from .._model.settings import SPECULATIVE, Drawn
 from .._model.traits import AMBIENT, Traits, stated
 from .._oracles.lookup import Place
 from .failures import Failure
@@ -27,6 +28,7 @@ class Cause:
     # Of the failures that no other cause explains.
     places: list[Place | None] = field(default_factory=list)
     is_shrunk: bool = False
+    has_fewest_settings: bool = False
     spare: Traits = frozenset()  # what shrinking took away
     recurrence: Recurrence | None = None
     remark: str = ""  # why it is not smaller
@@ -38,7 +40,13 @@ class Cause:
         return failure.symptom == self.smallest.symptom and self._reaches(failure)
 
     def _reaches(self, failure: Failure) -> bool:
-        return self.needs <= failure.traits and not failure.worse_with(self.needs)
+        has_all = self.needs <= failure.traits and self.settings.keys() <= failure.drawn.keys()
+        return has_all and not failure.worse_with(self.needs)
+
+    @property
+    def settings(self) -> Drawn:
+        """Those of a round of `explore` that it is known to need."""
+        return self.smallest.drawn if self.has_fewest_settings else {}
 
     def explains(self, failure: Failure) -> bool:
         """Also where it shows in another way."""
@@ -62,7 +70,8 @@ class Cause:
         if kind == Kind.WRONG_DISTRIBUTION and self.needs:
             variant = ""  # its direction may depend on the parameter's value
         opening = [kind.format(variant)] if kind in OF_A_FIELD else [kind, variant]
-        words = [*opening, *stated(self.needs), "bonus" * self.is_at_the_bonus]
+        settings = sorted(name.removeprefix(SPECULATIVE) for name in self.settings)
+        words = [*opening, *stated(self.needs), "bonus" * self.is_at_the_bonus, *settings]
         name = "-".join(re.findall("[a-z0-9]+", " ".join(words).lower()))
         if len(name) <= _LONGEST_ID:
             return name
@@ -131,7 +140,7 @@ def _add_the_distinct(
         return (
             kind not in _PLAIN_TO_SEE,
             kind != Kind.WRONG_RAW_LOGPROBS,
-            len(cause.needs),
+            len(cause.needs) + len(cause.settings),
             rank,
             cause.smallest.symptom,
             cause.smallest.size,
@@ -167,4 +176,5 @@ def _are_twins(cause: Cause, other: Cause, failures: Sequence[Failure]) -> bool:
 
 def covers(cause: Cause, other: Cause) -> bool:
     is_wider = cause.smallest.symptom == other.smallest.symptom and cause.needs <= other.needs
+    is_wider &= cause.settings.keys() <= other.smallest.drawn.keys()
     return is_wider and not other.smallest.worse_with(cause.needs) & other.needs

@@ -1,5 +1,7 @@
 """Two recordings set against each other, with all that failed."""
 
+import copy
+import dataclasses
 from collections.abc import Collection, Iterator
 
 import msgspec
@@ -9,6 +11,7 @@ from .._model.errors import UsageError
 from .._model.kinds import Kind
 from .._model.recording import AGAIN, CandidateRecording, ReferenceRecording, responses
 from .._model.report import Row
+from .._model.settings import Started
 from .._model.workload import Thresholds
 from .._oracles.acceptance import impossible_counts, later_rates
 from .._oracles.mismatches import Mismatch, Tolerances
@@ -17,7 +20,7 @@ from .._oracles.run_result import RunResult
 from .._text_only import pipeline_for
 from .acceptance import acceptance_rates, acceptance_row, degraded_row, plain_row, uncounted_row
 from .duplicates import mark_duplicates
-from .failures import Failure, answer_failures, crash_failures, other_failures
+from .failures import Failure, answer_failures, crash_failures, other_failures, shared_breaches
 
 
 class Comparison:
@@ -50,12 +53,31 @@ class Comparison:
         self.rates = {} if self.doubt else acceptance_rates(candidate, identity.capabilities)
         self.acceptance_row, is_degraded = self._acceptance_row()
         tolerances = Tolerances(noise, reference.pieces)
-        self.failures = [
+        failures = [
             *answer_failures(self.run.results, candidate, identity.info, tolerances),
             *crash_failures(candidate, reference),
             *other_failures(candidate, reference),
             *self._below_the_floor(is_degraded),
         ]
+        # The invariants are vLLM's, and another engine may differ from them on purpose.
+        if identity.capabilities.semantics.name == "vllm" and not self.is_text:
+            failures += shared_breaches(self.run.results, identity.info, reference.pieces)
+        drawn = candidate.workload.exploring.drawn if candidate.workload.exploring else {}
+        started = Started(drawn, candidate.side, reference.side, candidate.identity)
+        failures = [dataclasses.replace(failure, started=started) for failure in failures]
+        self.failures = [failure for failure in failures if not failure.is_shared]
+        self.shared_failures = [failure for failure in failures if failure.is_shared]
+
+    def as_started(self, started: Started | None) -> "Comparison":
+        """With the sides of another round, to write a failure's script or command from."""
+        other, replace = copy.copy(self), msgspec.structs.replace
+        if started is not None:
+            other.candidate = replace(
+                self.candidate, side=started.candidate, identity=started.identity
+            )
+            other.reference = replace(self.reference, side=started.reference)
+            other.identity = started.identity or self.identity
+        return other
 
     def _acceptance_row(self) -> tuple[Row, bool]:
         """And whether it is about a later part of the run."""

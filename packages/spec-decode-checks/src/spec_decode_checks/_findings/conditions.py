@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from .._model import traits
 from .._model.kinds import DRAWN
 from .._model.requests import PARAMETERS
+from .._model.settings import in_words
 from .causes import Cause
 
 _WORDS = {
@@ -39,6 +40,8 @@ def _clauses(cause: Cause) -> Iterator[str]:
         yield f"{'needs' if cause.is_shrunk else 'seen with'} {listed(cause.needs, 'and')}"
     elif cause.is_shrunk:
         yield "needs no special parameter"
+    if drawn := cause.smallest.drawn:
+        yield f"{'needs' if cause.settings else 'seen with'} {', '.join(in_words(drawn))}"
     if cause.is_at_the_bonus:
         yield "only at the bonus position"
     elif len(cause.places) >= _ENOUGH_PLACES and all(p and p.offset for p in cause.places):

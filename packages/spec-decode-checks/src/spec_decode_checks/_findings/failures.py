@@ -13,7 +13,9 @@ from .._model import traits
 from .._model.case import Case, Tally
 from .._model.kinds import DRAWN, Kind
 from .._model.recording import START, CandidateRecording, ReferenceRecording, ScenarioRun
+from .._model.requests import constraints_of
 from .._model.scenario import Crashed, Finished, crash_in
+from .._model.settings import Drawn, Started
 from .._model.side import EngineInfo
 from .._model.traits import Traits
 from .._oracles.lookup import Place, place_of
@@ -49,6 +51,12 @@ class Failure:
     # What the engine had been through, unless the case is known to do without.
     before: Sequence[ScenarioRun] | None = ()
     severity: Severity | None = None  # of its run
+    started: Started | None = None
+    is_shared: bool = False  # the reference has it too, so it says nothing of the change
+
+    @property
+    def drawn(self) -> Drawn:
+        return self.started.drawn if self.started else {}
 
     @property
     def kind(self) -> Kind:
@@ -67,8 +75,13 @@ class Failure:
     def is_of_the_whole_run(self) -> bool:
         """Its request is only the one that showed it most."""
         is_systematic = self.kind == Kind.SYSTEMATIC_ERROR or self.mismatch.variant == SYSTEMATIC
-        return is_systematic or (
-            self.kind in (Kind.WRONG_DISTRIBUTION, Kind.DEPENDENT_CHOICES) and self.tally is None
+        return (
+            is_systematic
+            or self.kind == Kind.UNREPEATED_SEED
+            or (
+                self.kind in (Kind.WRONG_DISTRIBUTION, Kind.DEPENDENT_CHOICES)
+                and self.tally is None
+            )
         )
 
     @cached_property
@@ -135,7 +148,9 @@ def answer_failures(
             scenario_run = result.response.scenario_run
             for mismatch in {mismatch.label: mismatch for mismatch in result.mismatches}.values():
                 yield Failure(
-                    check=owners.get(mismatch.kind, scenario_run.check),
+                    check=scenario_run.check
+                    if constraints_of(result.response.request) and mismatch.kind in DRAWN
+                    else owners.get(mismatch.kind, scenario_run.check),
                     mismatch=mismatch,
                     case=Case(scenario_run.scenario, result.response.outcome.request),
                     source="" if mismatch.needs_whole_run else scenario_run.check,
@@ -165,9 +180,7 @@ def crash_failures(
     candidate: CandidateRecording, reference: ReferenceRecording
 ) -> Iterator[Failure]:
     for place, scenario_run in enumerate(candidate.scenario_runs):
-        if (
-            crash := crash_in(scenario_run.trace)
-        ) and crash.signature not in reference.shared_crashes:
+        if crash := crash_in(scenario_run.trace):
             check = EVERY_CHECK.get(scenario_run.check)
             message = (
                 check.explain(crash, scenario_run, candidate.scenario_runs)
@@ -183,6 +196,33 @@ def crash_failures(
                 source=scenario_run.check,
                 crash=crash,
                 before=list(since_boot)[::-1],
+                is_shared=crash.signature in reference.shared_crashes,
+            )
+    for scenario_run in reference.crashed_runs:
+        if crash := crash_in(scenario_run.trace):
+            mismatch = Mismatch(Kind.CRASH, None, crash.summary, variant=site_of(crash))
+            name, case = scenario_run.check, Case(scenario_run.scenario)
+            yield Failure(
+                check=name, mismatch=mismatch, case=case, source=name, crash=crash, is_shared=True
+            )
+
+
+def shared_breaches(
+    results: Sequence[RequestResult], info: EngineInfo, pieces: dict[int, str]
+) -> Iterator[Failure]:
+    for result in results:
+        scenario_run, number = result.response.scenario_run, result.response.outcome.request
+        # An engine need not have a field, but may not lie in it.
+        for breach in (each for each in result.excused if each.kind != Kind.MISSING_FIELD):
+            yield Failure(
+                check=scenario_run.check,
+                mismatch=breach,
+                case=Case(scenario_run.scenario, number),
+                source=scenario_run.check,
+                result=result,
+                place=place_in(result, breach, info),
+                pieces=pieces,
+                is_shared=True,
             )
 
 

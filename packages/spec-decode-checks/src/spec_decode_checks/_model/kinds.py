@@ -30,6 +30,7 @@ class Kind(StrEnum):
     FORBIDDEN_TOKEN = "forbidden token"
     WRONG_DISTRIBUTION = "wrong distribution"
     DEPENDENT_CHOICES = "dependent choices"
+    UNREPEATED_SEED = "unrepeated seed"
 
     # Of a field in which an answer repeats a value. Its name is the mismatch's variant.
     WRONG_FIELD = "wrong {}"

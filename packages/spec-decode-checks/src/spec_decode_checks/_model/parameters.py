@@ -29,6 +29,9 @@ class Boundary(NamedTuple):
     def other_tokens(self) -> tuple[int, ...]:
         return tuple(sorted({*self.earlier, *self.prompt} - {self.token}))
 
+    def likely_tokens(self) -> tuple[int, ...]:
+        return tuple(dict.fromkeys((self.token, *self.earlier[-2:], *self.prompt[-3:])))
+
     def grammar_without_it(self) -> str:
         """One that no other parameter can leave without a token."""
         letter = ord(next((c for c in self.text if "b" <= c <= "y"), "e"))
@@ -45,11 +48,13 @@ class Parameter(NamedTuple):
     # On the logits. "known": logits_processing.py works it out from logprobs alone.
     effect: Literal["none", "known", "opaque"] = "opaque"
     needs_sampling: bool = False
-    # The least that takes it: OpenAI's protocol, then any `Engine`. Servers list their own.
-    taken_by: Literal["openai", "engine", "vllm"] = "vllm"
+    brings: tuple[str, ...] = ()  # the parameters without which it does nothing
+    # The least that takes it: OpenAI's protocol, any `Engine`, vLLM, and its offline `LLM` alone.
+    # Other servers list their own.
+    taken_by: Literal["openai", "engine", "vllm", "llm"] = "vllm"
     check: str = "parameter-pairs"  # `explore` uses it unless this check is left out
     chance: float = 0.1  # that `explore` adds it to a request
     words: str = ""  # in a finding's conditions, if not its name
 
-    def value_at(self, boundary: Boundary) -> object:
-        return self.at(boundary) if self.at else self.values[0]
+    def value_at(self, boundary: Boundary, turn: int = 0) -> object:
+        return self.at(boundary) if self.at else self.values[turn % len(self.values)]

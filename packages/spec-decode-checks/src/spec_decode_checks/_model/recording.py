@@ -7,7 +7,7 @@ import msgspec
 
 from . import STORED_NAMES
 from .requests import Completion, Message, Request, Tokens
-from .scenario import Finished, Outcome, Scenario, Submit, Trace, outcomes, submits
+from .scenario import Finished, Outcome, Scenario, Submit, Trace, counted_in, outcomes, submits
 from .scores import Scores
 from .side import Identity, Side
 from .text_only import Odds
@@ -48,6 +48,14 @@ class RequestResponse(NamedTuple):
     @property
     def tokens(self) -> Tokens:
         return self.completion.tokens if self.completion else ()
+
+    @property
+    def computed(self) -> int:
+        """How many of its prompt's tokens are known not to have come from the cache."""
+        cached = getattr(self.outcome, "cached_tokens", None)
+        if cached is None:
+            cached = counted_in(self.scenario_run.trace).cached_tokens
+        return max(len(self.request.prompt) - (cached or 0), 0)
 
 
 def responses(*scenario_runs: ScenarioRun) -> Iterator[RequestResponse]:
@@ -127,6 +135,7 @@ class ReferenceRecording(msgspec.Struct, kw_only=True, tag="reference"):
     pieces: dict[int, str] = {}
     unknown_token: int | None = None  # emitted by the candidate, and beyond the vocabulary
     shared_crashes: list[str] = []  # signatures of the candidate's crashes that it has too
-    own_crashes: list[str] = []  # on requests that no check planned
+    crashed_runs: list[ScenarioRun] = []  # its own, on requests that no check planned
+    repeats_seeds: bool = False  # it was seen to draw the same tokens from the same seed
     dropped: list[str] = []  # as the candidate's
     verified: bool = True  # as the candidate's

@@ -131,6 +131,8 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     notes: list[str]
     bounds: Bounds | UnsetType = UNSET
     environment: dict[Role, Setup] | UnsetType = UNSET
+    # Both sides have these, so they do not enter the verdict.
+    engine_bugs: list[Finding] | UnsetType = UNSET
 
 
 def exit_code(result: Result) -> int:

@@ -26,6 +26,11 @@ _penalty = partial(Parameter, effect="known", taken_by="openai", check="penaltie
 _targeted = partial(Parameter, taken_by="engine", chance=0.08)
 _ban = partial(_targeted, stage="ban")
 _ending = partial(_targeted, stage="ending", effect="none", chance=0.1)
+_of_vllm = partial(Parameter, effect="none", chance=0.05)
+_of_ids = partial(_of_vllm, at=Boundary.likely_tokens, taken_by="llm", check="token-id-logprobs")
+_REPETITION = {"max_pattern_size": 3, "min_count": 2}
+# Ends the name of an adapter that stands for a second one, made from it.
+NEGATED = "#negated"
 
 
 class Chat(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -81,7 +86,12 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     ] = ()
     min_tokens: Annotated[
         int,
-        _ending(at=lambda boundary: len(boundary.earlier) + 1, effect="opaque", check="min-tokens"),
+        _ending(
+            at=lambda boundary: len(boundary.earlier) + 1,
+            effect="opaque",
+            check="min-tokens",
+            brings=("stop_token_ids",),
+        ),
     ] = 0
     stop_token_ids: Annotated[
         Tokens,
@@ -96,6 +106,23 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
             words="a stop string",
         ),
     ] = ()
+    include_stop_str_in_output: Annotated[
+        bool, _of_vllm(at=lambda _: True, stage="ending", brings=("stop",), check="stop-strings")
+    ] = False
+    repetition_detection: Annotated[
+        dict[str, int] | None, _of_vllm((_REPETITION,), check="repetition-detection")
+    ] = None
+    logprob_token_ids: Annotated[Tokens | None, _of_ids()] = None  # in place of `logprobs`
+    prompt_logprob_token_ids: Annotated[Tokens | None, _of_ids()] = None  # at every position
+    skip_special_tokens: Annotated[bool, _of_vllm((False,))] = True
+    stream_interval: Annotated[
+        int | None, _of_vllm((3, 2, 7), brings=("stream",), check="streaming")
+    ] = None
+    cache_salt: Annotated[str | None, _of_vllm(("a", "b"), check="prefix-cache")] = None
+    skip_reading_prefix_cache: Annotated[
+        bool | None, _of_vllm((True,), taken_by="llm", check="prefix-cache")
+    ] = None
+    priority: Annotated[int, _of_vllm((1, -1, 5, -5), check="preemption", chance=0.15)] = 0
     json_schema: Annotated[str | None, Parameter(chance=0, words="a JSON schema")] = None
     thinking_token_budget: Annotated[int | None, Parameter(chance=0)] = None
     lora: Annotated[str | None, Parameter(chance=0, words="the adapter")] = None
@@ -116,7 +143,8 @@ ENDINGS = tuple(name for name, row in PARAMETERS.items() if row.stage == "ending
 # OpenAI's protocol takes `logit_bias` too, but by token id.
 IN_THE_PROTOCOL = {name for name, row in PARAMETERS.items() if row.taken_by == "openai"}
 # An engine that was written before them would ignore these, and then look broken.
-BEYOND_AN_ENGINE = {name for name, row in PARAMETERS.items() if row.taken_by == "vllm"}
+BEYOND_AN_ENGINE = {name for name, row in PARAMETERS.items() if row.taken_by in ("vllm", "llm")}
+OFFLINE_ONLY = {name for name, row in PARAMETERS.items() if row.taken_by == "llm"}
 
 
 class Completion(msgspec.Struct, frozen=True, kw_only=True, tag="completion"):
@@ -136,6 +164,7 @@ class Message(msgspec.Struct, frozen=True):
     reasoning: str
     content: str
     calls: tuple[tuple[str, str], ...]  # name and arguments
+    reasoning_tokens: int | None = None
 
 
 class Refusal(msgspec.Struct, frozen=True, tag="refusal"):
@@ -154,6 +183,12 @@ def fields_set(request: Request) -> set[str]:
     return {name for name, default in DEFAULTS.items() if getattr(request, name) != default}
 
 
+def aimed_at(boundary: Boundary, *names: str, turn: int = 0) -> dict[str, Any]:
+    """Values of these parameters, and of those that they bring, which take effect there."""
+    brought = [other for name in names for other in PARAMETERS[name].brings]
+    return {name: PARAMETERS[name].value_at(boundary, turn) for name in (*brought, *names)}
+
+
 def unscored(request: Request) -> int:
     """How many of its prompt's positions come before those that are compared."""
     return min(len(request.prompt), UNSCORED)
@@ -162,6 +197,16 @@ def unscored(request: Request) -> int:
 def is_deterministic(request: Request) -> bool:
     """Greedy, or sampled in a way that leaves nothing to chance but near ties."""
     return request.temperature <= COLD or request.top_k == 1
+
+
+def constraints_of(request: Request) -> list[str]:
+    """Of one that is left to chance, the parameters whose effect raw logprobs do not show."""
+    return [] if is_deterministic(request) else sorted(fields_set(request) & UNMODELLED)
+
+
+def weighed_mode(request: Request) -> LogprobsMode:
+    """That of the logprobs from which the chances of its draws can be worked out."""
+    return "processed_logprobs" if constraints_of(request) else "raw_logprobs"
 
 
 def with_at_most(request: Request, top: int) -> Request:

@@ -78,6 +78,10 @@ class Finished(
     tokenized: TokenizedText | None = None  # of an answer whose tokens are characters
     # By its own rules, the engine has no raw logprobs for such an answer.
     is_without_logprobs: bool = False
+    # For `logprob_token_ids` and `prompt_logprob_token_ids`, whose ids these list.
+    id_scores: Scores | None = None
+    prompt_id_scores: Scores | None = None
+    cached_tokens: int | None = None
 
 
 class Refused(msgspec.Struct, frozen=True, omit_defaults=True, tag="refused"):

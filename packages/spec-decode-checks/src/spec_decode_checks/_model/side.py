@@ -21,7 +21,10 @@ Feature = Literal[
     "reasoning",  # it knows where reasoning ends
     "parsers",  # it divides a chat's answer into a `Message`
     "lora",
+    "second-lora",  # it makes one of the first
     "images",
+    "vllm-parameters",  # those that only vLLM has
+    "llm-parameters",  # and those that its server lacks
     "recurrent",  # some of its layers keep a state in place of a KV cache
     "no-float32",  # its kernels for this model take 16 bits only
     "draft-totals",  # an answer without `blocks` has one entry in `drafts` for all its steps

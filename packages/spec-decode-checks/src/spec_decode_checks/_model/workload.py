@@ -21,6 +21,7 @@ Progress = Callable[[str, float], None]
 class Exploring(msgspec.Struct, frozen=True):
     minutes: float
     within: tuple[str, ...]  # the checks whose parameters and situations it may use
+    drawn: dict[str, Any] = {}  # the settings of this round
 
 
 class Workload(msgspec.Struct, frozen=True, kw_only=True):
@@ -43,6 +44,11 @@ class Workload(msgspec.Struct, frozen=True, kw_only=True):
     def repeats(self) -> int:
         """Requests for each boundary at each offset."""
         return 2 if self.quick else 6
+
+    @property
+    def tries(self) -> int:
+        """Of a boundary at each offset, where each is a short request in a batch."""
+        return self.repeats if self.quick else 4 * self.repeats
 
     @property
     def greedy_tokens(self) -> int:

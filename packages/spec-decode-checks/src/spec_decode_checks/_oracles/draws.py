@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._model.requests import Request, Tokens
-from .._model.scores import ROUNDING, Array, Scores
+from .._model.requests import Request, Tokens, constraints_of
+from .._model.scores import IMPOSSIBLE, ROUNDING, Array, Scores
 from .logits_processing import PADDING, modelled_in, process
 from .tail import DEPTHS, LARGEST_VOCABULARY, weight_below
 
@@ -39,6 +39,9 @@ def draws_of(
     request: Request, tokens: Tokens, scores: Scores, error: float, vocabulary: int | None = None
 ) -> Draws:
     """`error` bounds the difference between `scores` and the logprobs that the engine used."""
+    if is_final := bool(constraints_of(request)):
+        # Its logprobs are processed ones, and so say all there is.
+        request = Request(prompt=request.prompt, max_tokens=request.max_tokens, temperature=1.0)
     is_processed = bool(modelled_in(request) - {"min_p"})
     scores, added = process(request, tokens, scores) if is_processed else (scores, 0 * scores.ids)
     values = np.nan_to_num(scores.values.astype(np.float64), nan=-1e4, posinf=0)
@@ -55,6 +58,7 @@ def draws_of(
     )
     behind = (values[:, 0] - emitted[:, 0] - slack) / request.temperature * beats_emitted[:, 0]
     forbidden = is_processed & (behind > _NEVER_DRAWN)
+    forbidden |= is_final & (scores.chosen <= IMPOSSIBLE)
     tail = np.zeros(len(tokens))
 
     if request.min_p:

@@ -16,7 +16,7 @@ from .draws import draws_of
 from .logits_processing import modelled_in
 from .lookup import proposals
 
-# A run holds two of these tests. With those of `repeats` and `choices` that is 0.65 in 1,000.
+# A run holds two of these tests. With the three others that is 0.95 false alarms in 1,000.
 ALARM = 1 / 2.5e-4
 
 _STRATA = (

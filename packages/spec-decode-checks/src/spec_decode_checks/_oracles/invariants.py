@@ -8,11 +8,12 @@ import msgspec
 import numpy as np
 
 from .._model.kinds import Kind
-from .._model.requests import Completion, Request, token_limit, unscored
+from .._model.requests import Completion, Request, Tokens, token_limit, unscored
 from .._model.scenario import MISSING, Finished
 from .._model.scores import ROUNDING, Scores, common_prefix, listed
 from . import messages
 from .gaps import own_scores
+from .id_logprobs import missing_ids
 from .mismatches import EARLY, LATE, Mismatch, Tolerances, in_the_prompt
 from .text import is_decoded
 
@@ -36,7 +37,8 @@ class Invariants:
         elif (own := own_scores(answer)) is not None:
             yield from self._wrong_rank(answer, own)
         # Engines differ by a token in where their context ends.
-        if count != limit and not _may_stop(request) and len(request.prompt) + limit < self.context:
+        may_end = _may_stop(request) or request.repetition_detection
+        if count != limit and not may_end and len(request.prompt) + limit < self.context:
             yield _wrong_ending(f"asked for {limit} tokens, and got {count}", count > limit)
 
     def breaches(
@@ -47,6 +49,7 @@ class Invariants:
         yield from self._ending(request, answer)
         if not finished.is_without_logprobs:
             yield from self._logprobs(request, answer)
+        yield from missing_ids(request, finished)
         if request.allowed_token_ids:
             outside = ~np.isin(answer.tokens, request.allowed_token_ids)
             for position in np.flatnonzero(outside)[:1].tolist():
@@ -68,7 +71,9 @@ class Invariants:
     def _ending(self, request: Request, answer: Completion) -> Iterator[Mismatch]:
         count, limit = len(answer.tokens), token_limit(request, self.context)
         reason = answer.finish_reason
-        if reason not in ("stop", "length") or (reason == "stop" and not _may_stop(request)):
+        repeated = first_repetition(request, answer.tokens)
+        reasons = ["length", *["stop"] * _may_stop(request), *["repetition"] * (repeated == count)]
+        if reason not in reasons:
             message = f"the finish reason is {reason!r} after {count} of {limit} tokens"
             yield Mismatch(Kind.WRONG_FINISH_REASON, None, message)
         stops = [n for n, token in enumerate(answer.tokens) if token in request.stop_token_ids]
@@ -77,6 +82,9 @@ class Invariants:
             token = self.tolerances.name(answer.tokens[stops[0]])
             message = f"the request ran on past its stop {token}"
             yield _wrong_ending(message, is_late=True)._replace(position=stops[0] + 1)
+        elif repeated and repeated < count:
+            message = f"the request ran on past a repetition that was whole after {repeated} tokens"
+            yield _wrong_ending(message, is_late=True)._replace(position=repeated)
         elif count > limit or (reason == "length" and count < limit):
             message = f"the limit is {limit} tokens, and it ended after {count} ({reason})"
             yield _wrong_ending(message, count > limit)
@@ -133,6 +141,17 @@ class Invariants:
                 f"{self.tolerances.name(answer.tokens[position])} has rank {own.ranks[position]}, "
                 f"but its logprob puts it at {least[position]}",
             )
+
+
+def first_repetition(request: Request, tokens: Tokens) -> int | None:
+    """How many tokens it takes until `repetition_detection` ends the request."""
+    if not (wanted := request.repetition_detection):
+        return None
+    times, sizes = wanted["min_count"], range(1, wanted["max_pattern_size"] + 1)
+    for end in range(max(request.min_tokens, 1), len(tokens) + 1):
+        if any(tokens[:end][-size * times :] == tokens[:end][-size:] * times for size in sizes):
+            return end
+    return None
 
 
 def _wrong_ending(message: str, is_late: bool) -> Mismatch:

@@ -14,12 +14,15 @@ _TAG = re.compile(r"<[^<>\s]+>|\[/?[A-Z_]+\]")
 
 def are_alike(one: Message, other: Message) -> bool:
     """White space at the edges and within JSON depends on where a stream's chunks end."""
-    return _essence(one) == _essence(other)
+    compared = 3 if None in (one.reasoning_tokens, other.reasoning_tokens) else 4
+    return _essence(one)[:compared] == _essence(other)[:compared]
 
 
 def differing(own: Message, reference: Message) -> Mismatch:
     fields = zip(
-        ("reasoning", "content", "tool calls"), *map(_essence, (own, reference)), strict=True
+        ("reasoning", "content", "tool calls", "count of reasoning tokens"),
+        *map(_essence, (own, reference)),
+        strict=True,
     )
     name, of_candidate, of_reference = next(field for field in fields if field[1] != field[2])
     message = f"the same tokens gave the {name} {of_candidate!r} in the candidate"
@@ -59,11 +62,11 @@ def _letters(text: str) -> str:
     return re.sub(r"\W", "", _TAG.sub("", text))
 
 
-def _essence(message: Message) -> tuple[str, str, list[tuple[str, Any]]]:
+def _essence(message: Message) -> tuple[str, str, list[tuple[str, Any]], int | None]:
     calls = [(name, _parsed(arguments)) for name, arguments in message.calls]
     # The opening tag is never drafted. It leaks when a busy server sends two steps as one chunk.
     reasoning = re.sub(r"^\s*<\w+>", "", message.reasoning)
-    return reasoning.strip(), message.content.strip(), calls
+    return reasoning.strip(), message.content.strip(), calls, message.reasoning_tokens
 
 
 def _parsed(arguments: str) -> Any:

@@ -50,9 +50,11 @@ class Repeats:
         self._outputs[key].append((tokens, scores))
         return True
 
-    def contexts(self) -> list[Context]:
+    def contexts(self, only: Request | None = None) -> list[Context]:
         found = []
         for key, outputs in self._outputs.items():
+            if only is not None and self._requests[key] != alike(only):
+                continue
             request = self._requests[key]
             tokens = tuple(token for output, _ in outputs for token in output)
             rows = defaultdict(list)

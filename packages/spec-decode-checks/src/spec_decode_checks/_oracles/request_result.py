@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 
 from .._model.kinds import Kind
 from .._model.recording import OwnAnswer, ReferenceAnswer, ReferenceRecording, RequestResponse
-from .._model.requests import UNSCORED, Completion, Message, Request
+from .._model.requests import UNSCORED, Completion, Message, Request, is_deterministic
 from .._model.scenario import Finished, Malformed, Refused
 from .._model.side import Identity
 from . import messages, rerun, rescoring
 from .gaps import LogprobComparison, compare, compare_prompts
+from .id_logprobs import wrong_ids
 from .invariants import Invariants
 from .mismatches import Flip, Mismatch, Remark, Tolerances, Undecided, in_the_prompt
 from .noise import Noise
@@ -76,11 +77,6 @@ class Judge:
         self._habits = self._breaches_in(reference.own_answers)
         self._reruns = [answer.rerun for answer in reference.answers if answer.rerun is not None]
 
-    @staticmethod
-    def weigh_pairs(results: Sequence[RequestResult]) -> int:
-        """How many sampled answers were set against the reference's own. Logprobs need none."""
-        return 0
-
     def __call__(self, response: RequestResponse, reference: ReferenceAnswer) -> RequestResult:
         result, outcome = RequestResult(response, reference), response.outcome
         if isinstance(outcome, Malformed):
@@ -104,7 +100,7 @@ class Judge:
             position = answer.tokens.index(self._unknown_token)
             message = f"the model has no token {self._unknown_token}"
             yield Mismatch(Kind.UNREADABLE_TOKENS, position, message)
-        if reference.rerun is not None:
+        if reference.rerun is not None and is_deterministic(request):
             of_reference = reference.rerun.finished.completion
             if self._is_one_semantics or not rerun.differ_by_convention(
                 request, answer, of_reference
@@ -124,6 +120,7 @@ class Judge:
         if (comparison := result.prompt_comparison) is not None:
             tokens = request.prompt[UNSCORED:]
             yield from map(in_the_prompt, wrong_values(request, tokens, comparison, tolerances))
+        yield from wrong_ids(finished, reference, tolerances)
         breaches = self._invariants.breaches(request, finished, reference.readings)
         for breach in breaches if self._shows_conventions else ():
             if self._is_convention(breach, request, answer, reference):

@@ -13,8 +13,10 @@ from .gaps import LogprobComparison
 from .lookup import offsets_of
 from .mismatches import SYSTEMATIC, Mismatch, Tolerances
 from .noise import Noise
+from .paired_draws import PairedDraws, weigh_constrained
 from .request_result import Judge, RequestResult
 from .sampling import SampledTokens
+from .seeds import unrepeated
 from .spikes import Spikes, count_spikes
 from .suspects import Suspect, may_repeat, suspect_in
 from .systematic import SystematicErrors
@@ -39,7 +41,11 @@ class RunResult:
         self.noise = noise
         self.results = judge_each(reference, candidate, noise, judge)
         self.sampled = SampledTokens([] if is_text else self.results, info, tolerances)
-        self.paired = judge.weigh_pairs(self.results)
+        self.paired = (
+            PairedDraws(self.results).count if is_text else weigh_constrained(self.results)
+        )
+        for result, mismatch in unrepeated(self.results, tolerances):
+            result.note(mismatch) if reference.repeats_seeds else result.excused.append(mismatch)
         self.spikes = _usual_spikes(self.results, noise)
         self.suspects = [*_excuse_spikes(self.results, noise, repeated)] if self.spikes else []
         self.repeated = len(repeated)

@@ -6,7 +6,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from .._model.kinds import Kind
-from .._model.requests import UNMODELLED, Completion, fields_set, is_deterministic
+from .._model.requests import (
+    Completion,
+    constraints_of,
+    is_deterministic,
+    weighed_mode,
+)
 from .._model.scores import Scores
 from .._model.side import EngineInfo
 from . import repeats
@@ -17,6 +22,7 @@ from .gaps import own_scores
 from .logits_processing import modelled_in
 from .mismatches import Mismatch, Tolerances
 from .request_result import RequestResult
+from .seeds import first_draws
 
 
 class SampledTokens:
@@ -24,7 +30,7 @@ class SampledTokens:
         self, results: Sequence[RequestResult], info: EngineInfo, tolerances: Tolerances
     ) -> None:
         """Each result gains the problems that its tokens show."""
-        self._info = info
+        self._info, results = info, first_draws(results)
         self._tolerances = tolerances
         # Tokens that came with logprobs are weighed against those, which no noise separates from
         # the draw, while the logprobs are held to the reference's. The rest pay for the noise.
@@ -38,8 +44,12 @@ class SampledTokens:
                 result.note(mismatch)
         self.contexts = self._repeats.contexts()
         if blamed := self._rejected_sampler(results) or self._wrong_context(results):
-            elsewhere = blamed[0].response.check != "sampling"
-            blamed[0].note(blamed[1]._replace(needs_whole_run=elsewhere))
+            result, mismatch = blamed
+            names = " ".join(constraints_of(result.response.request))
+            elsewhere = not result.response.check.endswith("sampling")
+            result.note(
+                mismatch._replace(needs_whole_run=elsewhere, variant=names or mismatch.variant)
+            )
         if symptom := self.choices.symptom():
             second = next(r for r in results if r.response.choice and _is_drawn(r))
             second.note(Mismatch(Kind.DEPENDENT_CHOICES, None, symptom))
@@ -49,21 +59,22 @@ class SampledTokens:
         before, self._choice_before = self._choice_before, None
         if answer is None or not _is_drawn(result):
             return
-        own = own_scores(answer) if request.logprobs_mode == "raw_logprobs" else None
+        own = own_scores(answer) if request.logprobs_mode == weighed_mode(request) else None
         reference, noise = result.reference.scores, self._tolerances.noise
         if own is not None and not _says_more(reference, own, noise.is_coarse):
             if self._repeats.add(request, answer.tokens, own):
                 result.is_weighed = True
                 return
             e_value, scores, error = self.reported, own, 0.0
-        elif reference is not None and noise.is_known:
+        elif reference is not None and noise.is_known and not constraints_of(request):
             e_value, scores, error = self.unreported, reference, noise.tolerance
         else:
             return
         result.is_weighed = True
         for position in e_value.add(request, answer.tokens, scores, error, number)[:1].tolist():
             token = self._tolerances.name(answer.tokens[position])
-            by = "what its parameters allow" if modelled_in(request) else "top-k or top-p"
+            is_processed = modelled_in(request) or constraints_of(request)
+            by = "what its parameters allow" if is_processed else "top-k or top-p"
             yield Mismatch(
                 Kind.FORBIDDEN_TOKEN, position, f"{token} lies outside {by}", scores is not own
             )
@@ -111,8 +122,10 @@ class SampledTokens:
 def _is_drawn(result: RequestResult) -> bool:
     """A parameter counts only once the reference has shown that it means the same by it."""
     request = result.response.request
+    if constraints_of(request):
+        return request.logprobs_mode == weighed_mode(request)
     is_understood = result.reference.scores is not None or not modelled_in(request)
-    return is_understood and not is_deterministic(request) and not fields_set(request) & UNMODELLED
+    return is_understood and not is_deterministic(request)
 
 
 def _says_more(reference: Scores | None, own: Scores, is_coarse: bool) -> bool:

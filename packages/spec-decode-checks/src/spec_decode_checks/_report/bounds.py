@@ -28,7 +28,7 @@ def bounds(
 ) -> Bounds:
     judged = [r.response for r in run.results if r.is_judged and r.response.completion]
     return Bounds(
-        longest_prompt=max((len(e.request.prompt) for e in judged), default=0),
+        longest_prompt=max((e.computed for e in judged), default=0),
         longest_output=max((len(e.tokens) for e in judged), default=0),
         not_tested=[
             *_not_tested(run, rows, candidate, reference_drafts, cap, asked),

@@ -1,25 +1,23 @@
 """A cause as the report states it."""
 
-from collections.abc import Callable
-
 from msgspec import UNSET
 from msgspec.structs import replace
 
 from .._findings.causes import Cause
+from .._findings.comparison import Comparison
 from .._findings.conditions import conditions
 from .._findings.failures import Failure
 from .._model.report import Excerpt, Finding
 from .._model.scenario import submits
 from .._model.text_only import as_text
 from .._model.traits import stated
+from .replay import replay_command
 
 _BEFORE, _AFTER = 24, 8
 
-# From a check's name, or from none for the whole run, to a command.
-Replay = Callable[[str], str]
 
-
-def finding_of(cause: Cause, replay: Replay, is_text: bool) -> Finding:
+def finding_of(cause: Cause, judged: Comparison) -> Finding:
+    judged, is_text = judged.as_started(cause.smallest.started), judged.is_text
     smallest, at_home = cause.smallest, cause.at_home
     case, first = smallest.case, min(at_home, key=lambda failure: failure.size)
     requests = [submit.request for submit in submits(case.scenario)] if smallest.crash else []
@@ -37,7 +35,7 @@ def finding_of(cause: Cause, replay: Replay, is_text: bool) -> Finding:
         position=smallest.mismatch.position,
         excerpt=_excerpt(smallest),
         traceback=smallest.crash.traceback if smallest.crash else "",
-        replay=replay(first.source),
+        replay=replay_command(judged.candidate, judged.reference, judged.thresholds, first.source),
         scenario=case.scenario,
         earlier=case.earlier or UNSET,
         needs=stated(cause.needs),

@@ -18,6 +18,8 @@ def junit(report: Result) -> bytes:
         rows.append(Row("verdict", "inconclusive", report.reason))
     if limits := wording.emulation_limits(report.environment):
         rows.append(Row("compiled-kernels", "unsupported", f"not tested: {', '.join(limits)}"))
+    for bug in report.engine_bugs or ():
+        rows.append(Row(f"engine-bug: {bug.id}", "unsupported", f"on both sides: {bug.message}"))
     for row in rows:
         case = ElementTree.SubElement(suite, "testcase", classname=_SUITE, name=row.name)
         tag, message = _outcome(report, row)

@@ -3,9 +3,7 @@
 from msgspec.structs import replace
 
 from .._checks._untargeted import UNTARGETED
-from .._findings.comparison import Comparison
 from .._model.report import Bounds, Row
-from .._model.scenario import crash_in
 from .report import Report
 from .wording import bounds_phrase, emulation_limits
 
@@ -15,22 +13,13 @@ _COUNTS = ("tokens", "accepted", "rejected", "bonus")
 class Rounds:
     def __init__(self) -> None:
         self._reports: list[Report] = []
-        self._crashes: dict[str, None] = {}
 
     @property
     def count(self) -> int:
         return len(self._reports)
 
-    def add(self, report: Report, judged: Comparison) -> None:
+    def add(self, report: Report) -> None:
         self._reports.append(replace(report, findings=[]))
-        reference = judged.reference
-        of_candidate = filter(
-            None, (crash_in(scenario_run.trace) for scenario_run in judged.candidate.scenario_runs)
-        )
-        shared = [
-            crash.summary for crash in of_candidate if crash.signature in reference.shared_crashes
-        ]
-        self._crashes |= dict.fromkeys([*shared, *reference.own_crashes][:3])
 
     def total(self, latest: Report, explored: str, is_whole: bool) -> Report:
         """`latest` has all findings. The other figures are those of the largest round."""
@@ -62,7 +51,6 @@ class Rounds:
             verdict, reason = "inconclusive", f"interrupted after {rounds} without a finding"
         elif verdict == "lossless":
             reason = f"no difference beyond noise in {rounds}, with {bounds_phrase(bounds)}"
-        notes = [f"The reference crashes too, so this is no finding: {c}" for c in self._crashes]
         return replace(
             largest,
             verdict=verdict,
@@ -72,5 +60,6 @@ class Rounds:
             coverage=replace(largest.coverage, **counts),
             bounds=bounds,
             environment=latest.environment,
-            notes=[*latest.notes, *notes],
+            notes=latest.notes,
+            engine_bugs=latest.engine_bugs,
         )

@@ -26,6 +26,8 @@ _LACKING: dict[Feature, str] = {
     "reasoning": "needs vLLM's `reasoning_parser`",
     "lora": "needs vLLM or SGLang, and an adapter in --lora",
     "recurrent": "needs vLLM, and a model with recurrent layers",
+    "vllm-parameters": "needs vLLM",
+    "llm-parameters": "needs offline vLLM",
     "images": "needs vLLM, and a model that reads images",
 }
 

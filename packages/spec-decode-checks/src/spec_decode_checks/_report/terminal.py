@@ -42,7 +42,10 @@ def render(report: Result, console: Console) -> None:
     for line in (f"{report.model} on {report.candidate}", *wording.source_lines(report), ""):
         console.print(text(line), soft_wrap=True)
     console.print(table)
-    for finding in report.findings:
+    bugs = report.engine_bugs or []
+    for finding in (*report.findings, *bugs):
+        if bugs and finding is bugs[0]:
+            console.print(text(f"\n{wording.ENGINE_BUGS}:", "bold"))
         heading, *lines = wording.finding_text(finding)
         console.print(text("\n" + heading, _STYLES["uncovered" if finding.known else "failed"]))
         for line in lines:

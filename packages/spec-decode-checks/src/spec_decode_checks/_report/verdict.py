@@ -1,8 +1,9 @@
 """Two recordings become a report."""
 
-import functools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+
+from msgspec import UNSET
 
 from .._checks import EVERY_CHECK
 from .._checks._check import Observed
@@ -17,17 +18,17 @@ from .._secrets import has_a_mask
 from . import measurements, rows
 from .bounds import bounds
 from .findings import finding_of
-from .replay import replay_command
 from .report import Report
 from .wording import bounds_phrase
 
 
 def report_of(judged: Comparison, causes: Sequence[Cause]) -> Report:
+    of_the_engine = [cause for cause in causes if cause.smallest.is_shared]
+    causes = [cause for cause in causes if not cause.smallest.is_shared]
     reference, candidate, run = judged.reference, judged.candidate, judged.run
     identity, rates = judged.identity, judged.rates
     checks = list(_check_rows(judged))
-    replay = functools.partial(replay_command, candidate, reference, judged.thresholds)
-    findings = [finding_of(cause, replay, judged.is_text) for cause in causes]
+    findings = [finding_of(cause, judged) for cause in causes]
     shared = _shared_crashes(reference, candidate)
     table = [
         rows.noise_row(run, identity, candidate.workload),
@@ -70,6 +71,7 @@ def report_of(judged: Comparison, causes: Sequence[Cause]) -> Report:
         notes=list(_notes(candidate, reference, may_be_damaged=bool(findings) and not is_verified)),
         bounds=reach,
         environment=environment,
+        engine_bugs=[finding_of(cause, judged) for cause in of_the_engine] or UNSET,
     )
 
 

@@ -9,6 +9,7 @@ from .._model.requests import Request
 from .._model.scenario import submits
 from .._model.side import Role, Setup
 
+ENGINE_BUGS = "Bugs of the engine, which are not due to the change"
 _SHOWN_IDS = 12
 _SHOWN_CHARACTERS = 200
 _TRACEBACK_LINES = 8

@@ -64,7 +64,8 @@ def target_of(side: Side, identity: Identity | None, context: int) -> Target:
     }
 
     def fields(request: Request) -> Fields:
-        request = msgspec.structs.replace(request, lora=_absolute(request.lora))
+        if request.lora:
+            request = msgspec.structs.replace(request, lora=str(Path(request.lora).absolute()))
         return dict(params.script_fields(request))
 
     return Target((f"{folder}.script",), fields, data, entry)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import jinja2
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from .._findings.causes import Cause
@@ -35,15 +36,24 @@ def ensure_folder(folder: Path) -> None:
 def write_reproducers(
     folder: Path, report: Report, causes: Sequence[Cause], judged: Comparison
 ) -> Report:
-    by_id, findings = {cause.id: cause for cause in causes}, []
-    for finding in report.findings:
-        script, stands_alone = script_of(finding, by_id[str(finding.id)], judged)
-        path = folder / f"{finding.id}.py"
+    by_id = {(cause.id, cause.smallest.is_shared): cause for cause in causes}
+
+    def written(finding: Finding, is_shared: bool) -> Finding:
+        cause = by_id[str(finding.id), is_shared]
+        sides = judged.as_started(cause.smallest.started)
+        path = folder / f"{'engine-' * is_shared}{finding.id}.py"
+        finding = replace(finding, reproducer=str(path))
+        script, stands_alone = script_of(finding, cause, sides)
         write_atomically(path, script.encode(errors="backslashreplace"))
-        issue = _issue(report, finding, script, stands_alone, judged)
+        issue = _issue(report, replace(finding, reproducer=path.name), script, stands_alone, sides)
         write_atomically(path.with_suffix(".md"), issue.encode(errors="backslashreplace"))
-        findings.append(replace(finding, reproducer=str(path)))
-    return replace(report, findings=findings)
+        return finding
+
+    return replace(
+        report,
+        findings=[written(finding, False) for finding in report.findings],
+        engine_bugs=[written(bug, True) for bug in report.engine_bugs or ()] or UNSET,
+    )
 
 
 def _issue(

@@ -79,6 +79,8 @@ def _pieces(module: str, data: Mapping[str, Any]) -> Iterator[_Piece]:
                 yield _Piece(f"import {imported.name}", imported.name.partition(".")[0])
             case ast.ImportFrom(origin, imports, 0):
                 yield from (_Piece(f"from {origin} import {i.name}", i.name) for i in imports)
+            case ast.ImportFrom(sibling, _, 1):
+                yield from _pieces(f"{module.rpartition('.')[0]}.{sibling}", data)
             case ast.AnnAssign(ast.Name(name)) if name in data:
                 above = re.search(r"(?m)(^#.*\n?)*\Z", text(1, node.lineno - 1) + "\n")
                 literal = _literal(data[name], len(name) + 3)

@@ -10,8 +10,10 @@ import numpy as np
 from .._model.kinds import WRONG_VALUES, Kind
 from .._model.recording import ReferenceAnswer
 from .._model.requests import UNSCORED, Completion, Request, Tokens, is_deterministic, token_limit
-from .._model.scores import IMPOSSIBLE, common_prefix, value_of
+from .._model.scenario import Finished
+from .._model.scores import IMPOSSIBLE, Scores, common_prefix, value_of
 from .._oracles.gaps import LogprobComparison
+from .._oracles.id_logprobs import OF_THE_PROMPT, compared_ids
 from .._oracles.mismatches import Mismatch
 from .._oracles.request_result import RequestResult
 from .snippets import observations as look
@@ -189,12 +191,36 @@ def _field(seen: _Seen) -> Probe | None:
         stops = [*(t for t in answer.tokens[-1:] if t in request.stop_token_ids), *request.stop]
         expected = stops[0] if stops and answer.finish_reason == "stop" else None
         return Probe(name, look.field, (name,), expected, answer.tokens)
+    finished = seen.result.response.outcome
+    if isinstance(finished, Finished) and (
+        pair := compared_ids(finished, seen.reference).get(name)
+    ):
+        return _of_an_id(seen, *pair)
     fixed = {"usage.prompt_tokens": len(request.prompt), "prompt_token_ids": list(request.prompt)}
     if name in fixed:
         return Probe(name, look.field, (name,), fixed[name])
     if name.startswith(("usage.", "logprobs.", "index")):
         return Probe(f"a fault in {name}", look.contradiction, (name, len(request.prompt)), None)
     return None
+
+
+def _of_an_id(seen: _Seen, own: Scores, right: Scores) -> Probe | None:
+    """The one that is furthest off, of those that the reference lists."""
+    listed = [
+        (abs(given - expected), position, token, expected)
+        for position in range(len(own))
+        for token, given in zip(own.ids[position].tolist(), own.values[position], strict=True)
+        if token >= 0 and (expected := value_of(right, position, token)) is not None
+    ]
+    gap, position, token, expected = max(listed, default=(0, 0, 0, 0))
+    if gap <= seen.tolerance:
+        return None
+    where, after = ("logprobs", position, token), seen.answer.tokens[:position]
+    if seen.mismatch.variant == OF_THE_PROMPT:
+        column = (seen.request.prompt_logprob_token_ids or ()).index(token)
+        where, after = ("prompt_token_id_logprobs", position + UNSCORED, column), ()
+    what, allowed = f"the value of token {token}", float(f"{max(gap / 2, seen.tolerance):.2g}")
+    return Probe(what, look.logprob, where, round(expected, 6), after, allowed)
 
 
 _PROBES: dict[Kind, Callable[[_Seen], Probe | None]] = {

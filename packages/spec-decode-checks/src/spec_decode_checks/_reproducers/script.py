@@ -3,6 +3,7 @@
 import itertools
 import math
 import shlex
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from .._engines.interpreter import engine_folder
@@ -79,7 +80,7 @@ def command_of(finding: Finding, judged: Comparison) -> str:
     """How its script is started, but for the variables."""
     words = shlex.split(finding.replay)
     before = [] if judged.candidate.side.url else words[: words.index(PROGRAM)]
-    return shlex.join([*before, "python", f"{finding.id}.py"])
+    return shlex.join([*before, "python", Path(str(finding.reproducer)).name])
 
 
 def _for_a_replay(finding: Finding, judged: Comparison) -> Fields:
@@ -125,6 +126,8 @@ def _plan(cause: Cause, judged: Comparison) -> _Plan | None:
         leads = leads_of(judged.run.results, judged.candidate.runs_of("greedy")[0], info)
         error = abs(leads.error) if leads else 0
         return leads and by("compare_leads", leads.case, tolerance=error / 2, leads=leads.rows)
+    if kind == Kind.UNREPEATED_SEED:
+        return by("compare_repeats", request=case.failing_request)
     if kind == Kind.LOW_ACCEPTANCE:
         return by("measure_acceptance", floor=judged.thresholds.min_acceptance)
     if kind == Kind.WRONG_PROMPT:

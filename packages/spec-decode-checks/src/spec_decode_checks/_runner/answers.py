@@ -9,7 +9,15 @@ from msgspec.structs import replace
 from .._checks import EVERY_CHECK
 from .._checks._check import Check
 from .._model.recording import OwnAnswer, ReferenceAnswer, ReferenceRecording, RequestResponse
-from .._model.requests import UNSCORED, Refusal, Request, fields_set, is_deterministic, token_limit
+from .._model.requests import (
+    UNSCORED,
+    Refusal,
+    Request,
+    constraints_of,
+    fields_set,
+    is_deterministic,
+    token_limit,
+)
 from .._model.scenario import Finished, Malformed, work_of
 from .._model.scores import Scores
 from .._model.side import Identity
@@ -63,13 +71,17 @@ class Answers:
     ) -> None:
         for response, answer in answered:
             answer.limit = self._semantics.doubt(response.request)
+        constrained = [item for item in answered if constraints_of(item[0].request)]
         read = [(e, a) for e, a in answered if check.rescores(e.request) and not a.limit]
+        # Under a grammar, even raw logprobs are those of the tokens that it allows.
+        read = [(e, a) for e, a in read if not constraints_of(e.request)]
         self._rescore([(e, a) for e, a in read if not self._is_only_rerun(e.request)])
         deterministic = [(e, a) for e, a in answered if is_deterministic(e.request)]
         deterministic = [
             (e, a) for e, a in deterministic if a.scores is None or self._reruns_all_deterministic
         ]
         self._rerun([*deterministic, *doubtful])
+        self._draw(constrained)
         self._rescore_prompts(answered)
 
     def _fits(self, response: RequestResponse, answer: ReferenceAnswer) -> bool:
@@ -102,7 +114,7 @@ class Answers:
                 answer.scores = scores
 
     def _rescore_prompts(self, items: Sequence[Pending]) -> None:
-        items = [(e, a) for e, a in items if getattr(e.outcome, "prompt_scores", None)]
+        items = [(e, a) for e, a in items if _scores_its_prompt(e) and not e.request.lora]
         items = [(e, a) for e, a in items if len(e.request.prompt) > UNSCORED]
         prompts = (response.request.prompt for response, _ in items)
         scored = self._scored([(prompt[:UNSCORED], prompt[UNSCORED:]) for prompt in prompts])
@@ -139,6 +151,20 @@ class Answers:
                 ):
                     answer.unstreamed = whole.finished.message
 
+    def _draw(self, items: Sequence[Pending]) -> None:
+        """To set each draw beside one of its own, or else processed logprobs beside its own."""
+        for is_raw in (True, False):
+            some = [
+                (e, a) for e, a in items if (e.request.logprobs_mode == "raw_logprobs") == is_raw
+            ]
+            ask = self._engine.draw if is_raw else self._generated
+            drawn = ask([self._as_rerun(response) for response, _ in some])
+            for (_, answer), own in zip(some, drawn, strict=True):
+                if isinstance(own, OwnAnswer):
+                    answer.rerun = own
+                else:
+                    answer.limit = own.reason
+
     def _as_rerun(self, response: RequestResponse) -> Request:
         request = replace(
             response.request, logprobs=max(response.request.logprobs or 0, _RERUN_TOP)
@@ -148,6 +174,8 @@ class Answers:
         limit = token_limit(request, self._candidate_context)
         if limit != token_limit(request, self._context):
             request = replace(request, max_tokens=limit)
+        # The ids are looked up among its likeliest tokens.
+        request = replace(request, logprob_token_ids=None, prompt_logprob_token_ids=None)
         return replace(request, seed=None, n=1, prompt_logprobs=None)
 
     def _generated(self, requests: Sequence[Request]) -> list[OwnAnswer | Refusal]:
@@ -155,6 +183,11 @@ class Answers:
         new = {key: r for key, r in zip(keys, requests, strict=True) if key not in self._reruns}
         self._reruns.update(zip(new, self._engine.generate([*new.values()]), strict=True))
         return [self._reruns[key] for key in keys]
+
+
+def _scores_its_prompt(response: RequestResponse) -> bool:
+    outcome = response.outcome
+    return isinstance(outcome, Finished) and bool(outcome.prompt_scores or outcome.prompt_id_scores)
 
 
 def _why_incomparable(request: Request, reference: Identity, candidate: Identity) -> str | None:

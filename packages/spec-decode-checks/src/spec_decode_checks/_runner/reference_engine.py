@@ -1,13 +1,17 @@
 """The reference, asked for each thing in the best way that it allows."""
 
+import functools
 import itertools
+import random
 from collections.abc import Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
+from .._checks._untargeted import UNTARGETED
 from .._engines.launch import Launcher
 from .._model.errors import EngineCrash
-from .._model.recording import OwnAnswer
+from .._model.recording import OwnAnswer, ScenarioRun
 from .._model.requests import TOP_LIMITS, Refusal, Request, Tokens, with_at_most
 from .._model.scenario import Crashed, Finished, Malformed, Refused, Scenario, Submit, outcomes
 from .._model.scores import Scores, best, listed, without_padding
@@ -19,6 +23,7 @@ Pair = tuple[Tokens, Tokens]
 
 _STEPS_AT_ONCE = 256
 _MOST_CRASHES = 8
+_TRIALS = 8
 
 
 class ReferenceEngine:
@@ -26,7 +31,8 @@ class ReferenceEngine:
         """`may_crash`: on requests that no check planned. A batch that does so is not judged."""
         self._launcher = launcher
         self._may_crash = False
-        self.crashes: list[str] = []
+        self.crashed_runs: list[ScenarioRun] = []
+        self._chance, self._varies = random.Random(0), functools.cache(self._try_draws)
         self._driver = launcher.open()
         self._is_alive = True
         try:
@@ -45,7 +51,7 @@ class ReferenceEngine:
         try:
             trace = self._driver.run(batch) if batch else ()
         except EngineCrash as crash:
-            return [self._recover(crash)] * len(batch)
+            return [self._recover(crash, batch)] * len(batch)
         for submit, outcome in zip(batch, outcomes(batch, trace), strict=True):
             match masked(outcome, self._launcher.secrets):
                 case Finished() as finished:
@@ -53,6 +59,20 @@ class ReferenceEngine:
                 case Refused(_, reason) | Malformed(_, reason):
                     results.append(Refusal(reason))
         return results
+
+    def draw(self, requests: Sequence[Request]) -> list[OwnAnswer | Refusal]:
+        """One draw for each that owes nothing to the candidate's."""
+        if not requests or self._varies(seeded=False):
+            return self._drawn(requests, seeded=False)
+        # Some servers give all requests without a seed the same one, on both sides.
+        usable = [r.seed is not None and self._varies(seeded=True) for r in requests]
+        seeded = [request for request, is_usable in zip(requests, usable, strict=True) if is_usable]
+        drawn, refusal = iter(self._drawn(seeded, True)), Refusal("it always draws the same")
+        return [next(drawn) if is_usable else refusal for is_usable in usable]
+
+    def repeats_seeds(self) -> bool:
+        answers = [self.generate([replace(self._trial, seed=1)])[0] for _ in range(3)]
+        return len({_tokens(answer) for answer in answers}) == 1
 
     def rescore(self, pairs: Sequence[Pair]) -> list[Scores | Refusal]:
         """In one prefill, or where it will not do that, in one request for each position."""
@@ -107,13 +127,28 @@ class ReferenceEngine:
             self._is_alive = False
             self._driver.close()
 
-    def _recover(self, crash: EngineCrash) -> Refusal:
-        if not self._may_crash or len(self.crashes) == _MOST_CRASHES:
-            raise crash
-        self.crashes.append(self._launcher.secrets.mask(crash.summary))
+    @property
+    def _trial(self) -> Request:
+        prompt = self.identity.probes[0]
+        return Request(prompt=prompt, max_tokens=_TRIALS, temperature=1.0, ignore_eos=True)
+
+    def _drawn(self, requests: Sequence[Request], seeded: bool) -> list[OwnAnswer | Refusal]:
+        seeds = (self._chance.getrandbits(31) if seeded else None for _ in requests)
+        pairs = zip(requests, seeds, strict=True)
+        return self.generate([replace(r, seed=seed, logprobs=None) for r, seed in pairs])
+
+    def _try_draws(self, seeded: bool) -> bool:
+        # Noise alone can make two texts of one.
+        return len({*map(_tokens, self._drawn([self._trial] * _TRIALS, seeded))} - {None}) > 2
+
+    def _recover(self, error: EngineCrash, scenario: Scenario) -> Refusal:
+        if not self._may_crash or len(self.crashed_runs) == _MOST_CRASHES:
+            raise error
+        crash = masked(Crashed(error.summary, error.traceback), self._launcher.secrets)
+        self.crashed_runs.append(ScenarioRun(UNTARGETED.name, scenario, (crash,)))
         self.close()
         self._restart()
-        return Refusal(f"it crashed: {self.crashes[-1]}")
+        return Refusal(f"it crashed: {self._launcher.secrets.mask(error.summary)}")
 
     def _restart(self) -> None:
         if not self._is_alive:
@@ -144,7 +179,8 @@ class ReferenceEngine:
         try:
             scored = self._driver.score(pairs, top)
         except EngineCrash as crash:
-            return [self._recover(crash)] * len(pairs)
+            read = (Request(prompt=p + t, max_tokens=1, prompt_logprobs=top) for p, t in pairs)
+            return [self._recover(crash, tuple(map(Submit, read)))] * len(pairs)
         return [checked(pair[1], scores) for pair, scores in zip(pairs, scored, strict=True)]
 
     def _stepwise(self, prompt: Tokens, tokens: Tokens) -> Scores | None:
@@ -165,3 +201,7 @@ class ReferenceEngine:
                     return None
                 rows.append(dict(zip(own.ids[0].tolist(), own.values[0].tolist(), strict=True)))
         return without_padding(Scores.from_mappings(tokens, rows[::-1], top))
+
+
+def _tokens(answer: OwnAnswer | Refusal) -> Tokens | None:
+    return None if isinstance(answer, Refusal) else answer.finished.completion.tokens

@@ -8,7 +8,7 @@ import functools
 from collections.abc import Iterator, Sequence
 
 from .._model.recording import OwnAnswer
-from .._model.requests import COLD, TOP, Request, is_deterministic
+from .._model.requests import COLD, TOP, Request, constraints_of, is_deterministic
 from .._model.scores import Scores
 from .._oracles.draws import draws_of
 from .._oracles.gaps import own_scores
@@ -28,7 +28,11 @@ class SemanticsProbe:
         self._follows = functools.cache(self._try)
 
     def doubt(self, request: Request) -> str | None:
-        names = [] if is_deterministic(request) else sorted(modelled_in(request))
+        names = (
+            []
+            if is_deterministic(request) or constraints_of(request)
+            else sorted(modelled_in(request))
+        )
         own = self._engine.identity.capabilities.semantics.differs_from_vllm
         other = next((name for name in names if name in own or not self._follows(name)), None)
         return other and f"it does not show that {other} means what it does in vLLM"

@@ -43,11 +43,13 @@ def masked(event: Event, secrets: Secrets) -> Event:
 
 def _completion(answer: Completion, secrets: Secrets) -> Completion:
     answer = replace(answer, text=secrets.mask_output(answer.text))
-    is_known = answer.finish_reason in ("stop", "length")
+    is_known = answer.finish_reason in ("stop", "length", "repetition")
     return answer if is_known else with_masked(secrets, answer, "finish_reason")
 
 
 def _message(message: Message, secrets: Secrets) -> Message:
     mask = secrets.mask_output
     calls = tuple((mask(name), mask(arguments)) for name, arguments in message.calls)
-    return Message(mask(message.reasoning), mask(message.content), calls)
+    return replace(
+        message, reasoning=mask(message.reasoning), content=mask(message.content), calls=calls
+    )

@@ -16,7 +16,7 @@ from .replayer import Trial
 from .shrinker import Rounds, Shrinker, fewest, with_fewer_other_requests
 
 _MOST_ROUNDS = 3
-_TRIES, _RANDOM_TRIES = 5, 20
+_TRIES, _RANDOM_TRIES, _RARE_TRIES = 5, 20, 10
 _RANDOM_COPIES = 3
 _FEW_NEIGHBOURS = 4
 _MOST_IN_A_BATCH = 24
@@ -74,6 +74,11 @@ class AnswerShrinker(Shrinker):
         if self._first is not None and self._first is not self.best:
             yield from self._count(self._first)
 
+    def shows_again(self, best: Failure) -> Rounds[bool]:
+        tries = _RARE_TRIES if self._is_erratic or _is_random(best.case) else 1
+        trials = [self.replayer.run(best.case, again=True) for _ in range(tries)]
+        return bool((yield from self._judged(best, trials)))
+
     def _count(self, failure: Failure) -> Rounds[bool]:
         tries = _RANDOM_TRIES if self._is_erratic or _is_random(failure.case) else _TRIES
         trials = [self.replayer.run(failure.case, fresh=not n, again=True) for n in range(tries)]
@@ -88,7 +93,7 @@ class AnswerShrinker(Shrinker):
             if found := self.replayer.surely_again(self.original, trials[-1]):
                 self.best = found
                 return
-        trials += self._run(case for case in cases if not case.earlier for _ in range(3))
+        trials += self._run(case for case in cases if not case.earlier for _ in range(_RARE_TRIES))
         self.best = min((yield from self._judged(self.original, trials)), key=_size, default=None)
         self._is_erratic = self.best is not None
 

@@ -11,12 +11,13 @@ from msgspec.structs import replace
 from .._findings.comparison import Comparison
 from .._findings.failures import Failure
 from .._model.case import Tally
-from .._model.requests import Completion, Request, Tokens
+from .._model.requests import Completion, Request, Tokens, constraints_of
 from .._model.scores import Scores, at, common_prefix, first, value_of
 from .._oracles.draws import Draws, draws_of
 from .._oracles.gaps import own_scores
 from .._oracles.logits_processing import modelled_in
 from .._oracles.lookup import offsets_of
+from .._oracles.repeats import LONGEST_OUTPUT
 from .._oracles.request_result import RequestResult
 
 _LONGEST_PROMPT = 64
@@ -131,6 +132,12 @@ def contexts(
     judged: Comparison, failure: Failure, setting: Request, count: int, chance: random.Random
 ) -> list[Context]:
     """Spread over the places in a step. Where the failure itself occurred comes first."""
+    answer = failure.result and failure.result.response.completion
+    if answer and constraints_of(request := failure.case.request) and (own := own_scores(answer)):
+        # A constraint is aimed at one prompt, and would start anew after a cut.
+        length = max((failure.mismatch.position or 0) + 2, LONGEST_OUTPUT)
+        setting = replace(setting, max_tokens=min(length, request.max_tokens or length))
+        return [Context(setting, answer.tokens[:length], own, 0)]
     scored = [r for r in judged.run.results if _scores_of(r) and not r.response.request.chat]
     shortest = min((len(r.response.request.prompt) for r in scored), default=0)
     longest = max(_LONGEST_PROMPT, shortest + 8)

@@ -6,7 +6,7 @@ from functools import partial
 
 import msgspec
 
-from .._findings.failures import site_of
+from .._findings.failures import Failure, site_of
 from .._model.case import Case
 from .._model.report import Recurrence
 from .._model.requests import Request
@@ -23,7 +23,9 @@ _GROWTH = 1.15
 
 class CrashShrinker(Shrinker):
     def find_needs(self) -> Rounds[None]:
-        case = self.original.case
+        if not (case := self.original.case).scenario:
+            self.best, self.is_named = replace(self.original, before=None), True
+            return
         alone = (Case((submit,)) for submit in submits(case.scenario))
         singles = sorted(alone, key=lambda one: (len(traits_of(one)), one.tokens))[:_MOST_ALONE]
         if self._first([*singles, case, case]) or self._first(self.with_histories()):
@@ -35,7 +37,7 @@ class CrashShrinker(Shrinker):
         yield from ()
 
     def make_small(self) -> Rounds[None]:
-        if self.best is not None:
+        if self.best is not None and self._case.scenario:
             with_fewer_other_requests(self._case, self._holds)
             self._first(self._cut(length, None) for length in _lengths(self._case))
             self._first(self._cut(None, length) for length in _lengths(self._case))
@@ -43,13 +45,18 @@ class CrashShrinker(Shrinker):
 
     def try_again(self) -> Rounds[None]:
         times = 0
-        for tries in range(1, _TRIES + 1 if self.best else 0):
+        for tries in range(1, _TRIES + 1 if self.best and self._case.scenario else 0):
             times += self._holds(self._case, fresh=True)
             self.recurrence = Recurrence(times, tries)
             # Each hang takes the whole time-out.
             if times and self.original.mismatch.variant == "hang":
                 break
         yield from ()
+
+    def shows_again(self, best: Failure) -> Rounds[bool]:
+        yield from ()
+        crash = self.replayer.run(best.case).crash
+        return crash is not None and site_of(crash) == best.mismatch.variant
 
     @property
     def _case(self) -> Case:

@@ -16,9 +16,18 @@ from .._model.case import Case, Tally
 from .._model.kinds import Kind
 from .._model.recording import responses
 from .._model.report import Recurrence
-from .._model.requests import MODELLED, TOP, Completion, Request, fields_set, with_at_most
+from .._model.requests import (
+    MODELLED,
+    TOP,
+    Completion,
+    Request,
+    constraints_of,
+    fields_set,
+    weighed_mode,
+    with_at_most,
+)
 from .._model.scenario import Scenario, Submit, submits
-from .._model.traits import keeping
+from .._model.traits import SHOWING, keeping, parameters_of
 from .._oracles.mismatches import Mismatch
 from .contexts import Context, contexts, log_ratio
 from .replayer import Trial
@@ -32,7 +41,7 @@ _USUAL_SETTINGS: tuple[dict[str, float], ...] = (
     {"top_p": 0.7},
     {"seed": 0},
 )
-_CONTEXTS, _FIRST_DRAWS = 24, 24
+_CONTEXTS, _FIRST_DRAWS, _ALONE = 24, 24, 16
 _INTENSITIES = (1, 6)
 # In nats. With these, chance gives the first less than once in 10,000, and the second never.
 _PLAIN, _CONVINCING = 10, 60
@@ -69,8 +78,19 @@ class DrawShrinker(Shrinker):
                 self.recurrence = Recurrence(times, tries)
         yield from ()
 
+    def shows_again(self, best: Failure) -> Rounds[bool]:
+        yield from ()
+        seen = best.tally
+        return seen is not None and _is_nearer(self._count(best.case, seen, seen.batches), seen)
+
     def _settings(self) -> Iterator[_Setting]:
         original, listed = self.original, self.replayer.judged.identity.capabilities.top_logprobs
+        if constraints_of(request := original.case.request):
+            given = parameters_of(request) - SHOWING - {"temperature"}
+            for kept in (*subsets(given), given):
+                plainer = keeping(request, {*kept, "temperature", "logprobs"})
+                yield msgspec.structs.replace(plainer, logprobs_mode=weighed_mode(plainer)), None
+            return
         own = msgspec.structs.replace(original.case.request, logprobs_mode="raw_logprobs")
         names = fields_set(own) & _PROCESSING - ({"temperature"} if own.temperature == 1 else set())
 
@@ -101,7 +121,7 @@ class DrawShrinker(Shrinker):
             self.replayer.judged, self.original, request, _CONTEXTS * min(intensity, 2), chance
         )
         only_strays = self.original.kind == Kind.FORBIDDEN_TOKEN
-        draws = _FIRST_DRAWS * -(-intensity // 2)
+        draws = _FIRST_DRAWS * -(-intensity // 2) * (_ALONE if len(pool) == 1 else 1)
         while pool:
             for context in pool:
                 case = _case(context.request, neighbour)
@@ -138,6 +158,7 @@ class DrawShrinker(Shrinker):
         named = {*tally.prefix, *tally.tokens[:1]}
         pieces = pieces | {token: self.replayer.decode((token,)) for token in named - pieces.keys()}
         kind, variant = self.original.symptom
+        variant = "" if constraints_of(self.original.case.request) else variant
         mismatch = Mismatch(kind, position, tally.sentence(pieces), variant=variant)
         return replace(
             self.original,

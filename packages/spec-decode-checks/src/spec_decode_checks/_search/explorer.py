@@ -1,19 +1,21 @@
 """Scenarios from a seed, steered toward pairs of conditions that have not yet occurred together."""
 
+import copy
 import itertools
 import random
 import time
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from typing import get_args
 
 from msgspec.structs import replace
 
-from .._checks._check import Plan
+from .._checks import REGISTRY
+from .._checks._check import Check, Plan
 from .._checks._factory import RequestFactory
 from .._checks._untargeted import Untargeted
 from .._findings.causes import Cause
-from .._findings.comparison import Comparison
 from .._model.case import Case
 from .._model.recording import ScenarioRun, responses
 from .._model.requests import LogprobsMode, Request, fields_set, is_deterministic
@@ -27,12 +29,14 @@ from .._model.scenario import (
     Scenario,
     Step,
     Submit,
+    Trace,
     Wait,
     counted_in,
     crash_in,
     work_of,
 )
-from .._model.traits import AMBIENT, Traits, keeping, traits_of
+from .._model.settings import Drawn
+from .._model.traits import Traits, keeping, traits_of
 from .._model.workload import Workload
 from .._oracles.lookup import draft_length
 from . import requests as tag
@@ -56,22 +60,23 @@ class Explorer(Untargeted):
         self._tried = Counter[tuple[str, str]]()
         self._occurred: set[tuple[str, str]] = set()
         self._refused, self._served = Counter[str](), set[str]()
-        self._avoided: set[Traits] = set()
+        self._avoided: set[tuple[Traits, frozenset[str]]] = set()
+        self._drawn: Drawn = {}
+        self._first: Sequence[str] = ()
+        self._checked = Counter[str]()
         self._scenarios = self._requests = 0
         self._tokens, self._allowed_seconds = 0, 0.0
         self.seconds = 0.0  # that the last round's scenarios took
 
-    def allow(self, tokens: int, seconds: float) -> None:
+    def allow(self, tokens: int, seconds: float, drawn: Drawn, first: Sequence[str]) -> None:
+        """Under settings that `run` has not seen, its checks get half, and those named `first`."""
         self._tokens, self._allowed_seconds, self.seconds = tokens, seconds, 0
+        self._drawn, self._first = drawn, first
 
-    def avoid(self, causes: Sequence[Cause], judged: Comparison) -> None:
+    def avoid(self, causes: Sequence[Cause]) -> None:
         """A crash costs a boot, and hides all else in its scenario."""
-        self._avoided |= {cause.needs for cause in causes if cause.smallest.crash and cause.needs}
-        for scenario_run in judged.candidate.scenario_runs:
-            crash = crash_in(scenario_run.trace)
-            if crash and crash.signature in judged.reference.shared_crashes:
-                self._avoided.add(traits_of(Case(scenario_run.scenario)) - AMBIENT)
-        self._avoided.discard(frozenset())
+        crashes = (cause for cause in causes if cause.smallest.crash and cause.needs)
+        self._avoided |= {(cause.needs, frozenset(cause.settings)) for cause in crashes}
 
     def coverage_so_far(self) -> str:
         return (
@@ -83,20 +88,58 @@ class Explorer(Untargeted):
         return self._tokens
 
     def plan(self, factory: RequestFactory) -> Plan[None]:
-        start, left, crashes = time.monotonic(), float(self._tokens), 0
+        self._start, self._left, self._crashes = time.monotonic(), float(self._tokens), 0
+        for check in self._checks(factory) if self._drawn else ():
+            if self._left > self._tokens / 2 and self.seconds < self._allowed_seconds / 2:
+                self._checked[check.name] += 1
+                yield from self._follow(check, factory)
         maker, usable = RequestGenerator(factory, self._chance), usable_tags(factory)
-        while left > 0 and crashes < _MOST_CRASHES:
+        self._left = max(self._left, self._tokens / 2)
+        while self._left > 0 and not self._is_over:
             scenario, tagged = self._scenario(factory, maker, usable)
-            # Even one that is left out counts, or a round could go on for ever.
-            left -= 1
-            if not scenario or any(n <= traits_of(Case(scenario)) for n in self._avoided):
-                continue
-            scenario_run = ScenarioRun(self.name, scenario, (yield scenario))
-            crashes += crash_in(scenario_run.trace) is not None
-            left -= self._learn(scenario_run, tagged, maker)
-            self.seconds = time.monotonic() - start
-            if self.seconds > self._allowed_seconds:
-                return
+            if trace := (yield from self._play(scenario)):
+                self._learn(ScenarioRun(self.name, scenario, trace), tagged, maker)
+
+    @property
+    def _is_over(self) -> bool:
+        return self._crashes >= _MOST_CRASHES or self.seconds > self._allowed_seconds
+
+    def _checks(self, factory: RequestFactory) -> list[Check]:
+        def staleness(check: Check) -> float:
+            return self._checked[check.name] + self._chance.random() - self._first.count(check.name)
+
+        checks = (REGISTRY[name] for name in factory.workload.wanted)
+        return sorted((c for c in checks if c.runs_on(factory.capabilities)), key=staleness)
+
+    def _follow(self, check: Check, factory: RequestFactory) -> Plan[None]:
+        """At a quick run's size, and with a seed of its own."""
+        factory, seed = copy.copy(factory), self._chance.getrandbits(30)
+        factory.workload = replace(factory.workload, sampled_tokens=self._tokens // 2, seed=seed)
+        factory.accepted_blocks = sorted(
+            factory.accepted_blocks, key=lambda each: self._chance.random() - each.block
+        )
+        with suppress(StopIteration):
+            plan = check.plan(factory)
+            scenario = next(plan)
+            while not self._is_over:
+                scenario = plan.send((yield from self._play(scenario)))
+
+    def _play(self, scenario: Scenario) -> Plan[Trace]:
+        # Even one that is left out counts, or a round could go on for ever.
+        self._left -= 1
+        traits = traits_of(Case(scenario))
+        if not scenario or any(n <= traits and s <= self._drawn.keys() for n, s in self._avoided):
+            return ()
+        trace = yield scenario
+        answered = [e for e in responses(ScenarioRun(self.name, scenario, trace)) if e.completion]
+        self._left -= work_of(
+            *(replace(e.request, n=1, max_tokens=len(e.tokens)) for e in answered)
+        )
+        self._scenarios += 1
+        self._requests += sum(not response.choice for response in answered)
+        self._crashes += crash_in(trace) is not None
+        self.seconds = time.monotonic() - self._start
+        return trace
 
     def _scenario(
         self, factory: RequestFactory, maker: RequestGenerator, usable: Tags
@@ -147,7 +190,6 @@ class Explorer(Untargeted):
             may_follow = maker.awaits_a_turn and tag.NEXT_TURN in usable.of_requests
             if may_follow and not own & _HAS_A_PROMPT and chance.random() < _NEXT_TURNS:
                 own.add(tag.NEXT_TURN)
-            own -= {tag.LORA} if tag.DRAWN in own else set()  # the reference rescores without it
             own -= {tag.SEED} if seeds >= 4 or shared & {PREEMPT, EXHAUST_CACHE} else set()
             own |= {tag.SHARED_PREFIX} if EXHAUST_CACHE in shared else set()
             if (request := maker.make(own, offset)) is not None:
@@ -220,23 +262,17 @@ class Explorer(Untargeted):
 
     def _learn(
         self, scenario_run: ScenarioRun, tagged: Sequence[set[str]], maker: RequestGenerator
-    ) -> float:
-        """Return the work that it took."""
+    ) -> None:
         unmet = set() if any(isinstance(e, Aborted) for e in scenario_run.trace) else {ABORT}
         unmet |= set() if counted_in(scenario_run.trace).preemptions else {PREEMPT, EXHAUST_CACHE}
-        work = 0.0
-        self._scenarios += 1
         for response in responses(scenario_run):
             tags = tagged[response.outcome.request]
             if isinstance(response.outcome, Refused):
                 self._refused.update(tags)
             elif response.completion is not None:
-                self._requests += not response.choice
                 self._served |= tags
                 self._occurred.update(p for p in _pairs(tags - unmet) if p[0] != p[1] and p[0])
-                work += work_of(replace(response.request, n=1, max_tokens=len(response.tokens)))
                 maker.remember(response)
-        return work
 
 
 def _pairs(tags: set[str]) -> list[tuple[str, str]]:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -25,8 +25,10 @@ from .._model.recording import (
 )
 from .._model.requests import Tokens
 from .._model.scenario import Crashed, Preempt, Scenario
+from .._model.settings import Drawn, Started
 from .._oracles.refusals import Served
 from .._oracles.request_result import Judge, RequestResult
+from .._runner.identity import identify, recorded_side
 from .._runner.reference_engine import ReferenceEngine
 from .._runner.texts import add_texts
 from .._runner.traces import masked, with_masked
@@ -50,18 +52,34 @@ class Trial(NamedTuple):
 
 
 class Replayer:
-    def __init__(self, reference: Launcher, candidate: Launcher, judged: Comparison) -> None:
-        self.judged = judged
+    def __init__(
+        self, reference: Launcher, candidate: Launcher, judged: Comparison, drawn: Drawn
+    ) -> None:
+        self.judged, self.drawn, self._as_given = judged, drawn, (reference, candidate)
         self.info = judged.identity.info
         self.is_a_server = candidate.side.url is not None
         self.deadline = float("inf")
-        self._reference, self._candidate = reference, candidate
+        self._reference, self._candidate = reference.under(drawn), candidate.under(drawn)
         self._engine: Driver | None = None
         self._is_used = False
         self._is_lost = ""
+        self.boot_crash: Crashed | None = None
         self._everything = list(responses(*judged.candidate.scenario_runs))
         self._pipeline = pipeline_for(judged.identity)
         self._judge = self._judge_by(judged.reference)
+
+    def under(self, drawn: Drawn) -> tuple["Replayer", Started]:
+        """With other settings. The candidate's identity is None if it does not start."""
+        self.close()
+        trial = Replayer(*self._as_given, self.judged, drawn)
+        identity, sides = None, (trial._candidate, trial._reference)
+        with suppress(Stopped, EngineCrash, UsageError):
+            identity = identify(trial._running(), self._candidate.secrets)
+        started = Started(drawn, recorded_side(sides[0]), recorded_side(sides[1]), identity)
+        trial.judged = self.judged.as_started(started)
+        trial.info, trial.deadline = trial.judged.identity.info, self.deadline
+        trial._judge = trial._judge_by(trial.judged.reference)
+        return trial, started
 
     def run(self, case: Case, *, fresh: bool = False, again: bool = False) -> Trial:
         """`again` keeps the prefix cache, which no other case may find anything in."""
@@ -112,7 +130,7 @@ class Replayer:
         self, failure: Failure, case: Case, result: RequestResult, pieces: dict[int, str]
     ) -> Failure | None:
         """The result's failure, if it has the same symptom and needs nothing new."""
-        for mismatch in result.mismatches:
+        for mismatch in result.excused if failure.is_shared else result.mismatches:
             is_weaker = mismatch.may_be_spike and not failure.mismatch.may_be_spike
             if (mismatch.kind, mismatch.variant) == failure.symptom and not is_weaker:
                 found = replace(
@@ -169,6 +187,7 @@ class Replayer:
                 self._engine = self._candidate.open()
             except (EngineCrash, UsageError) as error:
                 self._is_lost = self._candidate.secrets.mask(str(error.args[0]))
+                self.boot_crash = Crashed(error.summary) if isinstance(error, EngineCrash) else None
         if self._engine is None:
             raise Stopped(f"the candidate did not come back: {self._is_lost}")
         return self._engine

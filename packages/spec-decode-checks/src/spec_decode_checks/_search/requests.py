@@ -15,13 +15,13 @@ from .._model.recording import RequestResponse
 from .._model.requests import (
     BANS,
     COLD,
-    MODELLED,
     PARAMETERS,
     TOP,
     UNMODELLED,
     Chat,
     Request,
     Tokens,
+    aimed_at,
     fields_set,
     is_deterministic,
 )
@@ -113,17 +113,16 @@ class RequestGenerator:
         if SEED in tags:
             prompt, fields["seed"] = prompt[-SEEDED_PROMPT:], chance.getrandbits(30)
         if DRAWN in tags:
-            # Those of whose effect logprobs tell are aimed at the prompt's last token.
+            # They are aimed at the prompt's last token.
             boundary = boundary_at(factory, sum(factory.english, prompt[-64:]), prompt[-1:], 0)
-            fields |= {
-                n: PARAMETERS[n].value_at(boundary) for n in TARGETED if n in MODELLED and n in tags
-            }
-            fields = {name: value for name, value in fields.items() if name not in UNMODELLED}
+            fields |= aimed_at(boundary, *(n for n in TARGETED if n in tags and n in PARAMETERS))
+            fields["ignore_eos"] &= "regex" not in fields
         if ONE_TOKEN in tags and not {DRAWN, SEED, CONTEXT_END} & {*tags}:
             cached = factory.filler(min(factory.kv_block + 1, factory.limit - 8))
             prompt = chance.choice((prompt[-1:], cached))
             fields |= {"prompt_logprobs": 1} if chance.random() < 0.3 else {}
         if 1 < len(prompt) < 4 or "lora" in fields or CONTEXT_END in tags:
+            fields.pop("prompt_logprob_token_ids", None)
             fields.pop("prompt_logprobs", None)
         if CONTEXT_END in tags and SEED not in tags:
             return Request(prompt=prompt, max_tokens=None, **fields)
@@ -219,7 +218,7 @@ class RequestGenerator:
         if name == "max_tokens":
             return {name: position + 1}
         if name == "min_tokens":
-            return {name: position + chance.randint(0, 1), "stop_token_ids": (boundary.token,)}
+            return aimed_at(boundary, name) | {name: position + chance.randint(0, 1)}
         if name == "regex":
             # One that ends could leave no token beside another parameter that forbids some.
             has_reasoning = "reasoning" in self._factory.capabilities.features
@@ -228,7 +227,7 @@ class RequestGenerator:
                 name: "[0-9]{3}" if ends else PARAMETERS[name].value_at(boundary),
                 "ignore_eos": False,
             }
-        return {name: PARAMETERS[name].value_at(boundary)}
+        return aimed_at(boundary, name)
 
     def _chat(self, kind: str, tags: Collection[str]) -> Request | None:
         factory, chance = self._factory, self._chance
@@ -271,7 +270,10 @@ class RequestGenerator:
             kept = {"n"} if DETERMINISTIC in tags else set()
             names = [name for name in names if name in kept or not PARAMETERS[name].needs_sampling]
         fields = {name: self._chance.choice(VALUES[name]) for name in names}
-        return fields | ({"lora": self._factory.workload.lora} if LORA in tags else {})
+        fields |= {"stream": True} if "stream_interval" in fields else {}
+        return fields | (
+            {"lora": self._chance.choice(self._factory.adapters)} if LORA in tags else {}
+        )
 
 
 _BINDING = {"regex", "allowed_token_ids", "min_tokens", *BANS}

@@ -1,11 +1,12 @@
 """What all ways of shrinking share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 from .._findings.causes import Cause
-from .._findings.failures import Failure
+from .._findings.failures import Failure, site_of
 from .._model.case import Case, with_steps
 from .._model.report import Recurrence
 from .._model.scenario import Scenario
@@ -34,6 +35,7 @@ class Shrinker(ABC):
         self.best: Failure | None = None  # None: it has not recurred
         self.like = original  # what the trials that it yields are compared with
         self.is_named = False
+        self.has_fewest_settings = not original.drawn
         self.recurrence: Recurrence | None = None
         self.remark = ""
 
@@ -48,6 +50,42 @@ class Shrinker(ABC):
     def try_again(self) -> Rounds[None]:
         """In a fresh engine, as a reproducer would."""
 
+    def shows_again(self, best: Failure) -> Rounds[bool]:
+        """Whether `replayer`, which may have other settings by now, meets it too."""
+        yield from ()
+        return False
+
+    def drop_settings(self) -> Rounds[None]:
+        """Try none, then each alone, and then all but one. Each try costs a boot."""
+        if (best := self.best) is None or self.has_fewest_settings:
+            return
+        own = self.replayer
+        try:
+            for kept in ([], *([name] for name in best.drawn if len(best.drawn) > 1)):
+                if (yield from self._holds_with(best, kept)):
+                    break
+            else:
+                for name in best.drawn if len(best.drawn) > 2 else ():
+                    if self.best and len(self.best.drawn) > 2:
+                        yield from self._holds_with(best, self.best.drawn.keys() - {name})
+            self.has_fewest_settings = True
+        finally:
+            self.replayer.close()
+            self.replayer = own
+
+    def _holds_with(self, best: Failure, names: Collection[str]) -> Rounds[bool]:
+        drawn = {name: value for name, value in best.drawn.items() if name in names}
+        self.replayer, started = self.replayer.under(drawn)
+        if started.identity is None:
+            crash = self.replayer.boot_crash
+            holds = bool(
+                crash and not best.case.scenario and site_of(crash) == best.mismatch.variant
+            )
+        else:
+            holds = bool(best.case.scenario) and (yield from self.shows_again(best))
+        self.best = replace(best, started=started) if holds else self.best
+        return holds
+
     def stop(self, reason: str) -> None:
         self.remark = f"not shrunk to the end, since {reason}" if self.is_named else reason
 
@@ -58,6 +96,7 @@ class Shrinker(ABC):
             self.best.traits,
             self.best,
             is_shrunk=True,
+            has_fewest_settings=self.has_fewest_settings,
             spare=self._spare(self.best),
             recurrence=self.recurrence,
             remark=self.remark,

@@ -10,6 +10,7 @@ from dataclasses import replace
 from .._findings.causes import Cause, covers, estimates, unexplained, with_estimates
 from .._findings.failures import Failure
 from .._model.kinds import DRAWN, Kind
+from .._model.requests import constraints_of, weighed_mode
 from .._model.traits import AMBIENT, HISTORY, OTHER_REQUESTS
 from .._model.workload import Progress
 from .answers import AnswerShrinker
@@ -75,7 +76,7 @@ class Triage:
             def report(what: str) -> None:
                 progress(f"shrinking: {what}", min((time.monotonic() - start) / self._seconds, 1))
 
-            _in_rounds(replayer, {shrinker: step(shrinker) for shrinker in some}, report)
+            _in_rounds({shrinker: step(shrinker) for shrinker in some}, report)
 
         with closing(replayer):
             with suppress(Stopped):
@@ -99,6 +100,8 @@ class Triage:
                 drive(lambda shrinker: shrinker.make_small(), wanted)
                 replayer.deadline = start + self._seconds
                 drive(lambda shrinker: shrinker.try_again(), wanted)
+                for shrinker in self._active:
+                    drive(lambda shrinker: shrinker.drop_settings(), [shrinker])
                 self._shrunk += filter(None, (shrinker.cause() for shrinker in self._active))
                 self._active = []
             self._doubt_those_alone()
@@ -138,7 +141,9 @@ class Triage:
         shrunk = [*self._shrunk, *filter(None, (s.cause() for s in self._active))]
         for guess in estimates(unexplained(shrunk, self._failures)):
             tried = sum(failure in self._in_vain for failure in guess.failures)
-            for failure in _examples(guess, self._in_vain)[: max(_EXAMPLES - tried, 0)]:
+            # Those of a round with other settings have had their turn.
+            left_out = {*self._in_vain, *(f for f in guess.failures if f.drawn != replayer.drawn)}
+            for failure in _examples(guess, left_out)[: max(_EXAMPLES - tried, 0)]:
                 if failure.crash:
                     yield from [CrashShrinker(replayer, failure)] if with_crashes else []
                     break
@@ -169,9 +174,7 @@ class Triage:
         return next((c.id for c in self.causes() if c.smallest is shrinker.best), None)
 
 
-def _in_rounds(
-    replayer: Replayer, searches: dict[Shrinker, Rounds[None]], report: Callable[[str], None]
-) -> None:
+def _in_rounds(searches: dict[Shrinker, Rounds[None]], report: Callable[[str], None]) -> None:
     """All run on the candidate until each needs the reference, so a round takes two boots."""
     replies: dict[Shrinker, list[Failure | None] | None] = dict.fromkeys(searches)
     while replies:
@@ -188,6 +191,7 @@ def _in_rounds(
         if not waiting:
             return
         report("reference")
+        replayer = next(iter(waiting)).replayer
         try:
             judged, pieces = replayer.judge(
                 [trial for trials in waiting.values() for trial in trials]
@@ -228,9 +232,11 @@ def _examples(guess: Cause, left_out: Collection[Failure]) -> list[Failure]:
 
 def _can_shrink(failure: Failure) -> bool:
     if failure.crash:
-        return bool(failure.case.scenario)
+        return bool(failure.case.scenario or failure.drawn)
     if failure.kind in DRAWN:
-        return not failure.is_in_text
+        request = failure.case.request
+        is_paired = constraints_of(request) and request.logprobs_mode != weighed_mode(request)
+        return not (failure.is_in_text or is_paired)
     return bool(failure.result and not failure.is_of_the_whole_run)
 
 

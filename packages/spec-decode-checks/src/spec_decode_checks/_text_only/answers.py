@@ -43,7 +43,7 @@ class TextAnswers(Answers):
             replace(e.request, seed=None, logprobs=max(e.request.logprobs or 0, _LEAST_TOP))
             for e, _ in greedy
         ]
-        given = self._generated(asked) + self._draws.anew([e.request for e, _ in sampled])
+        given = self._generated(asked) + self._engine.draw([e.request for e, _ in sampled])
         self._has_usual_penalties = all(
             picks_its_best(penalised(own.request, own.finished))
             for own in given[: len(asked)]

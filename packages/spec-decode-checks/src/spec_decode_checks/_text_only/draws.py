@@ -1,14 +1,12 @@
 """The reference's own draws, which stand in for the logprobs that it does not give."""
 
-import functools
 import math
-import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
 from .._model.recording import OwnAnswer
-from .._model.requests import Completion, Refusal, Request
+from .._model.requests import Completion, Request
 from .._model.scores import common_prefix
 from .._model.text_only import Odds, as_tokens
 from .._runner.reference_engine import ReferenceEngine
@@ -18,24 +16,11 @@ _ROUNDS = ((0.1, 48), (0.25, 48), (0.6, 192))
 _FEWEST_FOR_AN_ESTIMATE = 4
 # The root of a count is within this of its mean's, but once in some thousands.
 _ROOT_ERROR = 1.75
-_TRIALS = 8
 
 
 class Draws:
     def __init__(self, engine: ReferenceEngine) -> None:
         self._engine = engine
-        self._chance = random.Random(0)
-        self._varies = functools.cache(self._try)
-
-    def anew(self, requests: Sequence[Request]) -> list[OwnAnswer | Refusal]:
-        """One draw for each that owes nothing to the candidate's."""
-        if not requests or self._varies(seeded=False):
-            return self._drawn(requests, seeded=False)
-        # Some servers give all requests without a seed the same one, on both sides.
-        usable = [r.seed is not None and self._varies(seeded=True) for r in requests]
-        seeded = [request for request, is_usable in zip(requests, usable, strict=True) if is_usable]
-        drawn, refusal = iter(self._drawn(seeded, True)), Refusal("it always draws the same")
-        return [next(drawn) if is_usable else refusal for is_usable in usable]
 
     def odds(
         self, request: Request, candidate: Completion, reference: Completion
@@ -46,7 +31,7 @@ class Draws:
         wanted = [answer.text[start : position + 1] for answer in (candidate, reference)]
         least = 0.0
         for temperature, count in _ROUNDS:
-            drawn = self.anew([replace(request, temperature=temperature, seed=0)] * count)
+            drawn = self._engine.draw([replace(request, temperature=temperature, seed=0)] * count)
             texts = [a.finished.completion.text for a in drawn if isinstance(a, OwnAnswer)]
             rare, usual = (sum(t[: position + 1 - start] == w for t in texts) for w in wanted)
             low, high = math.sqrt(usual) - _ROOT_ERROR, math.sqrt(rare + 1) + _ROOT_ERROR
@@ -83,15 +68,3 @@ class Draws:
             ):
                 return starting_at(start), start
         return starting_at(0), 0
-
-    def _drawn(self, requests: Sequence[Request], seeded: bool) -> list[OwnAnswer | Refusal]:
-        seeds = (self._chance.getrandbits(31) if seeded else None for _ in requests)
-        pairs = zip(requests, seeds, strict=True)
-        return self._engine.generate([replace(r, seed=seed, logprobs=None) for r, seed in pairs])
-
-    def _try(self, seeded: bool) -> bool:
-        prompt = self._engine.identity.probes[0]
-        trials = [Request(prompt=prompt, max_tokens=_TRIALS, temperature=1.0)] * _TRIALS
-        answers = (a for a in self._drawn(trials, seeded) if isinstance(a, OwnAnswer))
-        # Noise alone can make two texts of one.
-        return len({answer.finished.completion.text for answer in answers}) > 2

@@ -2,7 +2,7 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from .._model.kinds import Kind
 from .._model.recording import OwnAnswer
@@ -15,7 +15,6 @@ from .._oracles.mismatches import EARLY, LATE, Flip, Mismatch, Remark, Tolerance
 from .._oracles.request_result import Judge, RequestResult
 from .._oracles.text_tokens import LONGEST_PIECE, placed, reach, scores_of, shared
 from .._oracles.values import wrong_values
-from .pairs import PairedDraws
 
 # Without logprobs the noise is unknown. 16 bits flip no choice beyond the first of these margins,
 # and a router between experts seldom does beyond the second.
@@ -35,10 +34,6 @@ def is_another_choice(answer: Finished, rerun: Finished) -> bool:
 
 
 class TextJudge(Judge):
-    @staticmethod
-    def weigh_pairs(results: Sequence[RequestResult]) -> int:
-        return PairedDraws(results).count
-
     def _remarks(self, result: RequestResult, finished: Finished) -> Iterator[Remark]:
         request, reference = result.response.request, result.reference
         for breach in _breaches(request, finished, self._context):

@@ -71,6 +71,12 @@ def count_equal_choices(engine: Any, requests: int, border: float) -> int:
     return show(what, f"{usual} (as for the choices of two requests)", got, is_wrong)
 
 
+def compare_repeats(engine: Any, request: int) -> int:
+    first, *later = ([answer.tokens for answer in play(engine)[request]] for _ in range(6))
+    other = next((tokens for tokens in later if tokens != first), first)
+    return show("The tokens of a seeded request that is sent again", first, other, other != first)
+
+
 def compare_leads(engine: Any, tolerance: float, leads: list[list[Any]]) -> int:
     """For each request and position: the greedy token, another, and the reference's lead."""
     pairs = []

@@ -117,6 +117,7 @@ def run_the_checks_again() -> int:
         if not (content := Path(file.name).read_bytes()):
             return 125
     report = json.loads(content)
-    got = [each["message"] for each in report["findings"] if each["kind"] == ARGUMENTS["kind"]]
+    found = report["findings"] + report.get("engine_bugs", [])
+    got = [each["message"] for each in found if each["kind"] == ARGUMENTS["kind"]]
     status = show("Findings of this kind", "none", got, bool(got))
     return 125 if not status and report["verdict"] == "inconclusive" else status

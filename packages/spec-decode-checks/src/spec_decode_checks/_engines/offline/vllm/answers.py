@@ -1,13 +1,16 @@
 """One request's outputs from vLLM's `LLMEngine`, gathered step by step."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...._model.requests import Completion, Request, Tokens, unscored
+from ...._model.requests import UNSCORED, Completion, Request, Tokens, unscored
 from ...._model.scenario import Finished, Malformed, Outcome
-from ...._model.scores import Scores
+from ...._model.scores import IMPOSSIBLE, Scores
 from ...answers import MalformedAnswer, choices_of, uneven_chunk
-from .params import verified_steps
+from .cache_bound import CacheBound
+from .params import stop_reasons, verified_steps
 
 
 @dataclass
@@ -17,12 +20,18 @@ class _Choice:
     blocks: list[int] = field(default_factory=list)
     length: int = 0
 
+    @property
+    def logprobs(self) -> list[Any]:
+        return [part.logprobs for part in self.parts if part.logprobs is not None]
+
 
 class Answer:
     def __init__(self, request: Request) -> None:
         self.request = request
         self._choices: dict[int, _Choice] = {}
         self._prompt_logprobs: Any = None
+        self._prompt_id_logprobs: Any = None
+        self._last: Any = None
         self._contradictions: dict[str, str] = {}
 
     @property
@@ -32,7 +41,9 @@ class Answer:
     def take(self, result: Any) -> int:
         """Return how many tokens are new."""
         self._prompt_logprobs = result.prompt_logprobs or self._prompt_logprobs
-        total = 0
+        if (rows := getattr(result, "prompt_token_id_logprobs", None)) is not None:
+            self._prompt_id_logprobs = rows
+        self._last, total = result, 0
         for output in result.outputs:
             choice, new = self._choices.setdefault(output.index, _Choice()), len(output.token_ids)
             if self.request.stream:
@@ -45,42 +56,105 @@ class Answer:
             total += new
         return total
 
-    def outcome(self, number: int) -> Outcome:
-        prompt, top = self.request.prompt, self.request.prompt_logprobs
+    def outcome(self, number: int, cache_bound: CacheBound) -> Outcome:
+        request, skip = self.request, unscored(self.request)
+        choices = [self._choices[n] for n in sorted(self._choices)]
         try:
-            answers = [self._completion(self._choices[n]) for n in sorted(self._choices)]
-            first, *others = choices_of(self.request, answers)
+            first, *others = choices_of(request, [*map(self._completion, choices)])
             scores = None
-            if top and self._prompt_logprobs is not None:
-                skip = unscored(self.request)
-                scores = flat_scores(prompt[skip:], [self._prompt_logprobs], top, skip)
+            if (top := request.prompt_logprobs) and self._prompt_logprobs is not None:
+                scores = scores_in(request.prompt[skip:], [self._prompt_logprobs], top, skip)
+            id_scores = self._id_scores(first.tokens, choices[0])
+            prompt_id_scores = self._prompt_id_scores()
         except MalformedAnswer as error:
             return Malformed(number, str(error))
-        return Finished(number, first, self._contradictions, tuple(others), scores)
+        scope = request.cache_salt, request.lora
+        most_cached = min(cache_bound.of(scope, request.prompt), len(request.prompt) - 1)
+        for answer in (first, *others):
+            cache_bound.add(scope, request.prompt + answer.tokens, len(request.prompt))
+        return Finished(
+            number,
+            first,
+            self._contradictions | dict(self._repeated(choices, most_cached)),
+            tuple(others),
+            scores,
+            is_without_logprobs=bool(request.logprob_token_ids),
+            id_scores=id_scores,
+            prompt_id_scores=prompt_id_scores,
+            cached_tokens=self._last.num_cached_tokens,
+        )
 
     def _completion(self, choice: _Choice) -> Completion:
-        parts, last, top = choice.parts, choice.parts[-1], self.request.logprobs
+        parts, last, request = choice.parts, choice.parts[-1], self.request
+        top = None if request.logprob_token_ids else request.logprobs
         tokens = tuple(token for part in parts for token in part.token_ids)
-        logprobs = [part.logprobs for part in parts if part.logprobs is not None]
         metrics = getattr(last, "spec_decode_metrics", None)
         return Completion(
             tokens=tokens,
             text="".join(part.text for part in parts),
             finish_reason=last.finish_reason,
-            logprobs=flat_scores(tokens, logprobs, top) if top and logprobs else None,
+            logprobs=scores_in(tokens, choice.logprobs, top) if top and choice.logprobs else None,
             drafts=verified_steps(lambda name: getattr(metrics, name, None)),
-            blocks=tuple(choice.blocks),
+            blocks=None if request.stream_interval else tuple(choice.blocks),
         )
 
+    def _id_scores(self, tokens: Tokens, choice: _Choice) -> Scores | None:
+        ids = self.request.logprob_token_ids
+        return scores_in(tokens, choice.logprobs, len(ids) + 1) if ids and choice.logprobs else None
 
-def flat_scores(tokens: Tokens, parts: list[Any], top: int, skip: int = 0) -> Scores:
-    """In vLLM's flat logprobs, each position starts with the emitted token and its rank."""
-    rows, ranks = [], []
+    def _prompt_id_scores(self) -> Scores | None:
+        ids, rows = self.request.prompt_logprob_token_ids, self._prompt_id_logprobs
+        if not ids or rows is None:
+            return None
+        # The first row is of the prompt's second token.
+        given = [dict(zip(ids, row, strict=False)) for row in rows[UNSCORED - 1 :].tolist()]
+        return Scores.from_mappings(self.request.prompt[UNSCORED:], given, len(ids))
+
+    def _repeated(self, choices: list[_Choice], most_cached: int) -> Iterator[tuple[str, str]]:
+        """The fields that disagree with the rest of the answer."""
+        request, result = self.request, self._last
+        if (cached := result.num_cached_tokens or 0) > most_cached:
+            message = f"num_cached_tokens is {cached}, and other requests share {most_cached}"
+            yield "num_cached_tokens", message
+        if tuple(result.prompt_token_ids or request.prompt) != request.prompt:
+            yield "prompt_token_ids", "prompt_token_ids is not the prompt that was sent"
+        for choice in choices:
+            last, text = choice.parts[-1], "".join(part.text for part in choice.parts)
+            tokens = tuple(token for part in choice.parts for token in part.token_ids)
+            reason = last.stop_reason
+            if reason not in (reasons := stop_reasons(request, tokens, last.finish_reason)):
+                yield "stop_reason", f"stop_reason is {reason!r}, and not {reasons[0]!r}"
+            elif reason in request.stop and request.include_stop_str_in_output:
+                if not text.endswith(reason):
+                    yield "text", f"the text {text[-40:]!r} does not end with its stop string"
+            elif reason in request.stop and reason in text and not request.min_tokens:
+                yield "text", f"the text {text[-40:]!r} holds its stop string {reason!r}"
+            # A stop string cuts off tokens whose logprobs are in the sum already.
+            if choice.logprobs and reason not in request.stop:
+                total = float(scores_in(tokens, choice.logprobs, 1).chosen.sum())
+                given = last.cumulative_logprob
+                if total > IMPOSSIBLE and not math.isclose(
+                    given, total, abs_tol=1e-3, rel_tol=1e-4
+                ):
+                    message = f"cumulative_logprob is {given:.4f}, and the sum {total:.4f}"
+                    yield "cumulative_logprob", message
+
+
+def scores_in(tokens: Tokens, parts: list[Any], top: int, skip: int = 0) -> Scores:
     try:
-        for flat in parts:
-            for a, b in zip(flat.start_indices[skip:], flat.end_indices[skip:], strict=True):
-                rows.append(dict(zip(flat.token_ids[a:b], flat.logprobs[a:b], strict=True)))
-                ranks.append(flat.ranks[a] if b > a else 0)
-        return Scores.from_mappings(tokens, rows, top, ranks)
+        rows = [row for part in parts for row in _rows(part, skip)]
+        return Scores.from_mappings(tokens, [row for row, _ in rows], top, [r for _, r in rows])
     except (AttributeError, TypeError, ValueError, OverflowError) as error:
         raise MalformedAnswer(f"the logprobs cannot be read: {error}") from None
+
+
+def _rows(given: Any, skip: int) -> Iterator[tuple[dict[int, float], int]]:
+    """Each with the rank of the emitted token, which comes first."""
+    if isinstance(given, list):
+        for row in given[skip:]:
+            rank = next((entry.rank for entry in row.values()), 0)
+            yield {token: entry.logprob for token, entry in row.items()}, rank
+        return
+    ids, values, ranks = given.token_ids, given.logprobs, given.ranks
+    for a, b in zip(given.start_indices[skip:], given.end_indices[skip:], strict=True):
+        yield dict(zip(ids[a:b], values[a:b], strict=True)), ranks[a] if b > a else 0

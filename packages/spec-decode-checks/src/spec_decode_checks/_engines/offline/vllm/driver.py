@@ -32,18 +32,20 @@ from ...answers import MalformedAnswer
 from ...interface import Driver
 from ...setup import own_setup
 from .._huggingface import WithTokenizer
-from .answers import flat_scores
+from .answers import scores_in
 from .boot_errors import is_a_refusal
+from .cache_bound import CacheBound
+from .inputs import rendered
 from .internals import (
     WorkerExtension,
     block_pool,
     client_error,
     import_frontend,
     import_worker,
-    rendered,
     takes_images,
 )
 from .requests import InFlight
+from .settings import SETTINGS
 
 # Tight on purpose: verification tokens overflow it, and long prompts are prefilled in chunks.
 _TOKEN_BUDGET = 128
@@ -54,7 +56,7 @@ _EXTENSION = f"{WorkerExtension.__module__}.{WorkerExtension.__qualname__}"
 
 
 class VllmEngine(WithTokenizer, Driver):
-    imports = (import_frontend, import_worker)
+    imports, settings = (import_frontend, import_worker), SETTINGS
 
     def __init__(self, model: str, speculative_config: dict[str, Any] | None, **kwargs: Any):
         # This process is the engine's own already; one more would hide its tracebacks.
@@ -75,6 +77,7 @@ class VllmEngine(WithTokenizer, Driver):
         self._config = self._llm.llm_engine.vllm_config
         self._tokenizer = self._llm.get_tokenizer()
         self._scenario_ids = itertools.count()
+        self._cache_bound = CacheBound()
         self._mode = "raw_logprobs"
         self._extended = kwargs["worker_extension_cls"] == _EXTENSION
         if self._extended:
@@ -115,6 +118,7 @@ class VllmEngine(WithTokenizer, Driver):
             "token-budget": self._extended,
             "reasoning": config.structured_outputs_config.reasoning_parser,
             "lora": config.lora_config,
+            "second-lora": config.lora_config,
             "images": takes_images(self._llm),
             "recurrent": model.is_hybrid or model.is_attention_free,
             "no-float32": config.lora_config
@@ -123,6 +127,7 @@ class VllmEngine(WithTokenizer, Driver):
             or any(hasattr(model.hf_text_config, name) for name in _OF_DELTA_NETS),
         }
         always: set[Feature] = {"text", "steps", "choices", "json-schema", "tools"}
+        always |= {"vllm-parameters", "llm-parameters"}
         return frozenset(always | {feature for feature, given in has.items() if given})
 
     def _layout(self) -> Layout:
@@ -166,7 +171,7 @@ class VllmEngine(WithTokenizer, Driver):
         if any(request.chat for request in requests) and takes_images(self._llm):
             # vLLM takes an image that it has processed, even to count its tokens, as sent.
             self._llm.reset_mm_cache()
-        flight = InFlight(self._llm, next(self._scenario_ids))
+        flight = InFlight(self._llm, next(self._scenario_ids), self._cache_bound)
         for step in scenario:
             match step:
                 case Submit():
@@ -189,15 +194,16 @@ class VllmEngine(WithTokenizer, Driver):
 
     def score(self, pairs: Sequence[tuple[Tokens, Tokens]], top: int) -> list[Scores | Refusal]:
         self._use_mode("raw_logprobs")
-        fields = {"max_tokens": 1, "temperature": 0, "prompt_logprobs": top, "detokenize": False}
-        flight = InFlight(self._llm, next(self._scenario_ids))
-        refusals = [flight.add(prompt + tokens, fields) for prompt, tokens in pairs]
+        fields = {"max_tokens": 1, "temperature": 0, "prompt_logprobs": top}
+        fields |= {"detokenize": False, "flat_logprobs": True}
+        flight = InFlight(self._llm, next(self._scenario_ids), self._cache_bound)
+        refusals = [flight.add(fields | {"prompt": [*prompt, *tokens]}) for prompt, tokens in pairs]
         flight.finish()
 
         def read(number: int) -> Scores | Refusal:
             (prompt, tokens), output = pairs[number], flight.outputs.get(number)
             try:
-                return flat_scores(tokens, [output and output.prompt_logprobs], top, len(prompt))
+                return scores_in(tokens, [output and output.prompt_logprobs], top, len(prompt))
             except MalformedAnswer as error:
                 return Refusal(str(error))
 
@@ -208,7 +214,9 @@ class VllmEngine(WithTokenizer, Driver):
 
     def _encode_chat(self, chat: Chat) -> Tokens | Refusal:
         try:
-            return tuple(rendered(self._llm, chat)["prompt_token_ids"])
+            return tuple(
+                rendered(self._llm, chat.messages, [*chat.tools] or None)["prompt_token_ids"]
+            )
         except (ValueError, TemplateError, client_error()) as error:
             return Refusal(str(error))
 

@@ -1,11 +1,8 @@
 """All that reaches into vLLM's internals, chosen by feature and not by version."""
 
 import contextlib
-import copy
 import importlib
 from typing import Any
-
-from ...._model.requests import Chat
 
 
 def import_frontend() -> str:
@@ -37,15 +34,6 @@ def block_pool(engine: Any) -> Any:
     """None if the engine's core has a process of its own."""
     scheduler = getattr(getattr(engine.engine_core, "engine_core", None), "scheduler", None)
     return getattr(getattr(scheduler, "kv_cache_manager", None), "block_pool", None)
-
-
-def rendered(llm: Any, chat: Chat) -> Any:
-    """The engine's input for a chat, with its images processed."""
-    # vLLM turns the arguments of tool calls into mappings, in place.
-    [prompt] = llm._preprocess_chat(
-        [copy.deepcopy(list(chat.messages))], tools=list(chat.tools) or None
-    )
-    return prompt
 
 
 def takes_images(llm: Any) -> bool:

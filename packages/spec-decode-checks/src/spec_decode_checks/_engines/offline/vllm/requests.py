@@ -1,68 +1,66 @@
 """The requests of one scenario on their way through vLLM's `LLMEngine`."""
 
 import itertools
+import time
 from typing import Any
 
 from jinja2 import TemplateError
 
-from ...._model.requests import Chat, Refusal, Request, Tokens
+from ...._model.errors import EngineCrash
+from ...._model.requests import Refusal, Request
 from ...._model.scenario import Aborted, Chunk, Counted, Event, Refused
 from .answers import Answer
-from .internals import block_pool, client_error, rendered
-from .params import grammar_fields, sampling_fields
+from .cache_bound import CacheBound
+from .inputs import prepare
+from .internals import block_pool, client_error
+from .params import script_fields
 
 # After this many steps without a token, what an exhausted cache left is too little for one request.
 _STALLED = 500
+# A request may wait for its grammar while the engine steps in vain.
+_SECONDS_IN_VAIN = 30
 
 
 class InFlight:
-    def __init__(self, llm: Any, name: int) -> None:
-        self._llm = llm
+    def __init__(self, llm: Any, name: int, cache_bound: CacheBound) -> None:
+        self._llm, self._cache_bound = llm, cache_bound
         self._engine = llm.llm_engine
         self._name = name
         self._numbers = itertools.count()
         self._answers: dict[int, Answer] = {}
         self._running: set[int] = set()
         self._taken_blocks: list[Any] = []
-        self._idle_steps = 0
+        self._idle_steps, self._idle_since = 0, time.monotonic()
+        self._prompt_tokens = 0
         self.outputs: dict[int, Any] = {}
         self.events: list[Event] = []
 
     def submit(self, request: Request) -> None:
-        from vllm.lora.request import LoRARequest
-        from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
-
         number = len(self._answers)
         self._answers[number] = Answer(request)
-        fields = sampling_fields(request)
-        fields["max_tokens"] = request.max_tokens or self._engine.model_config.max_model_len
-        if grammar := grammar_fields(request):
-            fields["structured_outputs"] = StructuredOutputsParams(**grammar)
-        if request.stream:
-            fields["output_kind"] = RequestOutputKind.DELTA
-        adapter = request.lora and LoRARequest("adapter", 1, request.lora)
-        if refusal := self.add(request.chat or request.prompt, fields, adapter):
-            self.events.append(Refused(number, refusal.reason))
-
-    def add(
-        self, prompt: Tokens | Chat, fields: dict[str, Any], adapter: Any = None
-    ) -> Refusal | None:
-        from vllm import SamplingParams
-
-        number = next(self._numbers)
-        if isinstance(prompt, Chat) and prompt.tools:
+        limit = request.max_tokens or self._engine.model_config.max_model_len
+        refusal: Refusal | None
+        if request.chat and request.chat.tools:
+            next(self._numbers)
             # A server's tool parser may change what is generated.
-            return Refusal("only a server parses tool calls")
+            refusal = Refusal("only a server parses tool calls")
+        else:
+            refusal = self.add(script_fields(request) | {"max_tokens": limit})
+        self.events += [Refused(number, refusal.reason)] if refusal else []
+
+    def add(self, fields: dict[str, Any]) -> Refusal | None:
+        number = next(self._numbers)
         try:
-            given = (
-                rendered(self._llm, prompt)
-                if isinstance(prompt, Chat)
-                else {"prompt_token_ids": list(prompt)}
-            )
-            params = SamplingParams(**fields, flat_logprobs=True)
-            self._engine.add_request(self._id(number), given, params, lora_request=adapter)
-        except (ValueError, TemplateError, client_error()) as error:
+            arguments = prepare(self._llm, fields)
+            self._engine.add_request(self._id(number), **arguments)
+        except (ValueError, TypeError, TemplateError, client_error()) as error:
+            if isinstance(error, TypeError) and "nexpected keyword" not in str(error):
+                raise
             return Refusal(str(error))
+        prompt = arguments["prompt"]["prompt_token_ids"]
+        for _ in range(fields.get("n", 1)):
+            self._cache_bound.add((fields.get("cache_salt"), fields.get("lora")), prompt)
+        self._prompt_tokens += len(prompt) * fields.get("n", 1)
         self._running.add(number)
         return None
 
@@ -106,14 +104,22 @@ class InFlight:
             return False
         results = self._engine.step()
         self._idle_steps = 0 if results else self._idle_steps + 1
+        if self._idle_steps == 1:
+            self._idle_since = time.monotonic()
         if self._idle_steps == _STALLED:
             self._give_blocks_back()
+        # Each step of a prefill takes a token at least, and a preemption may undo them.
+        is_stuck = self._idle_steps > 2 * (_STALLED + self._prompt_tokens)
+        if is_stuck and time.monotonic() - self._idle_since > _SECONDS_IN_VAIN:
+            raise EngineCrash(f"no answer in {_SECONDS_IN_VAIN} s of steps that give no token")
         for result in results:
             number = int(result.request_id.partition(".")[2])
             if (answer := self._answers.get(number)) is not None:
                 new = answer.take(result)
                 self.events += [Chunk(number, new)] if answer.request.stream else []
-                self.events += [answer.outcome(number)] if result.finished else []
+                self.events += (
+                    [answer.outcome(number, self._cache_bound)] if result.finished else []
+                )
             if result.finished:
                 self._running.discard(number)
                 self.outputs[number] = result

@@ -11,6 +11,7 @@ from ...script_data import (
     SETTINGS,
     SPECULATIVE_CONFIG,
 )
+from .inputs import prepare
 
 
 def start() -> Any:
@@ -24,22 +25,6 @@ def start() -> Any:
 
 def tokenize(llm: Any, text: str) -> list[int]:
     return list(llm.get_tokenizer().encode(text))
-
-
-def prepare(llm: Any, request: dict[str, Any]) -> tuple[Any, Any, Any]:
-    from vllm.lora.request import LoRARequest
-    from vllm.sampling_params import RequestOutputKind, SamplingParams, StructuredOutputsParams
-
-    fields = PARAMETERS | request
-    prompt = {"prompt_token_ids": fields.pop("prompt", None)}
-    if messages := fields.pop("messages", None):
-        [prompt] = llm._preprocess_chat([messages])
-    if grammar := fields.get("structured_outputs"):
-        fields["structured_outputs"] = StructuredOutputsParams(**grammar)
-    if fields.pop("stream", False):
-        fields["output_kind"] = RequestOutputKind.DELTA
-    adapter = fields.pop("lora", None)
-    return prompt, SamplingParams(**fields), adapter and LoRARequest("adapter", 1, adapter)
 
 
 class Answer:
@@ -66,6 +51,15 @@ class Answer:
         return [{token: entry.logprob for token, entry in (row or {}).items()} for row in rows]
 
     @property
+    def prompt_token_id_logprobs(self) -> list[dict[int, float]]:
+        given = (each.prompt_token_id_logprobs for each in self.results)
+        rows = next(rows.tolist() for rows in given if rows is not None)
+        return [{}, *(dict(enumerate(row)) for row in rows)]
+
+    def field(self, name: str) -> Any:
+        return getattr(self.parts[-1] if hasattr(self.parts[-1], name) else self.results[-1], name)
+
+    @property
     def chunks(self) -> list[tuple[int, int]]:
         return [(len(part.token_ids), len(part.logprobs or [])) for part in self.parts]
 
@@ -82,8 +76,9 @@ def read(results: list[Any]) -> list[Answer]:
 
 
 def generate(llm: Any, steps: list[Any]) -> list[list[Answer]]:
-    prompts, parameters, adapters = map(list, zip(*(prepare(llm, s) for s in steps), strict=True))
-    results = llm.generate(prompts, parameters, lora_request=adapters, use_tqdm=False)
+    each = [prepare(llm, PARAMETERS | step).values() for step in steps]
+    prompts, params, loras, priorities = map(list, zip(*each, strict=True))
+    results = llm.generate(prompts, params, lora_request=loras, priority=priorities, use_tqdm=False)
     return [read([result]) for result in results]
 
 
@@ -95,9 +90,9 @@ class Batch:
         self.afterwards: list[Any] = []
 
     def submit(self, request: dict[str, Any]) -> None:
-        prompt, parameters, adapter = prepare(self.llm, request)
-        self.engine.add_request(str(len(self.results)), prompt, parameters, lora_request=adapter)
-        self.is_a_stream[len(self.results)] = parameters.output_kind.name == "DELTA"
+        arguments = prepare(self.llm, PARAMETERS | request)
+        self.engine.add_request(str(len(self.results)), **arguments)
+        self.is_a_stream[len(self.results)] = arguments["params"].output_kind.name == "DELTA"
         self.results.append([])
 
     def step(self) -> None:

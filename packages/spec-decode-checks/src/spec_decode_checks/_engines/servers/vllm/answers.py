@@ -10,7 +10,7 @@ from ...._model.requests import Completion, Message, Request, Tokens, unscored
 from ...._model.scenario import MISSING, Finished
 from ...._model.scores import ROUNDING, Scores
 from ...answers import MalformedAnswer, choices_of
-from ...offline.vllm.params import verified_steps
+from ...offline.vllm.params import stop_reasons, verified_steps
 
 ID_PREFIX = "token_id:"
 _ONE = msgspec.Meta(min_length=1, max_length=1)
@@ -101,7 +101,17 @@ class Completed(msgspec.Struct):
         except (ValueError, OverflowError) as error:
             raise MalformedAnswer(f"the logprobs or draft counts are bad: {error}") from None
         contradictions = dict(self._contradictions(request))
-        return Finished(number, first, contradictions, tuple(others), scores, message)
+        usage = self.usage or {}
+        cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
+        if cached and cached >= len(request.prompt):
+            said = f"{cached} tokens came from the cache, of a prompt of {len(request.prompt)}"
+            contradictions["cached_tokens"] = said
+        if message is not None and request.n == 1:
+            count = (usage.get("completion_tokens_details") or {}).get("reasoning_tokens")
+            message = msgspec.structs.replace(message, reasoning_tokens=count)
+        return Finished(
+            number, first, contradictions, tuple(others), scores, message, cached_tokens=cached
+        )
 
     def _contradictions(self, request: Request) -> Iterator[tuple[str, str]]:
         usage, prompt = self.usage or {}, request.prompt
@@ -125,8 +135,9 @@ def _repeated(request: Request, index: int, choice: Choice) -> dict[str, tuple[A
         "index": (choice.index, index),
         "prompt_token_ids": (choice.prompt_token_ids, request.prompt),
     }
-    if choice.stop_reason not in _stop_reasons(request, choice):
-        repeated["stop_reason"] = choice.stop_reason, _stop_reasons(request, choice)[0]
+    reasons = stop_reasons(request, choice.token_ids, choice.finish_reason)
+    if choice.stop_reason not in reasons:
+        repeated["stop_reason"] = choice.stop_reason, reasons[0]
     # A chat's logprobs repeat nothing.
     if request.logprobs and choice.logprobs is not None and request.chat is None:
         repeated |= _repeated_logprobs(choice.token_ids, choice.logprobs)
@@ -149,14 +160,6 @@ def _scores(choice: Choice, top: int | None) -> Scores | None:
         for row in choice.logprobs.top_logprobs
     ]
     return Scores.from_mappings(choice.token_ids, rows, top)
-
-
-def _stop_reasons(request: Request, choice: Choice) -> list[int | str | None]:
-    if choice.finish_reason != "stop":
-        return [None]
-    at_token = [token for token in choice.token_ids[-1:] if token in request.stop_token_ids]
-    at_eos = [None] if not request.ignore_eos or request.regex else []
-    return [*at_token, *request.stop, *at_eos] or [None]
 
 
 def _repeated_logprobs(tokens: Tokens, logprobs: Logprobs) -> dict[str, tuple[Any, Any]]:

@@ -10,7 +10,7 @@ import msgspec
 
 from ...._model.errors import EngineCrash, UsageError
 from ...._model.images import question_about
-from ...._model.requests import Chat, Refusal, Request, Tokens
+from ...._model.requests import OFFLINE_ONLY, PARAMETERS, Chat, Refusal, Request, Tokens
 from ...._model.scenario import Aborted, Finished, Outcome, Refused, Scenario, Trace
 from ...._model.scores import IMPOSSIBLE, Scores, listed
 from ...._model.side import Description, EngineInfo, Feature, Setup
@@ -29,6 +29,8 @@ _REPEATS_ITSELF = Request(prompt=(3,) * 24, max_tokens=8, ignore_eos=True, logit
 
 
 class VllmServer(Server):
+    takes = PARAMETERS.keys() - OFFLINE_ONLY
+
     @classmethod
     def recognises(cls, model: Model) -> bool:
         return (
@@ -38,6 +40,7 @@ class VllmServer(Server):
     def describe(self) -> Description:
         """Features of which it cannot tell are asked for, and perhaps refused."""
         features: set[Feature] = {"text", "choices", "json-schema", "tools", "parsers"}
+        features.add("vllm-parameters")
         budgeted = Request(prompt=(1, 2, 3), max_tokens=1, thinking_token_budget=1)
         if isinstance(self._complete(0, budgeted), Finished):
             features.add("reasoning")

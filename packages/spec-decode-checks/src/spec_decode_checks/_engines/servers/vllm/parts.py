@@ -96,7 +96,8 @@ class Gathered:
         finished = self._whole.outcome(number, self._request, message)
         sizes = tuple(filter(None, map(_size, first)))
         # A chunk is one step, unless the server fell behind and sent several as one.
-        blocks = sizes if sizes and max(sizes) <= longest_block else None
+        is_stepwise = sizes and max(sizes) <= longest_block and not self._request.stream_interval
+        blocks = sizes if is_stepwise else None
         return msgspec.structs.replace(
             finished,
             completion=msgspec.structs.replace(finished.completion, blocks=blocks),

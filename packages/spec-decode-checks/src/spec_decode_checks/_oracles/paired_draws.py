@@ -10,11 +10,13 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 from .._model.kinds import Kind
+from .._model.requests import constraints_of
 from .._model.text_only import SHORT_OUTPUT, as_text
-from .._oracles.mismatches import Mismatch
-from .._oracles.request_result import RequestResult
+from .mismatches import Mismatch
+from .request_result import RequestResult
+from .seeds import first_draws
 
-ALARM = 1 / 5e-4
+ALARM = 1 / 3e-4
 _GRAM, _MATCH, _LONGEST_OPENING = 4, 5, 16
 _CHANCE_COUNT = 8
 _LARGEST_STEP, _PRIOR_PAIRS = 3.0, 25.0
@@ -51,13 +53,13 @@ class _Alternative:
 
 
 class PairedDraws:
-    def __init__(self, results: Sequence[RequestResult]) -> None:
-        """The first that is weighed gains the problem, if there is one."""
+    def __init__(self, results: Sequence[RequestResult], tests: int = 1, variant: str = "") -> None:
+        """The first that is weighed gains the mismatch. So many `tests` share the alarm."""
         self._alternatives: defaultdict[tuple[bool, str], _Alternative] = defaultdict(_Alternative)
         self._counts = Counter[Hashable](), Counter[Hashable]()
         paired = [r for r in results if r.response.request.temperature and _is_paired(r)]
         self.count = len(paired)
-        strongest, symptom = math.log(ALARM), ""
+        strongest, symptom = math.log(ALARM * tests), ""
         for result in paired:
             self._weigh(result)
             (_, name), best = max(self._alternatives.items(), key=lambda item: item[1].log_ratio)
@@ -66,14 +68,17 @@ class PairedDraws:
         if symptom:
             message = f"the candidate's sampled texts {symptom} the reference's"
             message += f" (p < 1e-{int(strongest / math.log(10))}, in {self.count:,} pairs)"
-            own = [r for r in paired if r.response.check == "sampling"]
-            mismatch = Mismatch(Kind.WRONG_DISTRIBUTION, None, message, needs_whole_run=not own)
+            own = [r for r in paired if r.response.check.endswith("sampling")]
+            mismatch = Mismatch(
+                Kind.WRONG_DISTRIBUTION, None, message, needs_whole_run=not own, variant=variant
+            )
             (own or paired)[0].note(mismatch)
 
     def _weigh(self, result: RequestResult) -> None:
         request, rerun = result.response.request, result.reference.rerun
         prompt, is_short = as_text(request.prompt), (request.max_tokens or 0) <= SHORT_OUTPUT
-        texts = as_text(result.response.tokens), rerun.finished.completion.text if rerun else ""
+        drawn = rerun.finished.completion.tokens if rerun else ()
+        texts = as_text(result.response.tokens), as_text(drawn)
         context = (prompt, request.temperature) if is_short else None
         features = [list(_features(prompt, text, context)) for text in texts]
         own, other = (self._measures(prompt, *pair) for pair in zip(texts, features, strict=True))
@@ -107,3 +112,13 @@ def _features(prompt: str, text: str, context: Hashable) -> Iterator[Hashable]:
     else:
         whole = prompt[1 - _GRAM :] + text
         yield from dict.fromkeys(whole[n : n + _GRAM] for n in range(len(whole) - _GRAM + 1))
+
+
+def weigh_constrained(results: Sequence[RequestResult]) -> int:
+    """Those whose logprobs do not give their chances, for each set of constraints on its own."""
+    groups = defaultdict(list)
+    for result in first_draws(results):
+        request = result.response.request
+        if (names := constraints_of(request)) and request.logprobs_mode == "raw_logprobs":
+            groups[" ".join(names)].append(result)
+    return sum(PairedDraws(group, len(groups), names).count for names, group in groups.items())

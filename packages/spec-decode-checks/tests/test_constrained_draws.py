@@ -1,0 +1,51 @@
+"""Draws under a constraint follow their distribution, and a seed repeats."""
+
+import subprocess
+import sys
+
+import pytest
+from in_process import compared, ids, launcher, row, speculating
+from noisy_engines import BFLOAT16
+from toy_engine import ToyEngine
+from workload_engines import IgnoresTheSeed
+
+from spec_decode_checks import check
+
+
+class GreedyUnder(ToyEngine):
+    """Its fault names the parameter under which no verified token is sampled."""
+
+    def _choose(self, request, logits, proposed, draw):
+        if proposed is not None and getattr(request, self.fault or "", 1) not in (1, 0, ()):
+            return int(logits.argmax())
+        return super()._choose(request, logits, proposed, draw)
+
+
+@pytest.mark.parametrize("name", ["repetition_penalty", "bad_words", "min_tokens"])
+def test_without_processed_logprobs_draws_are_set_beside_the_references(name):
+    sides = launcher(ToyEngine), launcher(GreedyUnder, {"length": 3, "fault": name})
+    report = compared(*sides, ["constrained-sampling"], sampled_tokens=16_000)
+    assert ids(report) == {f"wrong-distribution-{name.replace('_', '-')}"}
+
+
+@pytest.mark.parametrize("noise", [{}, BFLOAT16], ids=["float32", "bfloat16"])
+def test_a_right_engine_passes_both(noise):
+    report = speculating(only=["seeds", "constrained-sampling"], **noise)
+    report.assert_lossless()
+    assert "judged beside the reference's" in row(report, "constrained-sampling").detail
+    assert row(report, "seeds").status == "passed"
+
+
+def test_a_seed_that_the_verifier_ignores_has_a_script(tmp_path):
+    options = {"engine": IgnoresTheSeed, "only": ["seeds"], "reproducers": tmp_path, "quick": True}
+    [finding] = check("toy", {"length": 3, "fault": "seed"}, **options).findings
+    assert finding.id == "unrepeated-seed"
+    done = subprocess.run([sys.executable, finding.reproducer], capture_output=True, text=True)
+    assert (done.returncode, "sent again" in done.stdout) == (1, True)
+
+
+def test_an_engine_without_seeds_is_no_fault_of_the_change():
+    options = {"only": ["seeds"], "model": "toy-without-seeds"}
+    report = speculating(IgnoresTheSeed, IgnoresTheSeed, **options)
+    assert (report.findings, [bug.id for bug in report.engine_bugs]) == ([], ["unrepeated-seed"])
+    assert "unrepeated seed (the reference has it too)" in report.reason

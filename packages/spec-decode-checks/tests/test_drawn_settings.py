@@ -1,0 +1,93 @@
+"""`explore` varies an engine's settings, and says which of them a fault needs."""
+
+import dataclasses
+from typing import ClassVar
+
+import pytest
+from in_process import launcher
+from toy_engine import ToyEngine
+
+from spec_decode_checks._engines.blocking import BlockingDriver
+from spec_decode_checks._engines.launch import Launcher
+from spec_decode_checks._explore import explore
+from spec_decode_checks._model.errors import EngineCrash, RefusedArguments
+from spec_decode_checks._model.settings import Setting
+from spec_decode_checks._run import make_workload
+from spec_decode_checks._session import Session, TriageOptions
+
+
+class Tunable(ToyEngine):
+    def __init__(self, model, config, policy="fcfs", chunk=0, graphs=False):
+        if chunk == 1:
+            raise RefusedArguments("chunk must be 2 or more")
+        needs = (config or {}).get("needs", {})
+        has_all = {"policy": policy, "chunk": chunk, **(config or {})}.items() >= needs.items()
+        super().__init__(model, config and config | ({} if has_all else {"fault": None}))
+        if self.fault == "no-boot":
+            raise EngineCrash("KeyError in schedule: 0")
+
+
+class WithSettings(Launcher):
+    settings: ClassVar = {
+        "policy": Setting(("priority",), 0.6, ("max-tokens", "bad-words")),
+        "chunk": Setting((1, 4), 0.6),
+        "graphs": Setting((True,), 0.6),
+        "speculative_config.length": Setting((2,), 0.3, overrides=True),
+    }
+
+
+def explored(rounds=16, given=None, **config):
+    def open_as(side):
+        booted.append(side.kwargs)
+        return BlockingDriver(
+            Tunable("toy", side.speculative_config, **side.kwargs), bool(side.speculative_config)
+        )
+
+    def side(config):
+        plain = launcher(Tunable, config, **given or {})
+        return WithSettings(**vars(dataclasses.replace(plain, open_as=open_as)))
+
+    def is_done(causes):
+        seen.append(causes)
+        return bool(causes) or len(seen) == rounds
+
+    booted, seen = [], []
+    sides = side(None), side({"length": 3, **config})
+    session = Session(*sides, triage_options=TriageOptions(shrink_minutes=10))
+    return explore(
+        session, make_workload(sampled_tokens=5000, quick=True), 60, is_done=is_done
+    ), booted
+
+
+@pytest.mark.parametrize(
+    ("fault", "needs", "expected"),
+    [
+        ("overshoot", {"policy": "priority"}, "wrong-ending-late-max-tokens-policy"),
+        (
+            "raise",
+            {"policy": "priority", "chunk": 4},
+            "crash-indexerror-misbehave-bad-words-chunk-policy",
+        ),
+        ("no-boot", {"chunk": 4}, "crash-keyerror-schedule-chunk"),
+    ],
+)
+def test_a_fault_is_shrunk_to_the_settings_that_it_needs(fault, needs, expected, monkeypatch):
+    def misbehave(self):
+        if self.fault == "raise":
+            raise EngineCrash("IndexError in misbehave: bad word")
+
+    monkeypatch.setattr(Tunable, "_misbehave", misbehave)
+    [finding] = explored(fault=fault, needs=needs)[0].findings
+    assert finding.id == expected
+    for name, value in needs.items():
+        assert f"{name}={value!r}" in finding.conditions
+        assert name in finding.replay
+    assert "graphs" not in finding.replay + finding.conditions
+
+
+def test_a_refused_setting_is_no_finding_and_a_given_one_stays():
+    report, booted = explored(5, given={"policy": "fcfs"})
+    report.assert_lossless()
+    assert "values of settings" in report.checks[1].detail
+    assert {kwargs["policy"] for kwargs in booted} == {"fcfs"}
+    assert {kwargs.get("chunk") for kwargs in booted} >= {1, 4}
