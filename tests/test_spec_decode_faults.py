@@ -114,13 +114,7 @@ def test_faults_that_only_one_kind_of_request_shows(check_vllm):
     assert failed == wanted
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "drafts-get-the-first-adapter",
-        pytest.param("adapter-misses-the-drafts", marks=pytest.mark.slow),
-    ],
-)
+@pytest.mark.parametrize("name", ["drafts-get-the-first-adapter", "adapter-misses-the-drafts"])
 def test_an_adapter_that_is_lost_in_the_drafts(check_vllm, name):
     entry = ENTRIES[name]
     options = {"model": entry.model(), "lora": entry.lora(), "settings": {"dtype": entry.dtype}}

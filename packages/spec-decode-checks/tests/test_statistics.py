@@ -98,6 +98,13 @@ def test_a_token_just_outside_the_allowed_ones_is_forbidden(limit):
     assert draws.probabilities[0, :3] == pytest.approx([0.625, 0.375, 0])
 
 
+def test_a_masked_token_stays_listed_beside_a_position_that_lists_more():
+    masked = {7: 0.0, 1: -np.inf, 2: -np.inf}
+    drawn_from_the_tail = {9: -5.0, 1: -0.5, 2: -1.5, 3: -2.0}
+    scores = Scores.from_mappings((7, 9), [masked, drawn_from_the_tail], 3)
+    assert scores.ids.tolist() == [[7, 1, 2], [1, 2, 3]]
+
+
 CHANCES = np.array([0.55, 0.3, 0.1, 0.05])
 ROW = dict(enumerate(np.log(CHANCES)))
 

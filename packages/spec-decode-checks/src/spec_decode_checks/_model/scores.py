@@ -42,7 +42,7 @@ class Scores(msgspec.Struct, frozen=True, eq=False):
             if position < len(tokens):
                 chosen[position] = row.get(tokens[position], np.nan)
         # Ties go by id: engines list the emitted token first, and no order may depend on the draw.
-        order = np.lexsort((ids, -values), axis=1)[:, :top]
+        order = np.lexsort((ids, -values, ids < 0), axis=1)[:, :top]
         return cls(
             np.take_along_axis(ids, order, 1),
             np.maximum(np.take_along_axis(values, order, 1), np.float32(IMPOSSIBLE)),

@@ -17,6 +17,7 @@ from .shrinker import Rounds, Shrinker, fewest, with_fewer_other_requests
 
 _MOST_ROUNDS = 3
 _TRIES, _RANDOM_TRIES, _RARE_TRIES = 5, 20, 10
+_MOST_REQUESTS_RETRIED = 48
 _RANDOM_COPIES = 3
 _FEW_NEIGHBOURS = 4
 _MOST_IN_A_BATCH = 24
@@ -75,7 +76,7 @@ class AnswerShrinker(Shrinker):
             yield from self._count(self._first)
 
     def shows_again(self, best: Failure) -> Rounds[bool]:
-        tries = _RARE_TRIES if self._is_erratic or _is_random(best.case) else 1
+        tries = _rare_tries(best.case) if self._is_erratic or _is_random(best.case) else 1
         trials = [self.replayer.run(best.case, again=True) for _ in range(tries)]
         return bool((yield from self._judged(best, trials)))
 
@@ -93,7 +94,7 @@ class AnswerShrinker(Shrinker):
             if found := self.replayer.surely_again(self.original, trials[-1]):
                 self.best = found
                 return
-        trials += self._run(case for case in cases if not case.earlier for _ in range(_RARE_TRIES))
+        trials += self._run(c for c in cases if not c.earlier for _ in range(_rare_tries(c)))
         self.best = min((yield from self._judged(self.original, trials)), key=_size, default=None)
         self._is_erratic = self.best is not None
 
@@ -184,6 +185,10 @@ def _size(failure: Failure) -> tuple[object, ...]:
     shown = len(parameters_of(case.request) & SHOWING)
     steps = len(case.requests) + len(case.scenario)
     return traits, names, _is_random(case), steps, tokens + case.tokens + 4 * shown, len(repr(case))
+
+
+def _rare_tries(case: Case) -> int:
+    return min(max(_MOST_REQUESTS_RETRIED // len(case.requests), 3), _RARE_TRIES)
 
 
 def _is_random(case: Case) -> bool:
