@@ -114,7 +114,7 @@ def test_unasked_it_is_not_even_imported(environment):
 @pytest.mark.parametrize(
     ("versions", "named"),
     [
-        ({"vllm": "0.33.0"}, "vLLM 0.33.0"),
+        ({"vllm": "0.32.0"}, "vLLM 0.32.0"),
         ({"vllm": "0.37.0rc1"}, "vLLM 0.37.0rc1"),
         ({"triton": "3.2.0"}, "Triton 3.2.0"),
     ],

@@ -6,7 +6,7 @@ from packaging.version import Version
 
 from ._errors import UnsupportedError, unsupported
 
-VLLM = ("0.34", "0.35", "0.36")
+VLLM = ("0.33", "0.34", "0.35", "0.36")
 TRITON = ("3.7", "3.8", "3.9")
 _INSTALL = f"pip install 'vllm=={VLLM[-1]}.*'"
 
