@@ -11,6 +11,9 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("interpreted") and not os.environ.get("INTERPRETED_VLLM"):
             item.add_marker(pytest.mark.skip(reason="needs `interpreted-vllm run`"))
+    # While one worker trains the tiny model, the others have tests that do not wait for it.
+    trainer = next((item for item in items if "tiny_model" in item.fixturenames), None)
+    items.sort(key=lambda item: (item is not trainer, "accelerator-matrix" not in item.nodeid))
 
 
 @pytest.fixture(scope="session")

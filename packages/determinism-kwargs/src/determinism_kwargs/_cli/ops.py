@@ -34,6 +34,7 @@ def configure(parser: ArgumentParser) -> None:
         help="the number of rows (default: 2 9 64)",
     )
     add("--json", type=output_file, metavar="FILE", help="also write the findings to a file")
+    parser.epilog = "Exit status: 0 measured, 2 bad usage, 3 not saved, 130 interrupted."
     parser.set_defaults(run=_run)
 
 
