@@ -11,8 +11,10 @@ from .._model.kinds import Kind
 from .._model.requests import Completion, Request, Tokens, token_limit, unscored
 from .._model.scenario import MISSING, Finished
 from .._model.scores import ROUNDING, Scores, common_prefix, listed
+from .._model.side import Feature
 from . import messages
 from .gaps import own_scores
+from .grammar import first_token_outside
 from .id_logprobs import missing_ids
 from .mismatches import EARLY, LATE, Mismatch, Tolerances, in_the_prompt
 from .text import is_decoded
@@ -27,6 +29,7 @@ class Invariants:
     tolerances: Tolerances
     context: int
     listed_logprobs: int  # how many the reference returns
+    features: frozenset[Feature] = frozenset()
 
     def faults(self, request: Request, answer: Completion) -> Iterator[Mismatch]:
         """These are wrong in any engine."""
@@ -55,6 +58,12 @@ class Invariants:
             for position in np.flatnonzero(outside)[:1].tolist():
                 token = self.tolerances.name(answer.tokens[position])
                 yield Mismatch(Kind.WRONG_TOKEN, position, f"{token} is not in allowed_token_ids")
+        # A server need not say whether its grammars wait for the end of the reasoning.
+        if "steps" in self.features:
+            pieces, waits = self.tolerances.pieces, "reasoning" in self.features
+            if (position := first_token_outside(request, answer, pieces, waits)) is not None:
+                message = f"{answer.text[:_SHOWN_CHARACTERS]!r} does not keep to the regex"
+                yield Mismatch(Kind.WRONG_TOKEN, position, message)
         if finished.message is not None:
             yield from messages.breaches(request, answer, finished.message, readings)
         elif readings and not is_decoded(request, answer, readings, self.tolerances.pieces):

@@ -63,7 +63,7 @@ class Judge:
     ) -> None:
         tolerances = Tolerances(noise, reference.pieces)
         self._tolerances, self._reference = tolerances, reference
-        self._context = context = candidate.info.max_model_len
+        self._context = candidate.info.max_model_len
         semantics = reference.identity.capabilities.semantics
         self._is_one_semantics = candidate.capabilities.semantics.name == semantics.name
         self._differs_from_vllm = semantics.differs_from_vllm
@@ -72,8 +72,10 @@ class Judge:
         self._served = Served(responses)
         self._shows_conventions = reference.verified
         listed = reference.identity.capabilities.listed_logprobs
-        self._invariants = Invariants(tolerances, context, listed)
-        self._own_invariants = Invariants(tolerances, reference.identity.info.max_model_len, listed)
+        self._invariants, self._own_invariants = (
+            Invariants(tolerances, side.info.max_model_len, listed, side.capabilities.features)
+            for side in (candidate, reference.identity)
+        )
         self._habits = self._breaches_in(reference.own_answers)
         self._reruns = [answer.rerun for answer in reference.answers if answer.rerun is not None]
 

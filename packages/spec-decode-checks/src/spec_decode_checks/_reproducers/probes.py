@@ -13,6 +13,7 @@ from .._model.requests import UNSCORED, Completion, Request, Tokens, is_determin
 from .._model.scenario import Finished
 from .._model.scores import IMPOSSIBLE, Scores, common_prefix, value_of
 from .._oracles.gaps import LogprobComparison
+from .._oracles.grammar import patterns
 from .._oracles.id_logprobs import OF_THE_PROMPT, compared_ids
 from .._oracles.mismatches import Mismatch
 from .._oracles.request_result import RequestResult
@@ -60,9 +61,13 @@ def probe_of(
 
 
 def _token(seen: _Seen) -> Probe | None:
-    position, scores = seen.position, seen.reference.scores
-    if not is_deterministic(seen.request):
-        allowed = list(seen.request.allowed_token_ids or ())
+    request, position, scores = seen.request, seen.position, seen.reference.scores
+    if not is_deterministic(request) or seen.mismatch in seen.result.excused:
+        if request.regex and not request.allowed_token_ids:
+            whole, start = patterns(request.regex)
+            where = (start if request.stop else whole, start)
+            return Probe("text outside the regex", look.text_outside, where, "")
+        allowed = list(request.allowed_token_ids or ())
         return Probe("tokens that are not allowed", look.tokens_outside, (allowed,), [])
     right = seen.rerun.tokens if seen.rerun else scores and tuple(scores.ids[:, 0].tolist())
     if not right or position >= len(right):

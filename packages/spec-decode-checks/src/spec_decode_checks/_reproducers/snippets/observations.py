@@ -1,6 +1,7 @@
 """What a script can look at in an answer."""
 
 import math
+import re
 from typing import Any
 
 
@@ -15,6 +16,11 @@ def opening(answer: Any, length: int) -> Any:
 
 def tokens_outside(answer: Any, allowed: list[int]) -> list[int]:
     return [token for token in answer.tokens if token not in allowed]
+
+
+def text_outside(answer: Any, whole: str, start: str) -> Any:
+    pattern = whole if answer.finish_reason == "stop" else start
+    return "" if re.fullmatch(pattern, " " + answer.text) else answer.text or "no text"
 
 
 def tokens_from(answer: Any, least: int) -> list[int]:
