@@ -16,6 +16,7 @@ sys.path.insert(0, str(Path("packages/accelerator-matrix/src").resolve()))
 sys.path.insert(0, str(Path("ci").resolve()))
 
 from accelerator_matrix.nox import Environment, Matrix
+from bugs import RELEASES
 from workspace import PACKAGES, PYTHONS, group
 
 nox.needs_version = ">=2025.5.1"
@@ -26,6 +27,8 @@ WORKSPACE = [*(f"--editable={package.requirement()}" for package in PACKAGES), *
 WITH_TESTBED = {"PYTHONPATH": str(Path("tests").resolve())}
 ENGINE_FREE = ["pytest", "--numprocesses=auto", "--maxschedchunk=1", "-m", "not engine"]
 LLAMA_CPP = "llama.cpp=9222=cpu*"
+# Up to 0.34, vLLM imports these for every grammar.
+DROPPED_BY_VLLM = ["lm-format-enforcer==0.11.3", "interegular==0.3.3"]
 UNDER_FORK_AND_CUDA = [
     "tests/test_interpreted_device.py",
     "tests/test_interpreted_engine.py",
@@ -70,11 +73,12 @@ matrix = Matrix(install=WORKSPACE, requirements="ci/requirements")
 matrix.add_sessions()
 
 
-def overlay(session: nox.Session, engine: Environment, name: str) -> str:
-    """A folder with that dependency group alone, to shadow the lanes' releases by PYTHONPATH."""
+def overlay(session: nox.Session, engine: Environment, name: str, *requirements: str) -> str:
+    """A folder with these alone, or that dependency group, to shadow the lanes' by PYTHONPATH."""
     folder = str(session.cache_dir.resolve() / name)
     install = ["uv", "pip", "install", "--no-deps", "--upgrade", "--compile-bytecode"]
-    engine.run(*install, f"--python={engine.python}", f"--target={folder}", *group(name))
+    wanted = requirements or group(name)
+    engine.run(*install, f"--python={engine.python}", f"--target={folder}", *wanted)
     return folder
 
 
@@ -234,9 +238,13 @@ def twins(session: nox.Session) -> None:
 
 @nox.session(default=False, python=False)
 def bugs(session: nox.Session) -> None:
-    """Run the script of each real bug, or of those whose path has a word given after --."""
+    """Run the script of each open bug, or of each that vLLM fixed: -- [fixed] [WORD...]."""
     engine = matrix.environment(session, emulate=True)
-    engine.run("python", "ci/bugs.py", *session.posargs)
+    if session.posargs[:1] == ["fixed"]:
+        for release in RELEASES:
+            overlay(session, engine, f"vllm/{release}", f"vllm=={release}", *DROPPED_BY_VLLM)
+    overlays = str(session.cache_dir.resolve() / "vllm")
+    engine.run("python", "ci/bugs.py", *session.posargs, env={"VLLM_OVERLAYS": overlays})
 
 
 @nox.session(default=False, python=False)
