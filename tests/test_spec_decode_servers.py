@@ -115,6 +115,8 @@ def test_two_servers(tiny_model, device_lease, tmp_path, monkeypatch, capsys):
         "min-tokens": "failed",  # which ends its requests with stop tokens
         "tool-calls": "failed",
         **dict.fromkeys(("two-boundaries", "parameter-pairs", "streaming"), "inconclusive"),
+        "constrained-sampling": "inconclusive",
+        "token-id-logprobs": "unsupported",
         **dict.fromkeys(("lora", "images", "token-budget", "recurrent-state"), "unsupported"),
     }
     assert "the reference has it too" not in (tmp_path / "run.json").read_text()

@@ -36,6 +36,26 @@ def test_a_right_engine_passes_both(noise):
     assert row(report, "seeds").status == "passed"
 
 
+class SharesItsSeed(ToyEngine):
+    """As in vLLM, the nth request without a seed gets the same one in each engine."""
+
+    def _complete(self, request, batch):
+        if request.temperature > 0.5:
+            self.count = getattr(self, "count", self.length) + 1
+            self.random.seed(self.count)
+        return super()._complete(request, batch)
+
+    def _choose(self, request, logits, proposed, draw):
+        return super()._choose(request, logits, None, draw)
+
+
+def test_two_engines_that_start_from_one_seed_raise_no_alarm():
+    sides = launcher(SharesItsSeed), launcher(SharesItsSeed, {"length": 3})
+    report = compared(*sides, ["constrained-sampling"], sampled_tokens=16_000)
+    assert report.findings == []
+    assert "judged beside the reference's" in row(report, "constrained-sampling").detail
+
+
 def test_a_seed_that_the_verifier_ignores_has_a_script(tmp_path):
     options = {"engine": IgnoresTheSeed, "only": ["seeds"], "reproducers": tmp_path, "quick": True}
     [finding] = check("toy", {"length": 3, "fault": "seed"}, **options).findings

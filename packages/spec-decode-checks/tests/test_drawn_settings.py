@@ -5,6 +5,7 @@ from typing import ClassVar
 
 import pytest
 from in_process import launcher
+from msgspec.structs import replace
 from toy_engine import ToyEngine
 
 from spec_decode_checks._engines.blocking import BlockingDriver
@@ -23,6 +24,7 @@ class Tunable(ToyEngine):
         needs = (config or {}).get("needs", {})
         has_all = {"policy": policy, "chunk": chunk, **(config or {})}.items() >= needs.items()
         super().__init__(model, config and config | ({} if has_all else {"fault": None}))
+        self.is_prioritized = policy == "priority"
         if self.fault == "no-boot":
             raise EngineCrash("KeyError in schedule: 0")
 
@@ -83,6 +85,20 @@ def test_a_fault_is_shrunk_to_the_settings_that_it_needs(fault, needs, expected,
         assert f"{name}={value!r}" in finding.conditions
         assert name in finding.replay
     assert "graphs" not in finding.replay + finding.conditions
+
+
+def test_a_fault_that_the_reference_has_in_the_same_batch_is_the_engines(monkeypatch):
+    def generate(self, requests):
+        if self.is_prioritized and any(request.logit_bias for request in requests):
+            requests = [replace(request, frequency_penalty=0.0) for request in requests]
+        return ToyEngine.generate(self, requests)
+
+    monkeypatch.setattr(Tunable, "generate", generate)
+    report = explored()[0]
+    assert (report.verdict, report.findings) == ("inconclusive", [])
+    assert all("frequency_penalty" in bug.needs for bug in report.engine_bugs)
+    assert report.engine_bugs
+    assert "a bug of the engine" in report.reason
 
 
 def test_a_refused_setting_is_no_finding_and_a_given_one_stays():

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from in_process import ids, launcher
 from mendable_engines import Mendable
+from msgspec.structs import replace
 from noisy_engines import BFLOAT16
 
 from spec_decode_checks._explore import explore
@@ -38,6 +39,19 @@ def first_round(fault=None, *, seed=0, skip=(), tokens=12_000, **kwargs):
 )
 def test_it_gives_a_fault_the_id_that_a_run_gives(fault, expected):
     assert expected in ids(first_round(fault))
+
+
+class CutsItsLists(Mendable):
+    def _complete(self, request, batch):
+        return super()._complete(replace(request, stop=request.stop[:256]), batch)
+
+
+def test_a_list_that_is_cut_short_is_found_and_named():
+    sides = launcher(Mendable), launcher(CutsItsLists, {"length": 3})
+    workload = make_workload(sampled_tokens=24_000, only=["greedy", "stop-strings"])
+    session = Session(*sides, triage_options=TriageOptions(shrink_minutes=10))
+    report = explore(session, workload, 60, is_done=lambda causes: True)
+    assert {tuple(finding.needs) for finding in report.findings} == {("long-list", "stop")}
 
 
 def test_a_right_engine_is_lossless_despite_noise():

@@ -58,6 +58,14 @@ def two_token_probes(factory: RequestFactory, seen: Sequence[Seen]) -> list[TwoT
     return [probe for _, probe in sorted(found, key=lambda pair: -pair[0])]
 
 
+def with_a_lifted_token(factory: RequestFactory, seen: Seen) -> Fields:
+    """Without one, a token drawn afresh is as likely as one drawn after a rejection."""
+    if not (found := _two_token_probe(factory, seen)):
+        return {}
+    request = found[1].tuned_to(BEST_ACCEPTANCE)
+    return {"temperature": request.temperature, "logit_bias": request.logit_bias}
+
+
 def by_promise(seen: Sequence[Seen]) -> list[Seen]:
     """First the model's own choice among a few close tokens, after a lead that is near certain."""
 

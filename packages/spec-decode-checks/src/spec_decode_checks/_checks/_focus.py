@@ -113,7 +113,8 @@ class Race:
         return answered
 
     def _suspicion(self, request: Request) -> float:
-        return max((context.log_odds for context in self._contexts(request)), default=-math.inf)
+        contexts = self._contexts(request)
+        return max((max(context.log_odds, context.lean) for context in contexts), default=-math.inf)
 
     def _contexts(self, request: Request) -> list[Context]:
         return [context for context in self._repeats.contexts(request) if context.expected]

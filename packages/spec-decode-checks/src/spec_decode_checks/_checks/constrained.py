@@ -5,7 +5,9 @@ beside a draw of the reference.
 """
 
 import itertools
+import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -16,13 +18,16 @@ from .._oracles.repeats import LONGEST_OUTPUT
 from . import _conversations as asked
 from ._boundary import boundary_at
 from ._check import Covered, Observed, Plan, Situation
-from ._contexts import Seen, by_promise
+from ._contexts import Seen, by_promise, with_a_lifted_token
 from ._factory import Fields, RequestFactory
 from ._focus import Race, look
+from ._steering import as_regex
 
 _NAMES = [name for name, row in PARAMETERS.items() if name in UNMODELLED and (row.values or row.at)]
 # No top-k or top-p, whose edge noise can move at one context for good.
 _TEMPERATURES = (0.7, 1.0)
+_SPELLABLE = re.compile(r"[\w ,.:;]+", re.ASCII)
+_RIVALS = 3
 _SHARE, _LONG_OUTPUT, _FEWEST_DRAWS = 0.4, 20, 40
 
 
@@ -33,15 +38,19 @@ class ConstrainedSampling(Situation):
     def plan(self, factory: RequestFactory) -> Plan[None]:
         draws = int(_SHARE * factory.workload.sampled_tokens / LONGEST_OUTPUT)
         seen = by_promise((yield from look(self.ask, factory, draws // 16)))
-        contexts = sorted(seen, key=lambda one: not one.is_drafted)[
-            : factory.workload.repeats // 2 + 1
-        ]
-        requests = [r for n, one in enumerate(contexts) for r in _constrained(factory, one, n)]
-        if not requests:
+        seen.sort(key=lambda one: (not one.is_drafted, not _few_choices(factory, one, {})))
+        if not (contexts := seen[: factory.workload.repeats // 2 + 1]):
             return
+        trial = partial(factory.request, contexts[0].prompt, 2, temperature=1.0)
+        lifts = bool((yield from self._served([trial(logit_bias={contexts[0].prompt[0]: 1.0})])))
+        requests = [
+            request
+            for number, one in enumerate(contexts)
+            for request in _constrained(factory, one, number, lifts and not number % 2)
+        ]
         mode: Fields = {"logprobs_mode": "processed_logprobs"}
-        trial = replace(requests[0], **mode)
-        if not (factory.capabilities.top_logprobs and (yield from self._served([trial]))):
+        is_listed = factory.capabilities.top_logprobs
+        if not (is_listed and (yield from self._served([trial(logprobs=TOP, **mode)]))):
             mode = {"logprobs": None}
         # Long outputs show an error that has one direction, and the race one that has not.
         longer = (replace(r, max_tokens=_LONG_OUTPUT, **mode) for r in requests)
@@ -79,7 +88,9 @@ class ConstrainedSampling(Situation):
         return Covered("passed", f"draws, judged {how}: {detail}")
 
 
-def _constrained(factory: RequestFactory, seen: Seen, number: int) -> Iterator[Request]:
+def _constrained(
+    factory: RequestFactory, seen: Seen, number: int, lifts: bool
+) -> Iterator[Request]:
     """Each takes effect at the first drafted position, on the top token's rival or on itself."""
     best = seen.scores.ids[len(seen.lead), :2]
     tokens = (*seen.lead, int(best[(number + 1) % len(best)]))
@@ -87,11 +98,13 @@ def _constrained(factory: RequestFactory, seen: Seen, number: int) -> Iterator[R
     heat = _TEMPERATURES[number % len(_TEMPERATURES)]
     common: Fields = {"temperature": heat, "logprobs": TOP, "ignore_eos": False}
     adapters = itertools.islice(itertools.cycle(factory.adapters), number, number + 1)
+    lifted = with_a_lifted_token(factory, seen) if lifts else {}
     for fields in (
         *(aimed_at(boundary, name, turn=number) for name in _NAMES),
         *({"lora": a} for a in adapters),
     ):
-        yield factory.request(seen.prompt, _LONG_OUTPUT, **common, **fields)
+        tight = _few_choices(factory, seen, lifted) if "regex" in fields else {}
+        yield factory.request(seen.prompt, _LONG_OUTPUT, **common | lifted | fields | tight)
     features, chat = factory.capabilities.features, asked.plain(asked.LENGTHS[number])
     if not (prompt := factory.encode(chat)) or len(prompt) + 2 * _LONG_OUTPUT > factory.limit:
         return
@@ -102,6 +115,19 @@ def _constrained(factory: RequestFactory, seen: Seen, number: int) -> Iterator[R
     }
     for fields in (fields for feature, fields in in_a_chat.items() if feature in features):
         yield factory.request(prompt, _LONG_OUTPUT, **common, **fields)
+
+
+def _few_choices(factory: RequestFactory, seen: Seen, lifted: Fields) -> Fields:
+    """A grammar that refuses many drafts. It leaves the top token, and rivals that few suggest."""
+    best = [token for token in seen.scores.ids[len(seen.lead)].tolist() if token >= 0]
+    top, others = best[0], best[2:]
+    texts = (factory.decode((token,)) for token in (top, *(lifted.get("logit_bias") or others)))
+    own, *rivals = (text[:1] for text in texts)
+    rivals = [rival for rival in rivals if _SPELLABLE.fullmatch(rival) and rival != own][:_RIVALS]
+    lead = factory.decode(seen.lead)
+    if not (own and rivals and _SPELLABLE.fullmatch(lead + own)):
+        return {}
+    return {"regex": rf"{as_regex(lead)}[{own}{''.join(rivals)}][\n -~]*"}
 
 
 CHECKS = (ConstrainedSampling(),)

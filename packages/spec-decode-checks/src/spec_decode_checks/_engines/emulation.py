@@ -39,6 +39,10 @@ def refusal_behind(crash: EngineCrash, log: str) -> Unavailable | None:
     return Unavailable(found[1]) if found else None
 
 
+def emulated_gpus(setup: Setup) -> int:
+    return int(_settings(setup).get("gpus", 1)) if setup.variables.get(_GPU) else 0
+
+
 def launch_words(setup: Setup) -> list[str]:
     """What must stand before a command for it to meet the same GPU."""
     if not setup.variables.get(_GPU):

@@ -29,6 +29,7 @@ class Cause:
     places: list[Place | None] = field(default_factory=list)
     is_shrunk: bool = False
     has_fewest_settings: bool = False
+    reference_has_it: bool = False  # once it is sent the shrunk scenario
     spare: Traits = frozenset()  # what shrinking took away
     recurrence: Recurrence | None = None
     remark: str = ""  # why it is not smaller
@@ -42,6 +43,10 @@ class Cause:
     def _reaches(self, failure: Failure) -> bool:
         has_all = self.needs <= failure.traits and self.settings.keys() <= failure.drawn.keys()
         return has_all and not failure.worse_with(self.needs)
+
+    @property
+    def is_shared(self) -> bool:
+        return self.reference_has_it or self.smallest.is_shared
 
     @property
     def settings(self) -> Drawn:

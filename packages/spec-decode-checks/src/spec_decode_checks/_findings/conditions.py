@@ -12,6 +12,7 @@ _WORDS = {
     **{name: row.words for name, row in PARAMETERS.items() if row.words},
     traits.EOS: "the EOS token",
     traits.LONG: "a long prompt or output",
+    traits.LONG_LIST: "a long list",
     traits.CONTEXT_END: "the end of the context",
     traits.NEIGHBOURS: "other requests in the batch",
     traits.HISTORY: "earlier requests",

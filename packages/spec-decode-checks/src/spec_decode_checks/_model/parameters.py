@@ -1,5 +1,6 @@
 """What the checks know of a request's parameter. Each field of `Request` has such a row."""
 
+import re
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
@@ -34,7 +35,7 @@ class Boundary(NamedTuple):
 
     def grammar_without_it(self) -> str:
         """One that no other parameter can leave without a token."""
-        letter = ord(next((c for c in self.text if "b" <= c <= "y"), "e"))
+        letter = ord(next(iter(re.findall("[b-yB-Y1-8]", self.text)), "e"))
         return rf"[\n -{chr(letter - 1)}{chr(letter + 1)}-~]*"
 
 

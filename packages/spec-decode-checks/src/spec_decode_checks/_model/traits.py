@@ -12,7 +12,7 @@ Traits = frozenset[str]
 
 # Beside the names of a request's fields.
 EOS, LONG, CONTEXT_END, MAX_TOKENS = "eos", "long", "context-end", "max_tokens"
-NEIGHBOURS, HISTORY = "neighbours", "history"
+NEIGHBOURS, HISTORY, LONG_LIST = "neighbours", "history", "long-list"
 LATE_ARRIVAL, ABORT, PREEMPTION, PROFILE_RUN = "late-arrival", "abort", "preemption", "profile-run"
 
 # Every request of a run has these about it, so only an experiment shows that they are needed.
@@ -21,6 +21,7 @@ OTHER_REQUESTS = AMBIENT | {LATE_ARRIVAL, ABORT, PREEMPTION, PROFILE_RUN}
 # They show a wrong answer more often than they cause it.
 SHOWING = frozenset({"logprobs", "logprobs_mode"})
 LONGEST_SHORT, LATEST_EARLY = 100, 48
+_LONGEST_SHORT_LIST, _KEPT_ENTRIES = 256, 64
 
 
 def parameters_of(request: Request) -> Traits:
@@ -40,6 +41,19 @@ def keeping(request: Request, names: Collection[str]) -> Request:
     return msgspec.structs.replace(plainer, ignore_eos=not heeds_eos, temperature=temperature)
 
 
+def with_short_lists(request: Request) -> Request:
+    """The entries that are aimed at a token come last."""
+    cut = {
+        name: dict([*value.items()][-_KEPT_ENTRIES:])
+        if isinstance(value, dict)
+        else value[-_KEPT_ENTRIES:]
+        for name in DEFAULTS
+        if isinstance(value := getattr(request, name), tuple | dict)
+        if len(value) > _LONGEST_SHORT_LIST
+    }
+    return msgspec.structs.replace(request, **cut) if cut else request
+
+
 def traits_of(case: Case, reached: int | None = None) -> Traits:
     """`reached` is how many tokens the failing request emitted before it went wrong."""
     traits = _events(case.scenario) | ({HISTORY} if case.earlier else set())
@@ -48,6 +62,7 @@ def traits_of(case: Case, reached: int | None = None) -> Traits:
         if case.failing_request in (None, number):
             request = submit.request
             traits |= parameters_of(request) - ({"stream"} if number in watched else set())
+            traits |= set() if with_short_lists(request) is request else {LONG_LIST}
             output = (request.max_tokens or 0) if reached is None else reached
             if request.max_tokens is None:
                 traits |= {CONTEXT_END, LONG}

@@ -5,12 +5,15 @@ is seen then favours each side as often, and by as much.
 """
 
 import math
+import random
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
+import msgspec
+
 from .._model.kinds import Kind
-from .._model.requests import constraints_of
+from .._model.requests import Tokens, constraints_of
 from .._model.text_only import SHORT_OUTPUT, as_text
 from .mismatches import Mismatch
 from .request_result import RequestResult
@@ -24,7 +27,7 @@ _MEASURES = {
     "repeats": ("repeat themselves more than", "repeat themselves less than"),
     "usual": ("are more usual than", "are less usual than"),
     "length": ("are longer than", "are shorter than"),
-    "learned": ("can be told from", "are too much like"),
+    "learned": ("can be told from", ""),  # texts that are too alike share a random seed
 }
 
 
@@ -60,11 +63,12 @@ class PairedDraws:
         paired = [r for r in results if r.response.request.temperature and _is_paired(r)]
         self.count = len(paired)
         strongest, symptom = math.log(ALARM * tests), ""
-        for result in paired:
-            self._weigh(result)
-            (_, name), best = max(self._alternatives.items(), key=lambda item: item[1].log_ratio)
-            if (e_value := best.log_ratio - math.log(2 * len(_MEASURES))) > strongest:
-                strongest, symptom = e_value, _MEASURES[name][best.total < 0]
+        for result, drawn in zip(paired, _shuffled_draws(paired), strict=True):
+            self._weigh(result, drawn)
+            for (_, name), each in self._alternatives.items():
+                e_value = each.log_ratio - math.log(2 * len(_MEASURES))
+                if e_value > strongest and (words := _MEASURES[name][each.total < 0]):
+                    strongest, symptom = e_value, words
         if symptom:
             message = f"the candidate's sampled texts {symptom} the reference's"
             message += f" (p < 1e-{int(strongest / math.log(10))}, in {self.count:,} pairs)"
@@ -74,10 +78,9 @@ class PairedDraws:
             )
             (own or paired)[0].note(mismatch)
 
-    def _weigh(self, result: RequestResult) -> None:
-        request, rerun = result.response.request, result.reference.rerun
+    def _weigh(self, result: RequestResult, drawn: Tokens) -> None:
+        request = result.response.request
         prompt, is_short = as_text(request.prompt), (request.max_tokens or 0) <= SHORT_OUTPUT
-        drawn = rerun.finished.completion.tokens if rerun else ()
         texts = as_text(result.response.tokens), as_text(drawn)
         context = (prompt, request.temperature) if is_short else None
         features = [list(_features(prompt, text, context)) for text in texts]
@@ -103,6 +106,18 @@ class PairedDraws:
 
 def _is_paired(result: RequestResult) -> bool:
     return result.response.completion is not None and result.reference.rerun is not None
+
+
+def _shuffled_draws(paired: Sequence[RequestResult]) -> Iterator[Tokens]:
+    """The reference's, among equal requests. Two vLLMs start from one seed, so one would lead."""
+    keys = [msgspec.msgpack.encode(result.response.request) for result in paired]
+    drawn = defaultdict(list)
+    for key, result in zip(keys, paired, strict=True):
+        rerun = result.reference.rerun
+        drawn[key].append(rerun.finished.completion.tokens if rerun else ())
+    for some in drawn.values():
+        random.Random(len(some)).shuffle(some)
+    return (drawn[key].pop() for key in keys)
 
 
 def _features(prompt: str, text: str, context: Hashable) -> Iterator[Hashable]:

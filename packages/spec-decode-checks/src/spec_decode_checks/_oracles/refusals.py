@@ -55,6 +55,6 @@ def _kind(request: Request) -> Hashable:
 def _sizes(request: Request) -> list[int]:
     output = request.max_tokens or 0
     lists = (request.prompt, request.allowed_token_ids, request.logit_bias, request.regex)
-    words = ("".join(request.stop), "".join(request.bad_words))
-    lengths = [len(value or ()) for value in (*lists, *words)]
+    endings = (request.stop_token_ids, "".join(request.stop), "".join(request.bad_words))
+    lengths = [len(value or ()) for value in (*lists, *endings)]
     return [output, len(request.prompt) + output, request.min_tokens, *lengths]

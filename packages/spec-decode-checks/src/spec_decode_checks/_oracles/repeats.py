@@ -33,6 +33,8 @@ class Context(NamedTuple):
     token: int  # the one that is furthest off
     observed: int
     expected: float
+    # How far off the likeliest token is, in nats. It shows before the odds do, and is no proof.
+    lean: float
 
 
 class Repeats:
@@ -97,7 +99,10 @@ def _context(request: Request, earlier: Tokens, draws: Draws) -> list[Context]:
     observed, expected = hits.sum(axis=0), chances.sum(axis=0)
     worst = int(((observed - expected) ** 2 / (expected + 1) * (ids >= 0)).argmax())
     counts = int(observed[worst]), float(expected[worst])
-    return [Context(request, earlier, log_odds, len(rows), int(ids[worst]), *counts)]
+    top = int(expected.argmax())
+    variance = float((chances[:, top] * (1 - chances[:, top])).sum())
+    lean = float(observed[top] - expected[top]) ** 2 / (2 * (variance + 1))
+    return [Context(request, earlier, log_odds, len(rows), int(ids[worst]), *counts, lean)]
 
 
 def _before(values: Array) -> Array:

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from .._checks._untargeted import UNTARGETED
 from .._model.report import Bounds, Row
 from .report import Report
-from .wording import bounds_phrase, emulation_limits
+from .wording import MAY_HIDE, bounds_phrase, emulation_limits
 
 _COUNTS = ("tokens", "accepted", "rejected", "bonus")
 
@@ -39,7 +39,8 @@ class Rounds:
             unit=reached[0].unit,
         )
         failed = {row.name: row for row in latest.checks if row.status == "failed"}
-        rows = {row.name: row for row in largest.checks} | failed
+        doubted = {row.name: row for row in latest.checks if row.detail == MAY_HIDE}
+        rows = {row.name: row for row in largest.checks} | doubted | failed
         own, rounds = rows[UNTARGETED.name], f"{self.count} round" + "s" * (self.count > 1)
         if own.status in ("passed", "failed"):
             kinds = f"{own.detail}; " * (own.status == "failed")
@@ -47,6 +48,8 @@ class Rounds:
         verdict, reason = largest.verdict, largest.reason
         if failed:
             verdict, reason = "broken", f"failed: {', '.join(failed)}"
+        elif doubted:
+            verdict, reason = "inconclusive", MAY_HIDE
         elif not is_whole:
             verdict, reason = "inconclusive", f"interrupted after {rounds} without a finding"
         elif verdict == "lossless":

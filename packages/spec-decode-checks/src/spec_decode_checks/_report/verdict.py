@@ -19,17 +19,18 @@ from . import measurements, rows
 from .bounds import bounds
 from .findings import finding_of
 from .report import Report
-from .wording import bounds_phrase
+from .wording import MAY_HIDE, bounds_phrase
 
 
 def report_of(judged: Comparison, causes: Sequence[Cause]) -> Report:
-    of_the_engine = [cause for cause in causes if cause.smallest.is_shared]
-    causes = [cause for cause in causes if not cause.smallest.is_shared]
+    of_the_engine = [cause for cause in causes if cause.is_shared]
+    causes = [cause for cause in causes if not cause.is_shared]
     reference, candidate, run = judged.reference, judged.candidate, judged.run
     identity, rates = judged.identity, judged.rates
     checks = list(_check_rows(judged))
     findings = [finding_of(cause, judged) for cause in causes]
     shared = _shared_crashes(reference, candidate)
+    shared |= {c.at_home[0].check: MAY_HIDE for c in of_the_engine if c.reference_has_it}
     table = [
         rows.noise_row(run, identity, candidate.workload),
         *(check.row for check in checks),

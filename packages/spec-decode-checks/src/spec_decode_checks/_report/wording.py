@@ -10,6 +10,7 @@ from .._model.scenario import submits
 from .._model.side import Role, Setup
 
 ENGINE_BUGS = "Bugs of the engine, which are not due to the change"
+MAY_HIDE = "a bug of the engine gives wrong answers on both sides, and may hide one of the change"
 _SHOWN_IDS = 12
 _SHOWN_CHARACTERS = 200
 _TRACEBACK_LINES = 8

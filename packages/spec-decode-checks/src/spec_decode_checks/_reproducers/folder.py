@@ -36,7 +36,7 @@ def ensure_folder(folder: Path) -> None:
 def write_reproducers(
     folder: Path, report: Report, causes: Sequence[Cause], judged: Comparison
 ) -> Report:
-    by_id = {(cause.id, cause.smallest.is_shared): cause for cause in causes}
+    by_id = {(cause.id, cause.is_shared): cause for cause in causes}
 
     def written(finding: Finding, is_shared: bool) -> Finding:
         cause = by_id[str(finding.id), is_shared]

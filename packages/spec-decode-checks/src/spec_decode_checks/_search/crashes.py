@@ -11,7 +11,7 @@ from .._model.case import Case
 from .._model.report import Recurrence
 from .._model.requests import Request
 from .._model.scenario import Submit, submits
-from .._model.traits import LONG, keeping, parameters_of, traits_of
+from .._model.traits import LONG, keeping, parameters_of, traits_of, with_short_lists
 from .shrinker import Rounds, Shrinker, with_fewer_other_requests
 from .variants import subsets
 
@@ -30,6 +30,7 @@ class CrashShrinker(Shrinker):
         singles = sorted(alone, key=lambda one: (len(traits_of(one)), one.tokens))[:_MOST_ALONE]
         if self._first([*singles, case, case]) or self._first(self.with_histories()):
             self._with_fewer_events()
+            self._first([self._case.with_each(with_short_lists)])
             self._with_fewer_parameters()
             if LONG in traits_of(self._case):
                 self._first(self._cut(length, 16) for length in _lengths(self._case)[4:])

@@ -51,6 +51,7 @@ _MOST_CRASHES = 3
 _REFUSALS = 4
 _FULL_BATCH = 64
 _NEXT_TURNS = 0.1
+_FILTERS = ("top_k", "top_p", "min_p", "allowed_token_ids")
 _HAS_A_PROMPT = {tag.CONTEXT_END, tag.MARK, tag.LONG_PROMPT, tag.ONE_TOKEN, *tag.CHATS}
 
 
@@ -202,9 +203,12 @@ class Explorer(Untargeted):
         chance = self._chance
         choices = [name for name in ("top_k", "top_p", "", "") if self._is_open(name, usable)]
         silent = {tag.SILENT} if chance.random() < 0.1 else set()
-        one = maker.make({tag.DRAWN, chance.choice(choices)}, 0) if chance.random() < 0.5 else None
+        filters = (name for name in _FILTERS if self._is_open(name, usable))
+        besides = {name for name in filters if chance.random() < 0.25}
+        own = {tag.DRAWN, chance.choice(choices)} | besides
+        one = maker.make(own, 0) if chance.random() < 0.5 else None
         for number in range(20):
-            own = {tag.DRAWN, chance.choice(choices)} - {""} | silent
+            own = {tag.DRAWN, chance.choice(choices)} - {""} | silent | besides
             own |= {tag.SEED} if number < 8 and self._is_open(tag.SEED, usable) else set()
             if (request := maker.make(own, 0)) is not None and one is not None:
                 request = replace(

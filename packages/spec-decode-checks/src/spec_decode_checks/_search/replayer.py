@@ -58,6 +58,7 @@ class Replayer:
         self.judged, self.drawn, self._as_given = judged, drawn, (reference, candidate)
         self.info = judged.identity.info
         self.is_a_server = candidate.side.url is not None
+        self.varies_settings = bool(judged.candidate.workload.exploring and reference.settings)
         self.deadline = float("inf")
         self._reference, self._candidate = reference.under(drawn), candidate.under(drawn)
         self._engine: Driver | None = None
@@ -68,10 +69,13 @@ class Replayer:
         self._pipeline = pipeline_for(judged.identity)
         self._judge = self._judge_by(judged.reference)
 
-    def under(self, drawn: Drawn) -> tuple["Replayer", Started]:
+    def under(self, drawn: Drawn, without_the_change: bool = False) -> tuple["Replayer", Started]:
         """With other settings. The candidate's identity is None if it does not start."""
         self.close()
-        trial = Replayer(*self._as_given, self.judged, drawn)
+        reference, candidate = self._as_given
+        trial = Replayer(
+            reference, reference if without_the_change else candidate, self.judged, drawn
+        )
         identity, sides = None, (trial._candidate, trial._reference)
         with suppress(Stopped, EngineCrash, UsageError):
             identity = identify(trial._running(), self._candidate.secrets)

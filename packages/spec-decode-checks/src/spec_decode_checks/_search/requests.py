@@ -48,6 +48,7 @@ LONG_OUTPUT, LONG_PROMPT, MARK, CONTEXT_END = "long output", "long prompt", "mar
 REHEARSED, SHARED_PREFIX, NEXT_TURN = "rehearsed", "shared prefix", "next turn"
 # A scheduler may treat a request that has one token to compute as one that decodes.
 ONE_TOKEN = "one token to compute"
+LONG_LISTS = "long lists"
 
 TEMPERATURES = (0.3, 0.5, 0.7, 1.0, 1.0, 1.3)
 # On a CPU, vLLM crashes on a seeded prompt that is prefilled in chunks, speculating or not.
@@ -56,6 +57,8 @@ _NEEDS_ITS_OWN_PROMPT = {DRAWN, LONG_OUTPUT, LONG_PROMPT, MARK, SHARED_PREFIX, N
 _KEPT_ANSWERS = 300
 _THINKING = 64
 _COPIED = 10
+# Engines keep such lists in buffers of a fixed width.
+_LIST_LENGTHS = (33, 64, 128, 257, 1024, 1025)
 # It never comes, but a stream holds text back for it.
 _IDLE_STOP = "Observation:"
 
@@ -98,7 +101,30 @@ class RequestGenerator:
             request = self._targeted(tags, offset)
         else:
             request = self._new(tags, offset)
+        if request and LONG_LISTS in tags:
+            request = self._with_long_lists(request)
         return request and self._factory.within_reach(request)
+
+    def _with_long_lists(self, request: Request) -> Request:
+        """Its own entries come last, where an engine that cuts a list loses them."""
+        length = self._chance.choice(_LIST_LENGTHS)
+        known = max(sum(self._factory.english, request.prompt))
+        ids = [token for token in range(known, 0, -1) if token not in request.prompt][:length]
+        fillers: Fields = {
+            "allowed_token_ids": (request.allowed_token_ids or ())[:1] * length,
+            "stop_token_ids": ids,
+            "stop": [f"{_IDLE_STOP}{n}" for n in range(length)],
+            "bad_words": [f"zq{n}" for n in range(length)],
+        }
+        fields: Fields = {
+            name: (*filler[: max(length - len(own), 0)], *own)
+            for name, filler in fillers.items()
+            if (own := getattr(request, name))
+        }
+        if bias := request.logit_bias:
+            others = [token for token in ids if token not in bias][: length - len(bias)]
+            fields["logit_bias"] = dict.fromkeys(others, 0.0) | bias
+        return replace(request, **fields)
 
     def _new(self, tags: Collection[str], offset: int) -> Request:
         factory, chance = self._factory, self._chance
@@ -117,6 +143,9 @@ class RequestGenerator:
             boundary = boundary_at(factory, sum(factory.english, prompt[-64:]), prompt[-1:], 0)
             fields |= aimed_at(boundary, *(n for n in TARGETED if n in tags and n in PARAMETERS))
             fields["ignore_eos"] &= "regex" not in fields
+            # Fewer than top-k keeps, where no other parameter could leave none.
+            if _BINDING & fields.keys() == {"allowed_token_ids"} and chance.random() < 0.5:
+                fields["allowed_token_ids"] = fields["allowed_token_ids"][: chance.randint(2, 5)]
         if ONE_TOKEN in tags and not {DRAWN, SEED, CONTEXT_END} & {*tags}:
             cached = factory.filler(min(factory.kv_block + 1, factory.limit - 8))
             prompt = chance.choice((prompt[-1:], cached))

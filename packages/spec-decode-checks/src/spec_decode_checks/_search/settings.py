@@ -10,6 +10,7 @@ from .._model.settings import SPECULATIVE, Drawn, Setting, in_words, is_given
 from .._model.side import Identity, Side
 
 _PROPOSALS = 6
+_IN_THE_THEME, _MOST_IN_THE_THEME = 5, 0.6
 
 
 class SettingsDraw:
@@ -24,6 +25,8 @@ class SettingsDraw:
         self.engine: Identity | None = None  # the candidate, with the user's own settings
         self._chance = random.Random(f"settings {seed}")
         self._tried, self._refused = Counter[str](), Counter[str]()
+        self._theme: tuple[str, ...] = ()
+        self._themes = Counter[tuple[str, ...]]()
 
     def __bool__(self) -> bool:
         return bool(self._rows)
@@ -34,10 +37,14 @@ class SettingsDraw:
         return len(self._tried)
 
     def next(self) -> Drawn:
+        """Settings that meet the same checks also meet each other, so each round has a theme."""
+
         def staleness(drawn: Drawn) -> float:
             words = in_words(drawn)
             return statistics.mean([self._tried[word] for word in words] or [math.inf])
 
+        themes = list(dict.fromkeys(row.checks for row in self._usable().values())) or [()]
+        self._theme = min(themes, key=lambda theme: self._themes[theme] + self._chance.random())
         return min((self._proposal() for _ in range(_PROPOSALS)), key=staleness)
 
     def checks_for(self, drawn: Drawn) -> list[str]:
@@ -45,19 +52,25 @@ class SettingsDraw:
 
     def accepted(self, drawn: Drawn) -> None:
         self._tried.update(in_words(drawn))
+        self._themes[self._theme] += bool(drawn)
 
     def refused(self, drawn: Drawn, reason: str) -> None:
         """A value that the reason names is blamed most. It may go with other settings."""
         for name, word in zip(drawn, in_words(drawn), strict=True):
             is_named = name.removeprefix(SPECULATIVE) in reason
-            self._refused[word] += 3 if is_named else word not in self._tried
+            self._refused[word] += 2 if is_named else word not in self._tried
+
+    def _usable(self) -> dict[str, Setting]:
+        engine = self.engine
+        return {name: row for name, row in self._rows.items() if engine and row.applies(engine)}
 
     def _proposal(self) -> Drawn:
         drawn = {}
-        for name, row in self._rows.items():
-            value = self._chance.choice(row.values)
+        for name, row in self._usable().items():
+            value, chance = self._chance.choice(row.values), row.chance
             [word] = in_words({name: value})
-            applies = self.engine is not None and row.applies(self.engine)
-            if applies and self._chance.random() < row.chance / 2 ** self._refused[word]:
+            if row.checks == self._theme:
+                chance = max(chance, min(_IN_THE_THEME * chance, _MOST_IN_THE_THEME))
+            if self._chance.random() < chance / 2 ** self._refused[word]:
                 drawn[name] = value
         return drawn

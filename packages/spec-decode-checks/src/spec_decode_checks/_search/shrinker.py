@@ -36,6 +36,7 @@ class Shrinker(ABC):
         self.like = original  # what the trials that it yields are compared with
         self.is_named = False
         self.has_fewest_settings = not original.drawn
+        self.reference_has_it = False
         self.recurrence: Recurrence | None = None
         self.remark = ""
 
@@ -73,6 +74,19 @@ class Shrinker(ABC):
             self.replayer.close()
             self.replayer = own
 
+    def try_the_reference(self) -> Rounds[None]:
+        """It answered the request alone, and may go as wrong among the same others."""
+        if (best := self.best) is None or best.crash or best.is_shared:
+            return
+        own = self.replayer
+        try:
+            self.replayer, started = own.under(best.drawn, without_the_change=True)
+            if started.identity and (yield from self.shows_again(best)):
+                self.best, self.reference_has_it = replace(best, started=started), True
+        finally:
+            self.replayer.close()
+            self.replayer = own
+
     def _holds_with(self, best: Failure, names: Collection[str]) -> Rounds[bool]:
         drawn = {name: value for name, value in best.drawn.items() if name in names}
         self.replayer, started = self.replayer.under(drawn)
@@ -97,6 +111,7 @@ class Shrinker(ABC):
             self.best,
             is_shrunk=True,
             has_fewest_settings=self.has_fewest_settings,
+            reference_has_it=self.reference_has_it,
             spare=self._spare(self.best),
             recurrence=self.recurrence,
             remark=self.remark,

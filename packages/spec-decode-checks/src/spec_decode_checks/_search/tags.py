@@ -32,6 +32,7 @@ _OF_REQUESTS = {
     tag.SHARED_PREFIX: _Row(0.03, "prefix-cache"),
     tag.NEXT_TURN: _Row(0.02, "prefix-cache"),
     tag.ONE_TOKEN: _Row(0.05, "one-token-prompts"),
+    tag.LONG_LISTS: _Row(0.1),
     tag.LORA: _Row(0.3, "lora"),
     "json_schema": _Row(0.025, "json-schema"),
     "tools": _Row(0.015, "tool-calls"),
@@ -69,7 +70,8 @@ def usable_tags(factory: RequestFactory) -> Tags:
         FULL: in_text or "token-budget" not in workload.wanted,
         PREEMPT: "preempt" not in capabilities.features,
         EXHAUST_CACHE: "squeeze" not in capabilities.features,
-        **dict.fromkeys((tag.DETERMINISTIC, *PARAMETERS.keys() - IN_THE_PROTOCOL), in_text),
+        **dict.fromkeys((tag.DETERMINISTIC, tag.LONG_LISTS), in_text),
+        **dict.fromkeys(PARAMETERS.keys() - IN_THE_PROTOCOL, in_text),
     }
     cheapness = {tag.CONTEXT_END: min(_CHEAP_CONTEXT / factory.limit, 1)}
     return Tags(

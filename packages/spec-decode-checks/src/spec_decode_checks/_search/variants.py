@@ -10,7 +10,7 @@ from .._model.case import Case
 from .._model.parameters import Boundary
 from .._model.requests import BANS, ENDINGS, PARAMETERS, UNSCORED, Request, Tokens, is_deterministic
 from .._model.scenario import Submit
-from .._model.traits import SHOWING, keeping, parameters_of
+from .._model.traits import SHOWING, keeping, parameters_of, with_short_lists
 from .replayer import Replayer
 
 _STRETCH = 16
@@ -32,6 +32,8 @@ def plainer(replayer: Replayer, failure: Failure) -> Iterator[Request]:
     """With a parameter less the output changes, so each is given other chances to go wrong."""
     request = failure.case.request
     names = parameters_of(request) - SHOWING
+    if (short := with_short_lists(request)) is not request:
+        yield short
     for kept in subsets(names):
         for form in (request, *itertools.islice(_anchored(failure), 1)):
             yield keeping(form, kept | SHOWING)

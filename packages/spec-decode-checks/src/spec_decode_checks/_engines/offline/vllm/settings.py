@@ -4,13 +4,15 @@ from typing import Any
 
 from ...._model.settings import SPECULATIVE, Setting
 from ...._model.side import Identity
+from ...emulation import emulated_gpus
 
-_LONG = ("long-prompts", "prompt-logprobs", "late-arrivals", "one-token-prompts")
-_CACHE = ("prefix-cache", "recurrent-state", "preemption", "long-prompts")
+_LONG = ("long-prompts", "prompt-logprobs", "late-arrivals", "one-token-prompts", "max-model-len")
+_CACHE = ("prefix-cache", "recurrent-state", "preemption", "long-prompts", "prompt-logprobs")
 _QUEUE = ("preemption", "late-arrivals", "aborts", "choices")
-_GRAMMARS = ("structured-output", "json-schema", "constrained-sampling", "parameter-pairs")
-_DRAWS = ("constrained-sampling", "sampling", "seeds", "parameter-pairs")
+_DRAWS = ("constrained-sampling", "structured-output", "json-schema", "seeds", "parameter-pairs")
 _BATCHES = ("logprobs", "one-token-prompts", "late-arrivals", "token-budget")
+_CHATS = ("reasoning", "thinking-budget", "json-schema", "tool-calls")
+_ADAPTERS = ("lora",)
 
 
 def _graphs(mode: str, *sizes: int) -> dict[str, Any]:
@@ -29,6 +31,15 @@ def _is_recurrent(engine: Identity) -> bool:
     return "recurrent" in engine.capabilities.features
 
 
+def _has_checkpoints(engine: Identity) -> bool:
+    return _is_recurrent(engine) or bool(engine.capabilities.layout.sliding_window)
+
+
+def _has_a_spare_gpu(engine: Identity) -> bool:
+    """A real one may be somebody else's."""
+    return emulated_gpus(engine.setup) > 1
+
+
 def _has_adapters(engine: Identity) -> bool:
     return "lora" in engine.capabilities.features
 
@@ -42,40 +53,52 @@ _GRAPHS = (
     _graphs("FULL", 8, 32),
 )
 _OF_DRAFTS = {
-    "num_speculative_tokens": Setting((1, 2, 4, 5, 8), 0.4, overrides=True),
-    "rejection_sample_method": Setting(("block",), 0.25, _DRAWS),
-    "draft_sample_method": Setting(("probabilistic",), 0.35, _DRAWS, _has_a_drafter),
+    "num_speculative_tokens": Setting((1, 2, 4, 5, 8), 0.35, _BATCHES, overrides=True),
+    "rejection_sample_method": Setting(("block",), 0.15, _DRAWS),
+    "draft_sample_method": Setting(("probabilistic",), 0.3, _DRAWS, _has_a_drafter),
     "num_speculative_tokens_per_batch_size": Setting(
-        ([[1, 2, 1], [3, 999, 0]], [[1, 1, 3], [2, 4, 2], [5, 999, 1]]), 0.12, _BATCHES
+        ([[1, 2, 1], [3, 999, 0]], [[1, 1, 3], [2, 4, 2], [5, 999, 1]]), 0.1, _BATCHES
     ),
-    "max_model_len": Setting((48, 100), 0.1, _LONG, _has_a_drafter),
+    "max_model_len": Setting((48, 100), 0.08, _LONG, _has_a_drafter),
     "enable_adaptive_verification": Setting((True,), 0.08, _BATCHES, _has_a_drafter),
-    "prompt_lookup_max": Setting((1, 2, 6), 0.15, (), _looks_up),
+    "prompt_lookup_max": Setting((1, 2, 6), 0.1, _BATCHES, _looks_up),
 }
 SETTINGS = {
     # Always drawn, since the usual sizes take long to capture.
     "compilation_config": Setting(_GRAPHS, 1, _BATCHES),
-    "max_num_batched_tokens": Setting((9, 16, 33, 64, 512, 2048), 0.35, _LONG),
-    "max_num_seqs": Setting((1, 2, 3, 7), 0.2, _QUEUE),
-    "max_model_len": Setting((96, 130, 256), 0.25, ("max-model-len", "long-outputs")),
-    "enable_chunked_prefill": Setting((False,), 0.08, _LONG),
-    "long_prefill_token_threshold": Setting((2, 7, 16, 40), 0.2, _LONG),
-    "max_num_scheduled_tokens": Setting((8, 24), 0.06, _LONG),
-    "max_num_active_seqs": Setting((1, 2), 0.05, _QUEUE),
-    "scheduling_policy": Setting(("priority",), 0.25, _QUEUE),
-    "scheduler_reserve_full_isl": Setting((False,), 0.1, _QUEUE),
-    "async_scheduling": Setting((False, False, True), 0.3, _QUEUE),
-    "enable_prefix_caching": Setting((False, True), 0.15, _CACHE),
-    "block_size": Setting((16, 32, 64, 128), 0.2, _CACHE),
-    "prefix_match_unit": Setting((4, 8), 0.1, _CACHE),
-    "num_gpu_blocks_override": Setting((24, 48, 96), 0.15, _QUEUE),
-    "disable_hybrid_kv_cache_manager": Setting((True,), 0.04, _CACHE),
-    "enable_mamba_shared_prefix_checkpoint": Setting((True,), 0.15, _CACHE, _is_recurrent),
-    "attention_backend": Setting(("TRITON_ATTN",), 0.15, _LONG),
+    "max_num_seqs": Setting((1, 2, 3, 7), 0.1, _QUEUE),
+    "tensor_parallel_size": Setting((2,), 0.2, _BATCHES, _has_a_spare_gpu),
+    "pipeline_parallel_size": Setting((2,), 0.3, _BATCHES, _has_a_spare_gpu),
+    "max_num_batched_tokens": Setting((9, 16, 33, 64, 512, 2048), 0.25, _LONG),
+    "max_model_len": Setting((96, 130, 256), 0.15, _LONG),
+    "enable_chunked_prefill": Setting((False,), 0.06, _LONG),
+    "long_prefill_token_threshold": Setting((2, 7, 16, 40), 0.12, _LONG),
+    "long_prefill_token_threshold_adaptive": Setting((True,), 0.03, _LONG),
+    "max_num_scheduled_tokens": Setting((8, 24), 0.08, _LONG),
+    "attention_backend": Setting(("TRITON_ATTN",), 0.1, _LONG),
+    "max_num_active_seqs": Setting((1, 2), 0.04, _QUEUE),
+    "scheduling_policy": Setting(("priority",), 0.2, _QUEUE),
+    "scheduler_reserve_full_isl": Setting((False,), 0.08, _QUEUE),
+    "prefill_schedule_interval": Setting((2, 3), 0.05, _QUEUE),
+    "watermark": Setting((0.1, 0.5), 0.05, _QUEUE),
+    "async_scheduling": Setting((False, False, True), 0.2, _QUEUE),
+    "async_scheduling_depth": Setting((3,), 0.06, _QUEUE),
+    "num_gpu_blocks_override": Setting((24, 48, 96), 0.12, _QUEUE),
+    "enable_prefix_caching": Setting((False, True, True), 0.08, _CACHE),
+    "block_size": Setting((16, 32, 64, 128), 0.15, _CACHE),
+    "prefix_match_unit": Setting((4, 8, 16), 0.1, _CACHE),
+    "prefix_cache_retention_interval": Setting((None, 128), 0.06, _CACHE, _has_checkpoints),
+    "cache_aware_admission_window": Setting((4,), 0.05, _CACHE),
+    "disable_hybrid_kv_cache_manager": Setting((True,), 0.03, _CACHE, _has_checkpoints),
+    "enable_mamba_shared_prefix_checkpoint": Setting((True,), 0.12, _CACHE, _is_recurrent),
+    "use_replayssm": Setting((True,), 0.06, _CACHE, _is_recurrent),
     "structured_outputs_config": Setting(
-        ({"backend": "guidance"}, {"backend": "outlines"}, {"backend": "xgrammar"}), 0.35, _GRAMMARS
+        ({"backend": "guidance"}, {"backend": "outlines"}, {"backend": "xgrammar"}), 0.25, _DRAWS
     ),
-    "reasoning_parser": Setting(("qwen3", "deepseek_r1"), 0.25, ("reasoning", "thinking-budget")),
-    "max_loras": Setting((1, 3), 0.3, ("lora",), _has_adapters, overrides=True),
+    "use_fp64_gumbel": Setting((True,), 0.05, _DRAWS),
+    "reasoning_parser": Setting(("qwen3", "deepseek_r1"), 0.15, _CHATS),
+    "max_loras": Setting((1, 3), 0.2, _ADAPTERS, _has_adapters, overrides=True),
+    "max_cpu_loras": Setting((3,), 0.04, _ADAPTERS, _has_adapters),
+    "specialize_active_lora": Setting((True,), 0.2, _ADAPTERS, _has_adapters),
     **{SPECULATIVE + name: row for name, row in _OF_DRAFTS.items()},
 }
