@@ -40,8 +40,6 @@ UNDER_FORK_AND_CUDA = [
     "tests/test_logits_processor_monkeypatch.py::test_works_in_a_forked_child",
     "tests/test_spec_decode_families.py::test_what_the_gpu_cannot_run_is_named_and_is_no_finding",
     "tests/test_spec_decode_faults.py::test_the_readmes_example",
-    "packages/accelerator-matrix",
-    "packages/entrypoint-fakes",
 ]
 ON_PYTESTS_INTERNALS = [
     "packages/accelerator-matrix/tests/plugin/test_isolated_outcomes.py",
@@ -88,8 +86,8 @@ def ci(session: nox.Session) -> None:
     for name in ("lint", "typecheck", "oldest-pytest"):
         session.notify(name, [])
     emulated = ["--emulate", "-m", "not slow", *session.posargs]
-    session.notify("cuda-fork", [*UNDER_FORK_AND_CUDA, *emulated])
     session.notify("rocm-spawn", emulated)
+    session.notify("cuda-fork", [*UNDER_FORK_AND_CUDA, *emulated])
     session.notify("peers", [])
 
 
@@ -236,15 +234,25 @@ def twins(session: nox.Session) -> None:
     engine.run("interpreted-vllm", "run", "--gpu=mi300x", "--", *command, env=WITH_TESTBED)
 
 
+def vllm_releases(session: nox.Session, engine: Environment) -> dict[str, str]:
+    for release in RELEASES:
+        overlay(session, engine, f"vllm/{release}", f"vllm=={release}", *DROPPED_BY_VLLM)
+    return {"VLLM_OVERLAYS": str(session.cache_dir.resolve() / "vllm")}
+
+
 @nox.session(default=False, python=False)
 def bugs(session: nox.Session) -> None:
     """Run the script of each open bug, or of each that vLLM fixed: -- [fixed] [WORD...]."""
     engine = matrix.environment(session, emulate=True)
-    if session.posargs[:1] == ["fixed"]:
-        for release in RELEASES:
-            overlay(session, engine, f"vllm/{release}", f"vllm=={release}", *DROPPED_BY_VLLM)
-    overlays = str(session.cache_dir.resolve() / "vllm")
-    engine.run("python", "ci/bugs.py", *session.posargs, env={"VLLM_OVERLAYS": overlays})
+    env = vllm_releases(session, engine) if session.posargs[:1] == ["fixed"] else {}
+    engine.run("python", "ci/bugs.py", *session.posargs, env=env)
+
+
+@nox.session(default=False, python=False)
+def recall(session: nox.Session) -> None:
+    """Look for the bugs that vLLM fixed, on the releases that had them: -- [WORD...]."""
+    engine = matrix.environment(session, emulate=True)
+    engine.run("python", "ci/recall.py", *session.posargs, env=vllm_releases(session, engine))
 
 
 @nox.session(default=False, python=False)
@@ -256,10 +264,11 @@ def bench(session: nox.Session) -> None:
     )
     if unknown := set(session.posargs) - set(topics):
         session.error(f"no benchmark {', '.join(sorted(unknown))}; choose from {', '.join(topics)}")
-    failed = []
+    failed, paths = [], (WITH_TESTBED["PYTHONPATH"], overlay(session, engine, "bench"))
+    env = {"PYTHONPATH": os.pathsep.join(paths)}
     for topic in session.posargs or topics:
         try:
-            engine.run("python", f"benchmarks/bench_{topic}.py", env=WITH_TESTBED)
+            engine.run("python", f"benchmarks/bench_{topic}.py", env=env)
         except nox.command.CommandFailed:
             failed.append(topic)
     if failed:

@@ -22,25 +22,33 @@ def verdict(script: Path, *prefix: str, label: str = "") -> int | None:
     return done.returncode if len(shown) == 2 else None
 
 
+def on_release(release: str, gpu: str, gpus: str) -> list[str]:
+    """What stands before a command. vLLM's cache holds one release at a time."""
+    overlay = Path(os.environ["VLLM_OVERLAYS"], release).resolve(strict=True)
+    variables = [f"PYTHONPATH={overlay}", f"VLLM_CACHE_ROOT={overlay}/.cache"]
+    return ["env", *variables, "interpreted-vllm", "run", f"--gpu={gpu}", f"--gpus={gpus}", "--"]
+
+
 def shows_its_fix(fix: dict[str, str]) -> bool:
     script, broken = Path("bugs/fixed", fix["script"]), RELEASES.index(fix["last_broken"])
-    emulated = ["interpreted-vllm", "run", f"--gpu={fix['gpu']}", f"--gpus={fix['gpus']}", "--"]
-    verdicts = []
-    for release in RELEASES[broken : broken + 2]:
-        overlay = Path(os.environ["VLLM_OVERLAYS"], release).resolve(strict=True)
-        prefix = ["env", f"PYTHONPATH={overlay}", *emulated]
-        verdicts.append(verdict(script, *prefix, label=f" on {release}"))
+    verdicts = [
+        verdict(script, *on_release(release, fix["gpu"], fix["gpus"]), label=f" on {release}")
+        for release in RELEASES[broken : broken + 2]
+    ]
     return verdicts == [1, 0]
 
 
-def fixed(*words: str) -> str | None:
+def chosen_fixes(*words: str) -> list[dict[str, str]]:
     with Path("bugs/fixes.tsv").open(encoding="utf-8", newline="") as table:
         rows = [row for row in csv.DictReader(table, delimiter="\t") if row["script"]]
     fixes = {f"{row['script']} {row['last_broken']} {row['half']}": row for row in rows}
     if unknown := [word for word in words if not any(word in name for name in fixes)]:
-        return f"No fix has {unknown[0]!r} in its script's name, its release or its half"
-    chosen = [fix for name, fix in fixes.items() if not words or any(w in name for w in words)]
-    silent = [fix["script"] for fix in chosen if not shows_its_fix(fix)]
+        sys.exit(f"No fix has {unknown[0]!r} in its script's name, its release or its half")
+    return [fix for name, fix in fixes.items() if not words or any(w in name for w in words)]
+
+
+def fixed(*words: str) -> str | None:
+    silent = [fix["script"] for fix in chosen_fixes(*words) if not shows_its_fix(fix)]
     return f"These did not show their fix: {', '.join(silent)}" if silent else None
 
 
