@@ -9,7 +9,7 @@ from .._checks import EVERY_CHECK
 from .._model.kinds import MAY_SKEW, OF_A_FIELD, Kind
 from .._model.report import Recurrence
 from .._model.settings import SPECULATIVE, Drawn
-from .._model.traits import AMBIENT, Traits, stated
+from .._model.traits import AMBIENT, LATE_ARRIVAL, NEIGHBOURS, Traits, stated
 from .._oracles.lookup import Place
 from .failures import Failure
 
@@ -41,7 +41,10 @@ class Cause:
         return failure.symptom == self.smallest.symptom and self._reaches(failure)
 
     def _reaches(self, failure: Failure) -> bool:
-        has_all = self.needs <= failure.traits and self.settings.keys() <= failure.drawn.keys()
+        # A drawn setting can make a request wait in the queue, and so join the batch late.
+        may_be_late = bool(failure.drawn) and NEIGHBOURS in failure.traits
+        needs = self.needs - {LATE_ARRIVAL} if may_be_late else self.needs
+        has_all = needs <= failure.traits and self.settings.keys() <= failure.drawn.keys()
         return has_all and not failure.worse_with(self.needs)
 
     @property

@@ -39,7 +39,7 @@ def _clauses(cause: Cause) -> Iterator[str]:
 
     if cause.needs:
         yield f"{'needs' if cause.is_shrunk else 'seen with'} {listed(cause.needs, 'and')}"
-    elif cause.is_shrunk:
+    elif cause.is_shrunk and not cause.settings:
         yield "needs no special parameter"
     if drawn := cause.smallest.drawn:
         yield f"{'needs' if cause.settings else 'seen with'} {', '.join(in_words(drawn))}"

@@ -43,4 +43,4 @@ def with_settings(side: Side, drawn: Drawn) -> Side:
 
 
 def in_words(drawn: Drawn) -> list[str]:
-    return [f"{name.removeprefix(SPECULATIVE)}={value!r}" for name, value in drawn.items()]
+    return [f"{name}={value!r}" for name, value in drawn.items()]

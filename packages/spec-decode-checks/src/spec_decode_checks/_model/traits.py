@@ -21,7 +21,9 @@ OTHER_REQUESTS = AMBIENT | {LATE_ARRIVAL, ABORT, PREEMPTION, PROFILE_RUN}
 # They show a wrong answer more often than they cause it.
 SHOWING = frozenset({"logprobs", "logprobs_mode"})
 LONGEST_SHORT, LATEST_EARLY = 100, 48
-_LONGEST_SHORT_LIST, _KEPT_ENTRIES = 256, 64
+_LONGEST_SHORT_LIST = 32
+# A check may allow or bias all of a text's tokens.
+_LONGER_BY_NATURE = {"allowed_token_ids": 256, "logit_bias": 256}
 
 
 def parameters_of(request: Request) -> Traits:
@@ -43,14 +45,12 @@ def keeping(request: Request, names: Collection[str]) -> Request:
 
 def with_short_lists(request: Request) -> Request:
     """The entries that are aimed at a token come last."""
-    cut = {
-        name: dict([*value.items()][-_KEPT_ENTRIES:])
-        if isinstance(value, dict)
-        else value[-_KEPT_ENTRIES:]
-        for name in DEFAULTS
-        if isinstance(value := getattr(request, name), tuple | dict)
-        if len(value) > _LONGEST_SHORT_LIST
-    }
+    cut: dict[str, object] = {}
+    for name in DEFAULTS:
+        most = _LONGER_BY_NATURE.get(name, _LONGEST_SHORT_LIST)
+        if isinstance(value := getattr(request, name), tuple | dict) and len(value) > most:
+            entries = [*value.items()] if isinstance(value, dict) else value
+            cut[name] = type(value)(entries[-most:])
     return msgspec.structs.replace(request, **cut) if cut else request
 
 

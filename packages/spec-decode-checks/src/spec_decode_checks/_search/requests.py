@@ -1,5 +1,6 @@
 """Valid requests with given tags: new ones, and earlier ones with a parameter aimed at a token."""
 
+import itertools
 import random
 from collections import deque
 from collections.abc import Callable, Collection
@@ -59,6 +60,7 @@ _THINKING = 64
 _COPIED = 10
 # Engines keep such lists in buffers of a fixed width.
 _LIST_LENGTHS = (33, 64, 128, 257, 1024, 1025)
+_NO_WORDS = ["zq" + "".join(end) for end in itertools.product("bcdfghjkvwx", repeat=3)]
 # It never comes, but a stream holds text back for it.
 _IDLE_STOP = "Observation:"
 
@@ -113,8 +115,8 @@ class RequestGenerator:
         fillers: Fields = {
             "allowed_token_ids": (request.allowed_token_ids or ())[:1] * length,
             "stop_token_ids": ids,
-            "stop": [f"{_IDLE_STOP}{n}" for n in range(length)],
-            "bad_words": [f"zq{n}" for n in range(length)],
+            "stop": _NO_WORDS,
+            "bad_words": _NO_WORDS,
         }
         fields: Fields = {
             name: (*filler[: max(length - len(own), 0)], *own)

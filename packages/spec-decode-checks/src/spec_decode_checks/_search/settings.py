@@ -71,6 +71,6 @@ class SettingsDraw:
             [word] = in_words({name: value})
             if row.checks == self._theme:
                 chance = max(chance, min(_IN_THE_THEME * chance, _MOST_IN_THE_THEME))
-            if self._chance.random() < chance / 2 ** self._refused[word]:
+            if chance == 1 or self._chance.random() < chance / 2 ** self._refused[word]:
                 drawn[name] = value
         return drawn
