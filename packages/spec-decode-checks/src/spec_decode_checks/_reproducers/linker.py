@@ -36,7 +36,7 @@ def link(
     while (reached := [p for p in everything if _is_reached(p, names, attributes)]) != kept:
         kept = reached
         names, attributes = _used("\n".join([*(piece.text for piece in kept), ending]))
-    imports = [p.text for p in kept if p.text.startswith(("import ", "from "))]
+    imports = {p.text for p in kept if p.text.startswith(("import ", "from "))}
     text = "".join(f"{line}\n" for line in sorted(imports, key=lambda line: (line[0] == "f", line)))
     was_data = False
     for piece in (piece for piece in kept if piece.text not in imports):
@@ -48,7 +48,8 @@ def link(
 
 def comment(text: str) -> str:
     printable = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-    return "".join(f"# {line}\n" for line in textwrap.wrap(printable, _WIDTH - 2))
+    lines = textwrap.wrap(printable, _WIDTH - 2, break_on_hyphens=False)
+    return "".join(f"# {line}\n" for line in lines)
 
 
 def _is_reached(piece: _Piece, names: set[str], attributes: set[str]) -> bool:
