@@ -51,8 +51,9 @@ def _import() -> str:
 
 class TransformersEngine(WithTokenizer, Engine):
     imports, _package = (_import,), "transformers"
-    # vLLM also bans a word with a space before it, and holds back a stop string.
-    _semantics = Semantics("transformers", frozenset({"bad_words", "min_tokens"}))
+    # vLLM also bans a word with a space before it, and holds back a stop string. Nor does it stop
+    # at one that begins in the prompt.
+    _semantics = Semantics("transformers", frozenset({"bad_words", "min_tokens", "stop"}))
 
     def __init__(
         self,

@@ -71,7 +71,7 @@ class VllmEngine(WithTokenizer, Driver):
             kwargs = _with_defaults(model, speculative_config, kwargs)
             self._llm = LLM(model, **kwargs)
         except Exception as error:
-            if not (is_a_refusal(error) or isinstance(error, client_error())):
+            if not (is_a_refusal(error, kwargs) or isinstance(error, client_error())):
                 raise
             raise RefusedArguments(f"vLLM refused its arguments: {error}") from error
         self._config = self._llm.llm_engine.vllm_config

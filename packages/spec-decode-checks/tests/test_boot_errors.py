@@ -1,0 +1,8 @@
+from spec_decode_checks._engines.offline.vllm.boot_errors import is_a_refusal
+
+
+def test_an_error_that_quotes_an_argument_is_a_refusal():
+    error = ValueError("Invalid prefix_match_unit=4; unset it or set it to 16.")
+    assert is_a_refusal(error, ["dtype", "prefix_match_unit"])
+    assert not is_a_refusal(error, ["dtype"])
+    assert not is_a_refusal(KeyError("prefix_match_unit=4"), ["prefix_match_unit"])
