@@ -54,6 +54,12 @@ def test_a_list_that_is_cut_short_is_found_and_named():
     assert {tuple(finding.needs) for finding in report.findings} == {("long-list", "stop")}
 
 
+@pytest.mark.parametrize("has_a_server", [False, True])
+def test_a_server_gets_no_long_list(has_a_server):
+    explorer = Explorer(make_workload(), has_a_server)
+    assert explorer._novel({"long lists": 1}, set()) == (set() if has_a_server else {"long lists"})
+
+
 def test_a_right_engine_is_lossless_despite_noise():
     report = first_round(**BFLOAT16)
     report.assert_lossless()

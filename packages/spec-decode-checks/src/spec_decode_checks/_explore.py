@@ -35,7 +35,8 @@ def explore(
         raise UsageError(f"--minutes is {minutes}: give a number above 0")
     exploring = Exploring(minutes, workload.checks)
     workload = replace(workload, checks=(UNTARGETED.name,), exploring=exploring)
-    explorer, rounds, launchers = Explorer(workload), Rounds(), session.launchers
+    rounds, launchers = Rounds(), session.launchers
+    explorer = Explorer(workload, any(launcher.side.url for launcher in launchers))
     varied = [launcher.side for launcher in launchers if launcher.settings]
     settings = SettingsDraw(launchers[1].settings, varied, workload.seed)
     start, overhead = time.monotonic(), 0.0

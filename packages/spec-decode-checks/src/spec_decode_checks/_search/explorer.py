@@ -56,7 +56,9 @@ _HAS_A_PROMPT = {tag.CONTEXT_END, tag.MARK, tag.LONG_PROMPT, tag.ONE_TOKEN, *tag
 
 
 class Explorer(Untargeted):
-    def __init__(self, workload: Workload) -> None:
+    def __init__(self, workload: Workload, has_a_server: bool = False) -> None:
+        # A long list is known to end vLLM, and a server may be in use and not come back.
+        self._left_out = {tag.LONG_LISTS} if has_a_server else set()
         self._chance = random.Random(f"explore {workload.seed}")
         self._tried = Counter[tuple[str, str]]()
         self._occurred: set[tuple[str, str]] = set()
@@ -262,7 +264,8 @@ class Explorer(Untargeted):
         return not name or (name in usable.of_requests and not self._is_refused(name))
 
     def _is_refused(self, name: str) -> bool:
-        return self._refused[name] >= _REFUSALS and name not in self._served
+        is_refused = self._refused[name] >= _REFUSALS and name not in self._served
+        return is_refused or name in self._left_out
 
     def _learn(
         self, scenario_run: ScenarioRun, tagged: Sequence[set[str]], maker: RequestGenerator
