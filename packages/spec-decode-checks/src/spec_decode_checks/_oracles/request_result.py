@@ -105,7 +105,7 @@ class Judge:
         if reference.rerun is not None and is_deterministic(request):
             of_reference = reference.rerun.finished.completion
             if self._is_one_semantics or not rerun.differ_by_convention(
-                request, answer, of_reference
+                request, answer, of_reference, tolerances.pieces
             ):
                 meant = rerun.as_meant(request, self._differs_from_vllm)
                 yield from rerun.judge_tokens(

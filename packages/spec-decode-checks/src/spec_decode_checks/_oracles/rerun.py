@@ -1,7 +1,7 @@
 """Judge an answer up to its first difference, by what the reference made of the same request."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -37,8 +37,20 @@ def as_meant(request: Request, differs_from_vllm: frozenset[str]) -> Request:
     return replace(request, repetition_penalty=1 + ROUNDING) if is_opaque else request
 
 
-def differ_by_convention(request: Request, answer: Completion, rerun: Completion) -> bool:
+def differ_by_convention(
+    request: Request, answer: Completion, rerun: Completion, pieces: Mapping[int, str]
+) -> bool:
     """Two engines may word the same tokens otherwise, or a stop that falls on the limit."""
+    if request.stop and divergence(answer, rerun) is None:
+        # transformers also stops at a string that begins in the prompt.
+        shorter = min(answer.tokens, rerun.tokens, key=len)
+        before, after = ("".join(pieces.get(t, "") for t in s) for s in (request.prompt, shorter))
+        if any(
+            stop in before[1 - len(stop) :] + after[: len(stop) - 1]
+            for stop in request.stop
+            if stop[1:]
+        ):
+            return True
     is_at_the_limit = len(answer.tokens) == request.max_tokens
     same_reason = answer.finish_reason == rerun.finish_reason
     return answer.tokens == rerun.tokens and (same_reason or is_at_the_limit)

@@ -51,9 +51,8 @@ def _import() -> str:
 
 class TransformersEngine(WithTokenizer, Engine):
     imports, _package = (_import,), "transformers"
-    # vLLM also bans a word with a space before it, and holds back a stop string. Nor does it stop
-    # at one that begins in the prompt.
-    _semantics = Semantics("transformers", frozenset({"bad_words", "min_tokens", "stop"}))
+    # vLLM also bans a word with a space before it, and holds back a stop string.
+    _semantics = Semantics("transformers", frozenset({"bad_words", "min_tokens"}))
 
     def __init__(
         self,
