@@ -193,3 +193,8 @@ def test_a_report_tells_two_checkouts_apart(cli, tmp_path):
         assert f"candidate: {branch}/checked_out.py, {commit}" in shown
         assert f"reference: {installed}/checked_out.py" in shown
         assert shown.count("at commit") == shown.count(commit)
+
+
+def test_a_checkout_that_does_not_exist_is_refused(cli, toy_arguments):
+    status, _, error = cli("run", *toy_arguments(), "--candidate-env=PYTHONPATH=../brnach")
+    assert (status, "../brnach, does not exist" in error) == (2, True)

@@ -157,6 +157,10 @@ class Sides:
         if config is not None and not (isinstance(config, Mapping) and config):
             raise UsageError(f"the speculative config is {config!r}: give one such as {_EXAMPLE}")
         env = _variables(role, own.env)
+        folders = [Path(each) for each in env.get("PYTHONPATH", "").split(os.pathsep) if each]
+        if folders and MASK not in env["PYTHONPATH"] and not any(map(Path.exists, folders)):
+            # Python would import the installed engine instead, and that agrees with itself.
+            raise UsageError(f"the {role}'s PYTHONPATH, {folders[0]}, does not exist: correct it")
         given = {"MODEL": model, **kwargs, **(config or {}), **env}
         if withheld := [name for name, value in given.items() if has_a_mask(value)]:
             raise UsageError(
