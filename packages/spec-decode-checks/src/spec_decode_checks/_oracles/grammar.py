@@ -5,10 +5,9 @@ import re
 from collections.abc import Mapping
 
 from .._model.requests import Completion, Request
+from .text import BROKEN, TAG
 
 _PARTS = re.compile(r"(\{[\d,]+\}|[()|*+?])|\\.|\[(?:\\.|[^\]])+\]|.", re.DOTALL)
-_TAG = re.compile(r"<.+>|\[.+\]")
-_BROKEN = "\ufffd"
 
 
 def patterns(regex: str) -> tuple[str, str]:
@@ -22,10 +21,10 @@ def first_token_outside(
 ) -> int | None:
     if not request.regex or not _is_bound(request, pieces, waits_for_reasoning):
         return None
-    said = [pieces.get(token, _BROKEN) for token in answer.tokens]
+    said = [pieces.get(token, BROKEN) for token in answer.tokens]
     has_ended = answer.finish_reason == "stop"
     # The text need not show these as the grammar read them.
-    if any(_BROKEN in p or _TAG.fullmatch(p) for p in (said[:-1] if has_ended else said)):
+    if any(BROKEN in p or TAG.fullmatch(p) for p in (said[:-1] if has_ended else said)):
         return None
     whole, start = patterns(request.regex)
     text = " " + answer.text
@@ -48,5 +47,5 @@ def _is_bound(request: Request, pieces: Mapping[int, str], waits_for_reasoning: 
         or request.include_stop_str_in_output
         or request.ignore_eos
         or request.chat
-        or _BROKEN in "".join(prompt[-4:])
+        or BROKEN in "".join(prompt[-4:])
     )

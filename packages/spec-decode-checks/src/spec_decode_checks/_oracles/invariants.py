@@ -58,7 +58,7 @@ class Invariants:
             for position in np.flatnonzero(outside)[:1].tolist():
                 token = self.tolerances.name(answer.tokens[position])
                 yield Mismatch(Kind.WRONG_TOKEN, position, f"{token} is not in allowed_token_ids")
-        # A server need not say whether its grammars wait for the end of the reasoning.
+        # A simpler engine does not say whether its grammars wait for the end of the reasoning.
         if "steps" in self.features:
             pieces, waits = self.tolerances.pieces, "reasoning" in self.features
             if (position := first_token_outside(request, answer, pieces, waits)) is not None:

@@ -10,8 +10,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from .._model.requests import Completion, Request, Tokens
 
-_BROKEN = "\ufffd"
-_TAG = re.compile(r"<.+>|\[.+\]")
+BROKEN = "\ufffd"
+TAG = re.compile(r"<.+>|\[.+\]")
 _MOST_HELD_BACK = 8
 
 
@@ -22,7 +22,7 @@ def spans_to_decode(answer: Completion, pieces: Mapping[int, str]) -> list[Token
         ends.add(len(tokens) - 1)
     for end in sorted(ends):
         backwards = reversed(tokens[:end])
-        held = len(list(itertools.takewhile(lambda t: _BROKEN in pieces.get(t, ""), backwards)))
+        held = len(list(itertools.takewhile(lambda t: BROKEN in pieces.get(t, ""), backwards)))
         ends |= {end - held, *range(end - min(held, _MOST_HELD_BACK), end)}
     return [tokens[:end] for end in sorted(ends, reverse=True) if end >= 0]
 
@@ -34,12 +34,12 @@ def is_decoded(
     expected = list(_with_cuts(readings, request.stop))
     if answer.text in expected:
         return True
-    tags = {piece for token in answer.tokens if _TAG.fullmatch(piece := pieces.get(token, ""))}
+    tags = {piece for token in answer.tokens if TAG.fullmatch(piece := pieces.get(token, ""))}
     # The prompt may end inside a character. vLLM then holds all its text back, and gives it here.
     prompt = [pieces.get(token, "") for token in request.prompt]
     # A special token, or one that only pads the model's vocabulary, adds no text.
-    last = next((piece for piece in reversed(prompt) if piece and not _TAG.fullmatch(piece)), "")
-    opening = f".{{0,{sum(map(len, prompt)) + len(prompt)}}}" if _BROKEN in last else " ?"
+    last = next((piece for piece in reversed(prompt) if piece and not TAG.fullmatch(piece)), "")
+    opening = f".{{0,{sum(map(len, prompt)) + len(prompt)}}}" if BROKEN in last else " ?"
     return any(
         re.fullmatch(opening + _pattern(text, tags), answer.text, re.DOTALL) for text in expected
     )
@@ -57,10 +57,10 @@ def _with_cuts(readings: Sequence[str], stops: Sequence[str]) -> Iterator[str]:
 def _pattern(text: str, tags: set[str]) -> str:
     tag = "|".join(map(re.escape, sorted(tags, key=len, reverse=True))) or "(?!)"
     pattern = ""
-    for number, part in enumerate(re.split(f"((?:{tag}|{_BROKEN})+)", text)):
+    for number, part in enumerate(re.split(f"((?:{tag}|{BROKEN})+)", text)):
         if number % 2 == 0:
             pattern += re.escape(part)
-        elif _BROKEN in part:
+        elif BROKEN in part:
             pattern += f".{{0,{len(part)}}}"
         else:
             pattern += f"(?:{tag}){{0,{len(part)}}}"
