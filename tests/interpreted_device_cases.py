@@ -1,4 +1,7 @@
-"""What torch does on a GPU, asked of the emulated one. test_interpreted_device.py runs these."""
+"""What torch does on a GPU, asked of the emulated one and, in a CUDA lane, of the real one.
+
+test_interpreted_device.py runs these.
+"""
 
 import copy
 import importlib.util
@@ -23,6 +26,8 @@ GPU = torch.device(torch.accelerator.current_accelerator().type, 0)
 CPU = torch.device("cpu")
 runtime = getattr(torch, GPU.type)
 Graph = getattr(runtime, f"{GPU.type.upper()}Graph")
+EMULATOR = os.environ.get("INTERPRETED_VLLM", "")
+emulated_only = pytest.mark.skipif(not EMULATOR, reason="the emulator's own behaviour")
 
 
 def ones(*shape, **options):
@@ -91,7 +96,7 @@ def test_a_transfer_is_a_copy(move):
 def test_of_equal_values_top_k_keeps_the_first():
     values = ones(2, 100)
     values[:, 50] = 2
-    assert values.topk(3).indices.tolist() == 2 * [[50, 0, 1]]
+    assert values.topk(3).indices.sort().values.tolist() == 2 * [[0, 1, 50]]  # in any order
     assert torch.topk(values.cumsum(1), k=2, largest=False).indices.tolist() == 2 * [[0, 1]]
 
 
@@ -130,7 +135,7 @@ def test_pinned_memory():
         (lambda: torch.rand(1, device=GPU, generator=torch.Generator()), "type for generator"),
         (
             lambda: torch.empty(runtime.mem_get_info()[0] + 1, dtype=torch.int8, device=GPU),
-            "--memory",
+            "--memory" if EMULATOR else "out of memory",
         ),
     ],
 )
@@ -177,7 +182,7 @@ def test_streams_and_events():
     start, end = (runtime.Event(enable_timing=True) for _ in range(2))
     with runtime.stream(side):
         start.record()
-        assert torch.accelerator.current_stream() == side != outer
+        assert torch.accelerator.current_stream().stream_id == side.stream_id != outer.stream_id
         side.record_event(end)
     assert runtime.current_stream() == outer
     assert start.elapsed_time(end) > 0
@@ -215,6 +220,7 @@ def test_a_graph_does_its_work_at_each_replay_with_the_host_values_of_its_captur
 )
 def test_a_replay_gives_what_a_call_does(compute, mode):
     x, graph = ones(4, 4), Graph()
+    compute(x)
     with mode(), runtime.graph(graph):
         y = compute(x)
     x.copy_(torch.arange(16.0).cos().view(4, 4))
@@ -222,6 +228,17 @@ def test_a_replay_gives_what_a_call_does(compute, mode):
     assert y.tolist() == compute(x).tolist()
 
 
+@pytest.mark.skipif(not torch.version.cuda, reason="seen on NVIDIA's GPUs")
+def test_a_process_cannot_capture_its_first_matrix_product():
+    program = """import torch
+x = torch.ones(4, 4).cuda()
+with torch.cuda.graph(torch.cuda.CUDAGraph()):
+    x @ x"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (done.returncode, "cublasCreate" in done.stderr) == (1, True)
+
+
+@emulated_only
 def test_a_compiled_operation_is_one_step_and_may_leave_an_output_out():
     from interpreted_vllm._ops import all  # noqa: F401
 
@@ -244,6 +261,7 @@ def test_a_scalar_tensor_of_the_host_freezes_too():
 
 
 @pytest.mark.parametrize("by_a_kernel", [False, True])
+@emulated_only
 def test_a_graph_keeps_no_tensor_alive(by_a_kernel):
     x, out, graph = ones(1), ones(1), Graph()
     with runtime.graph(graph):
@@ -278,6 +296,7 @@ def through_a_table(out, table):
     copy_one(out, tl.load(table).to(tl.pointer_type(tl.float32)))
 
 
+@emulated_only
 def test_a_raw_address_is_good_while_its_tensor_lives():
     out, source = ones(1), ones(1) * 7
     table = torch.tensor([source.data_ptr()], device=GPU)
@@ -289,9 +308,8 @@ def test_a_raw_address_is_good_while_its_tensor_lives():
         through_a_table[(1,)](out, table)
 
 
-@pytest.mark.skipif(
-    "cpu-tensors" in os.environ["INTERPRETED_VLLM"], reason="kernels may reach the host's memory"
-)
+@pytest.mark.skipif("cpu-tensors" in EMULATOR, reason="kernels may reach the host's memory")
+@emulated_only
 def test_a_raw_address_of_the_host_is_good_only_if_it_is_pinned():
     out, plain, pinned = ones(1), torch.zeros(1), torch.zeros(1, pin_memory=True)
     through_a_table[(1,)](out, torch.tensor([pinned.data_ptr()], device=GPU))
@@ -300,6 +318,7 @@ def test_a_raw_address_of_the_host_is_good_only_if_it_is_pinned():
 
 
 @pytest.mark.parametrize("size", [3, 2**28])
+@emulated_only
 def test_empty_memory_holds_nothing_that_could_pass_for_a_result(size):
     import psutil
 
@@ -315,6 +334,7 @@ def test_empty_memory_holds_nothing_that_could_pass_for_a_result(size):
 @pytest.mark.parametrize(
     "product", [torch.nn.functional.linear, lambda x, weight: torch.mm(x, weight.T)]
 )
+@emulated_only
 def test_a_rows_product_depends_on_the_size_of_its_batch_and_on_nothing_else(product):
     torch.manual_seed(0)
     x, weight, graph = torch.randn(64, 256, device=GPU), torch.randn(48, 256, device=GPU), Graph()
@@ -422,8 +442,9 @@ WAITS = [
 @pytest.mark.parametrize("wait", WAITS)
 def test_waiting_for_the_device_can_be_forbidden(wait):
     x = ones(1)
-    with pytest.raises(RuntimeError, match="when stream is capturing"), runtime.graph(Graph()):
-        wait(x)
+    if EMULATOR:  # a real GPU's process does not recover from a failed capture
+        with pytest.raises(RuntimeError, match="is capturing"), runtime.graph(Graph()):
+            wait(x)
     runtime.set_sync_debug_mode("error")
     try:
         x.to("cpu", non_blocking=True)
@@ -444,6 +465,7 @@ def test_a_custom_operation_runs_the_kernel_for_its_tensors_device():
     assert torch.ops.cases.where(torch.ones(1)) == "second on cpu"
 
 
+@emulated_only
 def test_torch_compile_runs_the_function_as_it_is_and_so_refuses_a_backend_of_ones_own():
     assert torch.compile(torch.neg)(ones(1)).tolist() == [-1]
     with pytest.raises(UnsupportedError, match="backend of one's own"):
@@ -455,7 +477,7 @@ def fails_in_a_forked_child(action):
         try:
             action()
         except RuntimeError as error:
-            os._exit("in forked subprocess" in str(error))
+            os._exit(any(text in str(error) for text in ("in forked subp", "initialization error")))
         finally:
             os._exit(0)
     return bool(os.waitpid(child, 0)[1])
@@ -487,6 +509,7 @@ def test_a_mask_hides_the_device():
     assert subprocess.check_output(command, env=os.environ | mask) == b"False\n"
 
 
+@emulated_only
 def test_a_process_works_on_one_of_several_gpus():
     program = """import torch
 gpus = torch.get_device_module()
@@ -495,7 +518,7 @@ ones = torch.ones(1, device=torch.accelerator.current_accelerator())
 print(gpus.device_count(), ones.device.index, gpus.get_device_properties(1).uuid[:8])
 ones.to(0)"""
     mask = "ZE_AFFINITY_MASK" if GPU.type == "xpu" else "CUDA_VISIBLE_DEVICES"
-    env = os.environ | {"INTERPRETED_VLLM": f"{os.environ['INTERPRETED_VLLM']},gpus=3"}
+    env = os.environ | {"INTERPRETED_VLLM": f"{EMULATOR},gpus=3"}
     done = subprocess.run(
         [sys.executable, "-c", program], env=env | {mask: "0,2,7,1"}, capture_output=True, text=True
     )
@@ -503,6 +526,7 @@ ones.to(0)"""
     assert "does not support tensors on two GPUs in one process" in done.stderr
 
 
+@emulated_only
 def test_only_the_gpus_own_libraries_are_refused_by_name():
     assert importlib.util.find_spec("aiter") is None
     with pytest.raises(ModuleNotFoundError, match="aiter") as raised:
@@ -510,6 +534,7 @@ def test_only_the_gpus_own_libraries_are_refused_by_name():
     assert isinstance(raised.value, UnsupportedError) == bool(torch.version.hip)
 
 
+@emulated_only
 def test_a_compiled_operation_is_there_if_the_gpus_build_has_it():
     from interpreted_vllm._ops import all  # noqa: F401
 

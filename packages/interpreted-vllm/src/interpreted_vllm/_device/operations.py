@@ -47,9 +47,10 @@ class Watch(TorchDispatchMode):  # type: ignore[misc]
             return op(*args)
         if _synchronizes(op, args, kwargs):
             device.synchronize()
-        work = (
-            functools.partial(products.run, op) if op.overloadpacket in products.OPERATIONS else op
-        )
+        work = op
+        if op.overloadpacket in products.OPERATIONS:
+            device.start_blas()
+            work = functools.partial(products.run, op)
         if device.capture is None or op.is_view or torch.Tag.inplace_view in op.tags:
             return work(*args, **kwargs)
         return graphs.record(op, work, args, kwargs)

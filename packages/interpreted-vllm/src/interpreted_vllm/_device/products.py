@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .state import GPU
+from .state import GPU, device
 
 _aten = torch.ops.aten
 OPERATIONS = {_aten.mm, _aten.bmm, _aten.addmm, _aten.baddbmm}
@@ -31,6 +31,7 @@ def multiply(a: Tensor, b: Tensor, rows: int | None = None) -> Tensor:
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    device.start_blas()
     total = multiply(input, weight.T)
     return (total if bias is None else total.add_(bias)).to(input.dtype)
 

@@ -37,6 +37,7 @@ class _Device:
         self.home = torch.device(DEVICE.type, 0)
         self._visible: list[int] = []
         self.is_initialized = self.is_in_bad_fork = self._has_asked_the_driver = False
+        self._has_blas = False
         self.capture: Capture | None = None
         self.sync_debug_mode = 0
         os.register_at_fork(after_in_child=self._forked)
@@ -113,6 +114,15 @@ class _Device:
     def refuse_while_capturing(self) -> None:
         if self.capture is not None:
             raise RuntimeError(f"{RUNTIME} error: operation not permitted when stream is capturing")
+
+    def start_blas(self) -> None:
+        """The first matrix product creates cuBLAS's handle, which a capture does not permit."""
+        if self.capture is not None and not self._has_blas and GPU.accelerator == "cuda":
+            raise RuntimeError(
+                "CUDA error: CUBLAS_STATUS_NOT_INITIALIZED when calling `cublasCreate(handle)`. "
+                "Run the work once before you capture it"
+            )
+        self._has_blas = True
 
     def synchronize(self) -> None:
         """The host waits for the device."""
