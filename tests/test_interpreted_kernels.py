@@ -32,6 +32,20 @@ def test_the_language_means_what_it_does_in_the_plain_interpreter(tmp_path):
     torch.testing.assert_close(fast, plain, rtol=1e-5, atol=1e-5, equal_nan=True)
 
 
+def test_the_language_means_what_it_did_on_a_real_gpu_also_while_lines_are_recorded(tmp_path):
+    """The file is what `python -m testbed.kernel_zoo` wrote on an H200, with Triton 3.6.0."""
+    import torch
+
+    command = [sys.executable, "-m", "testbed.kernel_zoo", tmp_path / "zoo"]
+    env = os.environ | {"INTERPRETED_VLLM_LINES": "1"}
+    subprocess.run(command, cwd=Path(__file__).parent, env=env, check=True)
+    emulated = torch.load(tmp_path / "zoo")
+    real = torch.load(Path(__file__).with_name("testbed") / "kernel_zoo_h200.pt")
+    del emulated["atomics"], real["atomics"]  # their order is the GPU's choice
+    torch.testing.assert_close(emulated["integers"], real["integers"], rtol=0, atol=0)
+    torch.testing.assert_close(emulated, real, rtol=1e-5, atol=1e-5, equal_nan=True)
+
+
 @pytest.mark.device_memory(gib=2)
 @pytest.mark.parametrize(
     "drafter", ["ngram", pytest.param("sampled-blocks", marks=pytest.mark.slow)]
@@ -171,3 +185,51 @@ print(out.unique().item())
     for flags, depth in {"": 4096, ",compile": 64}.items():
         env = os.environ | {"INTERPRETED_VLLM": os.environ["INTERPRETED_VLLM"] + flags}
         assert float(subprocess.check_output([sys.executable, script], env=env)) == depth
+
+
+def test_pytest_cov_shows_the_lines_of_a_kernel_that_ran(pytester):
+    pytester.makepyfile(
+        helpers="""
+        import triton
+
+        @triton.jit
+        def doubled(x):
+            if x > 100:
+                x -= 100
+            return 2 * x
+        """,
+        kernels="""
+        import triton
+        import triton.language as tl
+        from helpers import doubled
+
+        @triton.jit
+        def kernel(values, count, NEGATES: tl.constexpr):
+            x = tl.load(values)
+            if NEGATES:
+                x = -x
+            for _ in range(count):
+                x += 1
+            if tl.program_id(0) == 1:
+                return
+            if x == 3:
+                unused: tl.constexpr = 0
+                tl.store(values, doubled(x))
+            else:
+                tl.store(values, 0)
+        """,
+        test_it="""
+        import torch
+        from kernels import kernel
+
+        def test_it():
+            values = torch.tensor([3], device=torch.accelerator.current_accelerator())
+            kernel[(2,)](values, 0, False)
+            assert values.item() == 6
+        """,
+    )
+    result = pytester.runpytest_subprocess("--cov=kernels", "--cov=helpers", "--cov-report=json")
+    result.assert_outcomes(passed=1)
+    files = json.loads((pytester.path / "coverage.json").read_text())["files"]
+    missing = {name: file["missing_lines"] for name, file in files.items()}
+    assert missing == {"helpers.py": [6], "kernels.py": [9, 11, 18]}

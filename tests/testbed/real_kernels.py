@@ -35,9 +35,10 @@ ENGINES = {
     "granitemoehybrid": ("ngram", {}, {"attention_backend": "TRITON_ATTN"}),
 }
 KEPT_LAUNCHES = (1, 3, 9, 27)
-HEADER = """import triton, triton.language as tl
+HEADER = """import torch, triton, triton.language as tl
 from triton.language import float32
 from triton.language.extra import libdevice, libdevice as tldevice
+float8_info = torch.finfo(torch.float8_e4m3fn)
 """
 
 
@@ -125,10 +126,13 @@ def replayed(folder: Path, launch: dict) -> dict[str, float] | str:
     for name, (address, dtype, offset) in launch["views"].items():
         whole = memory.setdefault(address, loaded(launch["before"][name], torch.uint8))
         tensors[name] = whole.view(dtype)[offset:]
+    grid = launch["grid"]
+    if launch["scalars"].get("launch_cooperative_grid"):  # sized by registers, which differ
+        grid = (min(*grid, torch.cuda.get_device_properties().multi_processor_count),)
     try:
-        runpy.run_path(file)["kernel"][launch["grid"]](**tensors, **launch["scalars"])
-    except triton.CompilationError as error:
-        return f"this Triton does not compile it: {str(error).splitlines()[-1]}"
+        runpy.run_path(file)["kernel"][grid](**tensors, **launch["scalars"])
+    except (triton.CompilationError, AttributeError, NameError, KeyError) as error:
+        return f"this Triton does not compile it: {(error.__cause__ or error)!r}"
     for name, (address, dtype, _) in launch["views"].items():
         real = memory[address].view(dtype)
         before, emulated = (loaded(launch[when][name], dtype) for when in ("before", "after"))
@@ -151,7 +155,7 @@ def replay(folder: Path) -> None:
     launches = [
         each for file in folder.glob("*.pickle") for each in pickle.loads(file.read_bytes())
     ]
-    with multiprocessing.get_context("spawn").Pool(8) as pool:
+    with multiprocessing.get_context("spawn").Pool(max((os.cpu_count() or 1) // 2, 1)) as pool:
         results = pool.map(functools.partial(replayed, folder), launches)
     worst, left_out = defaultdict(dict), {}
     for launch, gaps in zip(launches, results, strict=True):

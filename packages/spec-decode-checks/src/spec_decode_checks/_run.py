@@ -8,7 +8,7 @@ from typing import Any, Unpack, cast
 from ._checks import REGISTRY
 from ._engines.launch import Launcher
 from ._model.errors import Unavailable, UsageError
-from ._model.options import Keywords, Options, PathLike, Settings, with_defaults
+from ._model.options import Keywords, Options, PathLike, Settings, has_sources, with_defaults
 from ._model.prompts import Prompts
 from ._model.workload import (
     LEAST_LENGTH,
@@ -46,7 +46,7 @@ def check(
         if isinstance(error, CutShort) and error.report.findings:
             message += f"\n\nFound until then:\n{error.report}"
     finally:
-        sides.hosts.close()
+        sides.close()
     # Outside the handler, so that no traceback leads to the unmasked one.
     raise UsageError(message)
 
@@ -58,8 +58,8 @@ def prepare(sides: Sides) -> tuple[Session, Workload]:
     thresholds = Thresholds.of(options)
     prompts = read_prompts(options)
     launchers, triage_options = sides.both(), TriageOptions.of(options)
-    session = Session(*launchers, thresholds, prompts, triage_options, log_of(sides, *launchers))
-    return session, workload
+    log = log_of(sides, *launchers)
+    return Session(*launchers, thresholds, prompts, triage_options, log, sides.branch), workload
 
 
 def run(
@@ -98,8 +98,9 @@ def make_workload(**given: Any) -> Workload:
         raise UsageError(f"an empty list is no check: choose from {', '.join(REGISTRY)}")
     if not (wanted := wanted - _check_names(options["skip"] or ())):
         raise UsageError("--skip leaves no check to run: skip fewer")
+    quick = has_sources(options) if options["quick"] is None else options["quick"]
     if (sampled_tokens := options["sampled_tokens"]) is None:
-        sampled_tokens = QUICK_SAMPLED_TOKENS if options["quick"] else SAMPLED_TOKENS
+        sampled_tokens = QUICK_SAMPLED_TOKENS if quick else SAMPLED_TOKENS
     if not 1 <= sampled_tokens <= MAX_SAMPLED_TOKENS:
         raise UsageError(
             f"cannot sample {sampled_tokens} tokens: give a number from 1 to {MAX_SAMPLED_TOKENS}"
@@ -107,7 +108,7 @@ def make_workload(**given: Any) -> Workload:
     if max_length is not None and max_length < LEAST_LENGTH:
         raise UsageError(f"--max-length is {max_length}: the checks need {LEAST_LENGTH} or more")
     own = {name: value for name, value in options.items() if name in Workload.__struct_fields__}
-    own |= {"sampled_tokens": sampled_tokens, "lora": lora and os.fspath(lora)}
+    own |= {"quick": quick, "sampled_tokens": sampled_tokens, "lora": lora and os.fspath(lora)}
     return Workload(
         checks=tuple(name for name in REGISTRY if name in wanted), **cast(Settings, own)
     )

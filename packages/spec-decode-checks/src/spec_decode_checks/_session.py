@@ -4,10 +4,12 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from ._blame import Blame
 from ._checks._check import Check
 from ._engines.launch import Launcher
 from ._findings.causes import Cause
@@ -19,6 +21,7 @@ from ._model.recording import CandidateRecording, ReferenceRecording
 from ._model.settings import Drawn
 from ._model.workload import Progress, Thresholds, Workload
 from ._reference import record_reference
+from ._report.changed_code import with_changes
 from ._report.known import entries_for, gone, with_known
 from ._report.report import Report
 from ._report.unfinished import as_unfinished, without_a_reference
@@ -29,6 +32,8 @@ from ._runner.identity import comparable
 from ._runner.suspects import send_again
 from ._search.replayer import Replayer
 from ._search.triage import Triage
+from ._sources.branch import Branch
+from ._sources.cache import cached_reference
 from ._storage.known import KnownFile
 
 
@@ -111,6 +116,7 @@ class Session:
         prompts: Prompts = Prompts(),  # noqa: B008 - frozen
         triage_options: TriageOptions = TriageOptions(),
         log: Path | None = None,
+        branch: Branch | None = None,
     ) -> None:
         self._reference, self._candidate = comparable(reference, candidate, thresholds)
         self.is_a_server = candidate.side.url is not None
@@ -121,7 +127,14 @@ class Session:
         known, is_to_be_written = triage_options.known, bool(triage_options.reproducers)
         settled = known.entries if known and not is_to_be_written else ()
         # Kept apart, since a bug of the engine may not explain a failure of the change.
-        self._triages = [Triage(triage_options.shrink_minutes, ids) for ids in (settled, ())]
+        minutes, listed = triage_options.shrink_minutes, known.entries if known else None
+        self._triages: list[Triage | Blame] = [
+            Blame(branch, self._candidate, prompts, minutes, listed)
+            if branch
+            else Triage(minutes, settled),
+            Triage(minutes),
+        ]
+        self._branch, self._is_from_the_cache = branch, False
         self._drawn: Drawn = {}
         self.judged: Comparison | None = None
         self._of_candidate: CandidateRecording | None = None
@@ -147,11 +160,8 @@ class Session:
             checks,
             keep=lambda recording: setattr(self, "_of_candidate", recording),
         )
-        reference = record_reference(
-            sides[0],
-            candidate,
-            lambda step, share: progress(step, (1 + share) / 2),
-            keep=lambda recording: setattr(self, "_of_reference", recording),
+        reference = self._reference_for(
+            candidate, sides[0], lambda step, share: progress(step, (1 + share) / 2)
         )
         # Acceptance is not held to the user's floor under other settings than theirs.
         thresholds = (
@@ -168,6 +178,19 @@ class Session:
                     judged = Comparison(reference, candidate, thresholds, repeated=faults)
                 judged.run.may_be_faults = bool(fragile) or judged.run.may_repeat(untried)
         return self._keep(judged)
+
+    def _reference_for(
+        self, candidate: CandidateRecording, launcher: Launcher, progress: Progress
+    ) -> ReferenceRecording:
+        keep = partial(setattr, self, "_of_reference")
+        record = partial(record_reference, launcher, candidate, progress, keep)
+        if self._branch:
+            self._branch.note_what_ran()
+        if self._branch is None or candidate.workload.exploring:
+            return record()
+        digest = self._branch.reference_digest
+        recording, self._is_from_the_cache = cached_reference(digest, launcher, candidate, record)
+        return recording
 
     def forget_the_round(self) -> None:
         self._of_candidate, self._of_reference = None, None
@@ -199,6 +222,10 @@ class Session:
         notes = list(report.notes)
         if self._prompts.given is not None and self._prompts.file is None and report.findings:
             notes.append("To replay, save your prompts as JSON and add --prompts FILE.")
+        if self._is_from_the_cache:
+            notes.append("The reference's answers are from the cache.")
+        if self._branch:
+            report = with_changes(report, self._branch, judged, self._candidate.secrets)
         if self.log is not None:
             notes.append(f"Engine logs: {self.log}")
         causes = self.causes()

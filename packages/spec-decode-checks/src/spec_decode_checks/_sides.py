@@ -4,7 +4,7 @@ import math
 import os
 import tempfile
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -16,9 +16,10 @@ from ._engines.interpreter import ensure_usable, find_python
 from ._engines.launch import Launcher, offline_launcher, server_launcher
 from ._engines.registry import SERVER_KINDS, importable_name, server_kind
 from ._model.errors import UsageError
-from ._model.options import PathLike, Variables, with_defaults
+from ._model.options import PathLike, Variables, has_sources, with_defaults
 from ._model.side import Role, Side
 from ._secrets import MASK, Secrets, has_a_mask
+from ._sources.branch import Branch, sources_of
 
 _EXAMPLE = '{"method": "ngram", "num_speculative_tokens": 3}'
 
@@ -46,7 +47,23 @@ class Sides:
             SideOptions(*(given.get(f"{role}_{name}") for name in SideOptions._fields))
             for role in ("candidate", "reference")
         )
-        self.hosts = Hosts()  # whoever starts an engine closes them
+        self._hosts, self._copies = Hosts(), ExitStack()
+
+    def close(self) -> None:
+        with self._copies:
+            self._hosts.close()
+
+    @cached_property
+    def branch(self) -> Branch | None:
+        if not has_sources(self.options):
+            return None
+        for own in (self.reference, self.candidate):
+            if own.url or own.python or (own.engine or self.options["engine"]) != "vllm":
+                raise UsageError(
+                    "two sources are compared by offline vLLM in this Python: drop the URLs, "
+                    "--engine and the like, and run the command from the environment to use"
+                )
+        return Branch(sources_of(self.options), self._copies)
 
     @cached_property
     def secrets(self) -> Secrets:
@@ -76,6 +93,7 @@ class Sides:
 
     def both(self) -> tuple[Launcher, Launcher]:
         """The reference and the candidate."""
+        branch = self.branch
         urls = [own.url for own in (self.reference, self.candidate) if own.url]
         models = (own.model for own in (self.reference, self.candidate) if not own.url)
         if len(urls) == 1 and self.model is None and not any(models):
@@ -85,7 +103,7 @@ class Sides:
         if not urls and self._side("reference") == self._side("candidate"):
             raise UsageError(
                 "--speculative-config is missing, or the same for both sides, and nothing else "
-                f"tells them apart: give one such as {_EXAMPLE}, or --candidate-kwargs"
+                f"tells them apart: give one such as {_EXAMPLE}, --base or --candidate-kwargs"
             )
         reference, candidate = self._launcher("reference"), self._launcher("candidate")
         of_reference, of_candidate = reference.side, candidate.side
@@ -99,6 +117,8 @@ class Sides:
             )
         if not urls and _arguments(of_reference) == _arguments(of_candidate):
             candidate = replace(candidate, has_the_references_arguments=True)
+        if branch:
+            return branch.as_reference(reference), branch.as_candidate(candidate)
         return reference, candidate
 
     def one(self, role: Role) -> Launcher:
@@ -128,7 +148,7 @@ class Sides:
         own: SideOptions = getattr(self, role)
         if not own.url:
             ensure_usable(side := self._side(role))
-            return offline_launcher(side, self.hosts, self.log_path, timeout, self.secrets)
+            return offline_launcher(side, self._hosts, self.log_path, timeout, self.secrets)
         if own.starts_an_engine or (role == "candidate" and self.speculative_config):
             raise _server_keeps_its_settings(f"the {role}'s own arguments")
         if options["concurrency"] < 1:
@@ -167,7 +187,10 @@ class Sides:
                 f"the {role}'s {withheld[0]} has {MASK}, which a report writes for a value that "
                 "may be secret: put that value in its place"
             )
+        source = self.branch.sources[role] if self.branch else None
         return Side(
+            source=source and str(source.folder),
+            base=(source and source.commit) or None,
             model=os.fspath(model),
             engine=engine,
             speculative_config=None if config is None else dict(config),

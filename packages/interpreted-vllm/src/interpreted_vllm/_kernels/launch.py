@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import itertools
 import math
 import mmap
 import os
@@ -72,6 +73,8 @@ class Kernel:
         self.takes_addresses = translation.takes_addresses
         # Triton's cache knows a kernel by its text, so its file is told by whoever launches it.
         self.file = "<unknown>"
+        # Called after a launch with that file, and the places of the marked statements that ran.
+        self.report_statements: Callable[[str, tuple[str, ...]], None] = lambda file, places: None
         self._resident, self._cache = resident, cache
         self._accesses = [Access(*access) for access in translation.accesses]
         self._words = [_word_of(*parameter) for parameter in translation.parameters]
@@ -80,7 +83,9 @@ class Kernel:
         self._pack = struct.Struct(f"{given}Q{8 * spare}x").pack
         self._copy = (ctypes.c_uint64 * (given + spare)).from_buffer_copy
         self._printer = _PRINTER(self._print)
-        self._callbacks = [ctypes.cast(each, _POINTER).value for each in (self._printer, _mover)]
+        self._flags = ctypes.create_string_buffer(len(translation.statements))
+        shared = self._printer, _mover, self._flags
+        self._addresses = [ctypes.cast(each, _POINTER).value for each in shared]
 
     def prepare(self, grid: Grid, arguments: Sequence[Any], lookup: Lookup) -> Callable[[], None]:
         """Returns the launch, which may be made many times. A pointer's argument is a `Pointer`."""
@@ -89,7 +94,7 @@ class Kernel:
         words = [word(argument) for word, argument in zip(self._words, arguments, strict=True)]
         for argument in arguments:
             words += argument.allocation if type(argument) is Pointer else (0, 0)
-        packed = self._pack(*grid, *self._callbacks, 0, *words)
+        packed = self._pack(*grid, *self._addresses, 0, *words)
 
         def run() -> None:
             launch = _Launch(grid, arguments, self._accesses, lookup, self._copy(packed))
@@ -100,6 +105,10 @@ class Kernel:
                 scratch = self._scratch()
                 self._functions["run"](launch.words, scratch.address)
                 self._release(scratch, launch)
+            if self._translation.statements:
+                ran = itertools.compress(self._translation.statements, self._flags.raw)
+                self.report_statements(self.file, tuple(itertools.chain(*ran)))
+                ctypes.memset(self._flags, 0, len(self._flags))
 
         return run
 

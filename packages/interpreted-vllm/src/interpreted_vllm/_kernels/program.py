@@ -38,11 +38,12 @@ class Translation(NamedTuple):
     prints: list[tuple[str, str, list[int]]]  # prefix, element, shape
     accesses: list[Access]
     takes_addresses: bool  # whether it turns pointers into numbers
+    statements: list[tuple[str, ...]]  # for each flag, the places of those that set it
 
 
 # The arguments are 8 bytes each: the grid's three lengths, the functions that print and that move
-# a window, the launch, the kernel's own, and each window's start and size.
-PRINTER, MOVER, LAUNCH, FIRST_PARAMETER = range(3, 7)
+# a window, the statements' flags, the launch, the kernel's own, and each window's start and size.
+PRINTER, MOVER, FLAGS, LAUNCH, FIRST_PARAMETER = range(3, 8)
 # A program that waits keeps its scalars between these bytes of its scratch memory.
 _FRAME, _FRAME_END = 64, 64 * 1024
 _ARGUMENTS, _SCRATCH = Scalar("ptr", "%arguments"), Scalar("ptr", "%scratch")
@@ -117,6 +118,7 @@ class Program(BlockCode):
         self.accesses: list[Access] = []
         self.failures: list[str] = []
         self.prints: list[tuple[str, str, list[int]]] = []
+        self.statements: dict[tuple[str, ...], int] = {}
         self._handle = Scalar("ptr", "null")
         if waits:
             self._begin_coroutine()
@@ -157,6 +159,10 @@ class Program(BlockCode):
         self.line(f"call void {function}(i64 {site}, {values}, {', '.join(map(str, self.ids))})")
         shape, element, _ = block.type if block else ((0,), "i1", None)
         self.prints.append((prefix, element, list(shape)))
+
+    def note_statements(self, places: tuple[str, ...]) -> None:
+        flag = literal("i64", self.statements.setdefault(places, len(self.statements)))
+        self.store(literal("i8", 1), self.address(self.argument(FLAGS, "ptr"), "i8", flag))
 
     def allow_interruption(self) -> None:
         self.end_unless(self.value("i1", "call i1 @may_go_on()"), Status.INTERRUPTED)

@@ -14,6 +14,8 @@ from .program import FIRST_PARAMETER, Access, Program, Translation
 from .reader import BasicBlock, Operation, Value, all_within, read_functions
 from .types import DTYPES, llvm_type
 
+# A print that starts with this marks a statement, whose place follows.
+STATEMENT = "interpreted-vllm statement "
 _WITHOUT_EFFECT = ("ttg.barrier", "gpu.barrier", "llvm.intr.assume")
 _KINDS = {"tt.load": "loads", "tt.store": "stores"}
 
@@ -41,6 +43,7 @@ def translate(
         code.prints,
         code.accesses,
         takes_addresses=any(each.name == "tt.ptr_to_int" for each in all_within(functions)),
+        statements=list(code.statements),
     )
 
 
@@ -89,6 +92,9 @@ class _Translator:
     def _run(self, block: BasicBlock, arguments: Sequence[Block]) -> list[Block]:
         """Returns the operands of the operation that ends the block."""
         self._blocks.update(zip(block.arguments, arguments, strict=True))
+        prints = (each.message for each in block.operations if each.name == "tt.print")
+        if marks := [text for text in prints if text.startswith(STATEMENT)]:
+            self.code.note_statements(tuple(text.removeprefix(STATEMENT) for text in marks))
         for operation in block.operations:
             x = [self._blocks[operand] for operand in operation.operands]
             if operation.name.endswith(("yield", "condition", "return", "br")):
@@ -135,6 +141,8 @@ class _Translator:
                 return self._while(operation, x)
             case "tt.assert":
                 code.require(x[0], operation.message)
+                return []
+            case "tt.print" if operation.message.startswith(STATEMENT):
                 return []
             case "tt.print":
                 for block in x:

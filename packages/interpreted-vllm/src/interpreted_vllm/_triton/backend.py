@@ -22,6 +22,7 @@ from .._kernels.program import Translation
 from .._kernels.translate import translate
 from .._settings import settings
 from .._versions import require_installed
+from . import line_coverage
 from .chip import compile_for_the_chip
 from .lines import lines_of_accesses
 
@@ -44,6 +45,7 @@ def install(module: ModuleType) -> None:
     triton.backends.backends.clear()
     triton.backends.backends[_NAME] = triton.backends.Backend(Backend, Driver)
     driver.set_active(Driver())
+    line_coverage.install()
     if triton.knobs.runtime.interpret:
         from . import plain
 
@@ -72,7 +74,8 @@ class Backend(_FrontEnd):  # type: ignore[misc]
             return ""
 
     def hash(self) -> str:
-        return f"{_TARGET}-{_translator_digest()}-{super().hash() if _COMPILES else ''}"
+        of_the_chip = super().hash() if _COMPILES else ""
+        return f"{_TARGET}-{_translator_digest()}-{of_the_chip}-{line_coverage.is_wanted()}"
 
     def add_stages(self, stages: dict[str, Any], options: Any, language: Any) -> None:
         def first(module: Any, metadata: dict[str, Any]) -> Any:
@@ -133,6 +136,7 @@ class _Utilities:
         """A module, its function, registers, spills, and the most threads in a block."""
         resident, translation = json.loads(binary)
         kernel = Kernel(name, Translation(*translation), resident, _from_tritons_cache)
+        kernel.report_statements = line_coverage.report
         return name, kernel, 0, 0, _MOST_THREADS
 
     @staticmethod

@@ -20,6 +20,7 @@ _EXIT_CODES = (
 )
 _TITLES: dict[Group, str] = {
     "engine": "an engine that this command starts",
+    "source": "two versions of vLLM's source",
     "side": "for one side alone",
     "server": "running the requests",
 }
@@ -49,12 +50,12 @@ def build_parser(mask: Callable[[str], str] = str) -> argparse.ArgumentParser:
             add = own.add_argument_group(_TITLES.get(group, group)).add_argument
             for option in (option for option, row in OPTIONS.items() if row.group == group):
                 add(flag_of(option), **_settings(OPTIONS[option]))
-            for form in ("JSON", "HTML", "JUnit") if group == "verdict" else ():
+            for form in ("JSON", "HTML", "JUnit", "Markdown") if group == "verdict" else ():
                 add(f"--{form.lower()}", type=Path, metavar="FILE", help=f"the report as {form}")
         return own
 
     asking: tuple[Group, ...] = ("engine", "side", "server", "requests")
-    everything: tuple[Group, ...] = (*asking, "verdict", "findings", "shrinking")
+    everything: tuple[Group, ...] = ("source", *asking, "verdict", "findings", "shrinking")
     command("run", "Check a model in two configurations, or two running servers.", *everything)
     explore = command("explore", "Search for bugs with generated scenarios.", *everything)
     explore.add_argument(
@@ -82,7 +83,8 @@ def build_parser(mask: Callable[[str], str] = str) -> argparse.ArgumentParser:
 def _settings(row: Option) -> dict[str, Any]:
     text = row.help.format(**{name: ", ".join(names) for name, names in _CHOICES.items()})
     if not row.metavar:
-        return {"action": "store_true", "help": text}
+        action = argparse.BooleanOptionalAction if row.default is None else "store_true"
+        return {"action": action, "help": text}
     reading: dict[str, dict[str, Any]] = {
         **{word: {"type": float} for word in ("SECONDS", "MINUTES", "SHARE", "GAP")},
         **{word: {"type": Path} for word in ("FILE", "DIR")},

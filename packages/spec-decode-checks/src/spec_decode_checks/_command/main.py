@@ -51,7 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             sides = Sides(**_given(options))
             secrets = sides.secrets
             commands = {"record": _record, "conformance": _conformance}
-            with closing(sides.hosts):
+            with closing(sides):
                 return commands.get(options.command, _run_both)(options, sides)
     except UsageError as error:
         say(f"spec-decode-checks: {secrets.mask(str(error))}", sys.stderr)
@@ -154,7 +154,7 @@ def _ensure_outputs(options: argparse.Namespace) -> None:
         return [path for name in names if (path := getattr(options, name, None))]
 
     taken = {path.resolve() for path in paths("prompts", "reference", "candidate", "log", "known")}
-    for path in paths("json", "html", "junit", "output"):
+    for path in paths("json", "html", "junit", "markdown", "output"):
         ensure_writable(path)
         if path.resolve() in taken:
             raise UsageError(f"{path} is named twice and would be overwritten: choose another name")
@@ -169,6 +169,8 @@ def _deliver(report: Report, options: argparse.Namespace) -> int:
             report.write_html(options.html)
         if options.junit:
             report.write_junit(options.junit)
+        if options.markdown:
+            report.write_markdown(options.markdown)
     finally:
         print_report(report)
     return exit_code(report)

@@ -20,6 +20,7 @@ from .engine_log import EngineLog
 from .interpreter import python_for
 
 _REAP_SECONDS = 5
+_MOST_IDLE = 3  # each holds an import of the engine
 
 
 class Host:
@@ -89,6 +90,8 @@ class Hosts:
         try:
             if host.end_engine() and self.close.alive:
                 self._idle.setdefault(key, host)
+                if len(self._idle) > _MOST_IDLE:
+                    self._idle.pop(next(iter(self._idle))).close()
         finally:
             if self._idle.get(key) is not host:
                 host.close()

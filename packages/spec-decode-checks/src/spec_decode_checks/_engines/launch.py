@@ -48,6 +48,16 @@ class Launcher:
         side = with_settings(self.side, drawn)
         return replace(self, side=side, open=partial(self.open_as, side))
 
+    def with_variables(self, variables: Mapping[str, str]) -> "Launcher":
+        """They are this tool's own, and so no part of the side as it is reported."""
+        start = self.open_as
+        assert start is not None
+
+        def open_as(side: Side) -> Driver:
+            return start(msgspec.structs.replace(side, env={**side.env, **variables}))
+
+        return replace(self, open=partial(open_as, self.side), open_as=open_as)
+
     def take_dropped(self) -> list[str]:
         taken = [self.secrets.mask(error) for error in self.dropped]
         self.dropped.clear()

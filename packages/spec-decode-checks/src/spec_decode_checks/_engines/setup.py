@@ -6,7 +6,7 @@ import re
 import subprocess
 import sys
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ _RELEVANT = re.compile(
 )
 # They describe one machine, and not how the engine computes.
 _LOCAL = re.compile(
-    r"_(IPS?|HOST|PORT|ROOT|HOME|DIR|PATH|URL|SERVER|REFERENCES|BUILD|CI|IMAGE_TAG|USAGE_SOURCE"
+    r"_(IPS?|HOST|PORT|ROOT|HOME|DIR|PATH|URL|SERVER|REFERENCES|LINES|BUILD|CI|IMAGE_TAG|USAGE_SOURCE"
     r"|LOGGING)(_|$)"
 )
 # As they were before any engine was imported: vLLM sets many itself.
@@ -39,13 +39,12 @@ def own_setup(package: str, **known: Any) -> Setup:
             if _RELEVANT.fullmatch(name) and not _LOCAL.search(name)
         },
         source=str(file.parent if file.stem == "__init__" else file) if file.name else "",
-        commit=_commit(file),
+        commit=commit_of(file),
         **known,
     )
 
 
-@cache
-def _commit(file: Path) -> str:
+def commit_of(file: Path) -> str:
     """Only of a checkout that tracks the file: an environment may lie within another's."""
     git = ["git", "--no-optional-locks", "-C", str(file.parent)]
     read = partial(subprocess.check_output, text=True, stderr=subprocess.DEVNULL, timeout=30)

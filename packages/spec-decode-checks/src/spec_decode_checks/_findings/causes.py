@@ -7,13 +7,14 @@ from dataclasses import dataclass, field
 
 from .._checks import EVERY_CHECK
 from .._model.kinds import MAY_SKEW, OF_A_FIELD, Kind
-from .._model.report import Recurrence
+from .._model.report import Hunk, Recurrence
 from .._model.settings import SPECULATIVE, Drawn
 from .._model.traits import AMBIENT, LATE_ARRIVAL, NEIGHBOURS, Traits, stated
 from .._oracles.lookup import Place
 from .failures import Failure
 
 _LONGEST_ID = 100
+_SURE_SHARE = 0.75
 # A parameter that is misapplied shows as each of these, and is reported as the first.
 _CHOICES = (Kind.WRONG_TOKEN, Kind.FORBIDDEN_TOKEN, Kind.WRONG_DISTRIBUTION)
 _PLAIN_TO_SEE = (Kind.MALFORMED_LOGPROBS, Kind.WRONG_ENDING)
@@ -34,6 +35,14 @@ class Cause:
     recurrence: Recurrence | None = None
     remark: str = ""  # why it is not smaller
     twins: list["Cause"] = field(default_factory=list)  # the same fault, with another symptom
+    hunks: list[Hunk] | None = None  # of a branch: without them it is gone. Empty: the base has it
+
+    @property
+    def recurs_surely(self) -> bool:
+        """Enough so that its absence in a few tries says something."""
+        if self.recurrence is None:
+            return self.is_shrunk and not self.smallest.case.scenario
+        return self.recurrence.times >= _SURE_SHARE * self.recurrence.tries
 
     def is_like(self, failure: Failure) -> bool:
         if failure.is_of_the_whole_run:

@@ -11,7 +11,9 @@ PathLike = str | os.PathLike[str]
 Settings = Mapping[str, Any]
 Variables = Mapping[str, str] | Iterable[str]
 Names = Iterable[str]
-Group = Literal["engine", "side", "server", "requests", "verdict", "findings", "shrinking"]
+Group = Literal[
+    "engine", "source", "side", "server", "requests", "verdict", "findings", "shrinking"
+]
 
 
 class Option(NamedTuple):
@@ -21,6 +23,7 @@ class Option(NamedTuple):
     default: Any = None
 
 
+_SOURCE = Option("source", "DIR", "it holds the vllm package (default: the installed one)")
 _KWARGS = Option("side", "JSON", "on top of --engine-kwargs")
 _ENV = Option("side", "NAME=VALUE", "a variable; repeatable")
 _PYTHON = Option("side", "PATH", "another version, a fork or a port")
@@ -35,6 +38,12 @@ class Keywords(TypedDict, total=False):
     ]
     engine_kwargs: Annotated[Settings | None, Option("engine", "JSON", "for both engines")]
     log: Annotated[PathLike | None, Option("engine", "FILE", "append the engines' logs to it")]
+
+    base: Annotated[
+        str | None, Option("source", "REV", "the work tree against its merge base with REV")
+    ]
+    candidate_source: Annotated[PathLike | None, _SOURCE]
+    reference_source: Annotated[PathLike | None, _SOURCE]
 
     candidate_kwargs: Annotated[Settings | None, _KWARGS]
     candidate_env: Annotated[Variables | None, _ENV]
@@ -60,7 +69,8 @@ class Keywords(TypedDict, total=False):
     only: Annotated[Names | None, Option("requests", "CHECK,...", "any of: {checks}")]
     skip: Annotated[Names | None, Option("requests", "CHECK,...", "leave these out")]
     quick: Annotated[
-        bool, Option("requests", "", "a smaller run; it can miss slight faults", False)
+        bool | None,
+        Option("requests", "", "a smaller run; it can miss slight faults (default for sources)"),
     ]
     max_length: Annotated[int | None, Option("requests", "N", "of prompt and output together")]
     lora: Annotated[PathLike | None, Option("requests", "ADAPTER", "a folder, or a server's name")]
@@ -99,6 +109,10 @@ def with_defaults(**given: Any) -> Options:
     return cast(Options, {name: given.get(name, row.default) for name, row in OPTIONS.items()})
 
 
+def has_sources(options: Mapping[str, Any]) -> bool:
+    return any(options[name] is not None for name, row in OPTIONS.items() if row.group == "source")
+
+
 def flag_of(name: str) -> str:
     return name if name == "model" else f"--{name.replace('_', '-')}"
 
@@ -109,8 +123,10 @@ def as_words(given: Mapping[str, Any]) -> Iterator[str]:
         value, flag = given.get(name), flag_of(name)
         if value in (row.default, None, "", {}):
             continue
-        if name == "model" or not row.metavar:
-            yield value if row.metavar else flag
+        if name == "model":
+            yield value
+        elif not row.metavar:
+            yield flag if value else flag_of(f"no_{name}")
         elif row.metavar == "NAME=VALUE":
             yield from (word for pair in value.items() for word in (flag, "=".join(pair)))
         elif row.metavar == "JSON":

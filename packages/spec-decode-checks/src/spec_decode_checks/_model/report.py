@@ -18,6 +18,7 @@ FORMAT_VERSION = 1
 Verdict = Literal["lossless", "broken", "inconclusive"]
 Status = Literal["passed", "failed", "inconclusive", "unsupported", "uncovered"]
 
+CHANGED_CODE = "changed-code"
 DUPLICATE = "some of its requests meet the fault of"
 LOST = "the candidate was lost before its end: see the notes"
 _EXIT_CODES = {"lossless": 0, "broken": 1, "inconclusive": 3}
@@ -48,6 +49,21 @@ class Known(msgspec.Struct, frozen=True):
     link: str
 
 
+class Hunk(msgspec.Struct, frozen=True):
+    file: str
+    line: int  # in the candidate
+    diff: str
+
+
+class ChangedLines(msgspec.Struct, frozen=True):
+    file: str
+    first: int  # 0: the whole file
+    last: int
+    ran: bool
+    text: str  # of the first
+    reach: str  # what would make them run
+
+
 class Finding(msgspec.Struct, frozen=True, kw_only=True):
     check: str
     kind: str
@@ -67,6 +83,8 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     known: Known | UnsetType = UNSET
     reproducer: str | UnsetType = UNSET
     prompt: str | UnsetType = UNSET  # of the smallest request, where that was sent as text
+    # Without them it is gone. Empty: the base has it too.
+    hunks: list[Hunk] | UnsetType = UNSET
 
 
 class Coverage(msgspec.Struct, frozen=True, kw_only=True):
@@ -133,6 +151,7 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     environment: dict[Role, Setup] | UnsetType = UNSET
     # Both sides have these, so they do not enter the verdict.
     engine_bugs: list[Finding] | UnsetType = UNSET
+    changes: list[ChangedLines] | UnsetType = UNSET  # between two sources
 
 
 def exit_code(result: Result) -> int:
@@ -142,4 +161,5 @@ def exit_code(result: Result) -> int:
     unsure = {row.detail for row in result.checks if row.status == "inconclusive"}
     is_blind = any(not detail.startswith(DUPLICATE) for detail in unsure)
     is_explained = any(finding.kind == Kind.CRASH for finding in result.findings)
-    return _EXIT_CODES["inconclusive"] if LOST in unsure or (is_blind and not is_explained) else 0
+    is_partial = LOST in unsure or not all(lines.ran for lines in result.changes or ())
+    return _EXIT_CODES["inconclusive"] if is_partial or (is_blind and not is_explained) else 0

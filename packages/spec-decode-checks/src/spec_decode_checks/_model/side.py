@@ -42,6 +42,8 @@ class Side(msgspec.Struct, frozen=True, kw_only=True):
     kwargs: dict[str, Any] = {}
     env: dict[str, str] = {}
     python: str | None = None
+    source: str | None = None  # the folder that holds its vLLM
+    base: str | None = None  # a commit of that folder, in place of its files
     machine: str = ""  # a digest, which tells a port on another machine from the same engine
 
 

@@ -42,6 +42,7 @@ def finding_of(cause: Cause, judged: Comparison) -> Finding:
         conditions=conditions(cause),
         recurrence=cause.recurrence or UNSET,
         prompt=min(prompts, key=len) if prompts else UNSET,
+        hunks=UNSET if cause.hunks is None else cause.hunks,
     )
 
 

@@ -3,7 +3,7 @@
 import re
 from xml.etree import ElementTree
 
-from .._model.report import Result, Row, exit_code
+from .._model.report import CHANGED_CODE, Result, Row, exit_code
 from . import wording
 
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -24,7 +24,8 @@ def junit(report: Result) -> bytes:
         case = ElementTree.SubElement(suite, "testcase", classname=_SUITE, name=row.name)
         tag, message = _outcome(report, row)
         findings = (finding for finding in report.findings if finding.check == row.name)
-        lines = (line for finding in findings for line in wording.finding_text(finding))
+        lines = [line for finding in findings for line in wording.finding_text(finding)]
+        lines += wording.change_lines(report) if row.name == CHANGED_CODE else []
         if tag is None:
             ElementTree.SubElement(case, "system-out").text = _text(message)
         else:

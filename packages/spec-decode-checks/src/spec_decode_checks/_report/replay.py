@@ -71,6 +71,7 @@ def _sides(sides: Mapping[Role, Side]) -> dict[str, Any]:
             holder["speculative_config"] = side.speculative_config
         own = {
             "url": side.url,
+            "source": None if side.base else side.source,
             "kwargs": {name: value for name, value in kwargs.items() if name not in shared},
             "env": side.env,
             "python": side.python if names_python or side.python != sys.executable else None,
@@ -78,6 +79,7 @@ def _sides(sides: Mapping[Role, Side]) -> dict[str, Any]:
             "model": side.model if side.model != usual.model else None,
         }
         options |= {f"{role}_{name}": value for name, value in own.items()}
+        options |= {"base": side.base} if side.base else {}
     return options
 
 
@@ -94,5 +96,7 @@ def _selection(candidate: CandidateRecording, name: str) -> dict[str, Any]:
     options = msgspec.structs.asdict(workload)
     if not (workload.exploring or any(REGISTRY[name].is_seeded for name in names)):
         del options["sampled_tokens"], options["seed"]
+    if workload.quick == bool(candidate.side.source):
+        del options["quick"]
     only = names if len(names) < len(REGISTRY) else None
     return options | {"only": only, "prompts": candidate.prompt_file, "timeout": candidate.timeout}

@@ -11,6 +11,7 @@ from .._model.report import FORMAT_VERSION, Result, exit_code
 from .._storage.files import read_limited, write_atomically
 from .html import page
 from .junit import junit
+from .markdown import summary
 from .terminal import plain_text
 
 _MAX_MIB = 256
@@ -38,6 +39,9 @@ class Report(Result, frozen=True, kw_only=True):
 
     def write_junit(self, path: str | os.PathLike[str]) -> None:
         write_atomically(Path(path), junit(self))
+
+    def write_markdown(self, path: str | os.PathLike[str]) -> None:
+        write_atomically(Path(path), summary(self).encode())
 
     @classmethod
     def read_json(cls, path: str | os.PathLike[str]) -> Self:

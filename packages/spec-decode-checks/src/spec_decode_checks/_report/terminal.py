@@ -1,7 +1,6 @@
 """The report as text."""
 
 import io
-import re
 
 from rich.console import Console
 from rich.table import Table
@@ -30,8 +29,8 @@ def plain_text(report: Result) -> str:
 
 def render(report: Result, console: Console) -> None:
     def text(content: str, style: str = "") -> Text:
-        """Engines' and users' words are never markup, and never steer the terminal."""
-        content = re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda m: repr(m[0])[1:-1], content)
+        """Engines' and users' words are never markup."""
+        content = wording.printable(content)
         return Text(
             content.encode(console.encoding, "backslashreplace").decode(console.encoding), style
         )
@@ -50,6 +49,8 @@ def render(report: Result, console: Console) -> None:
         console.print(text("\n" + heading, _STYLES["uncovered" if finding.known else "failed"]))
         for line in lines:
             console.print(text(line), soft_wrap=True)
+    if changes := wording.change_lines(report):
+        console.print(text("\n".join(["", *changes])), soft_wrap=True)
     console.print(text("\n" + wording.coverage_sentence(report)))
     for note in filter(None, (wording.bounds_sentence(report), *report.notes)):
         console.print(text(note), soft_wrap=True)

@@ -120,7 +120,8 @@ def _with_failures(
     kinds = defaultdict(list)
     for cause in causes:
         home = cause.at_home[0].check
-        for check in {home, *(f.check for f in cause.failures if not f.mismatch.duplicate_of)}:
+        own = (f for f in cause.failures if cause.hunks or not f.mismatch.duplicate_of)
+        for check in {home, *(failure.check for failure in own)}:
             kinds[check].append(cause.smallest.mismatch.label + f" (see {home})" * (check != home))
     for check in sorted(kinds.keys() - {last.name}):
         by_name[check] = Row(check, "failed", ", ".join(dict.fromkeys(kinds[check])))

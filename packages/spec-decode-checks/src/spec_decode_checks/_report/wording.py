@@ -1,10 +1,11 @@
 """Sentences that the terminal and the page share."""
 
+import re
 from collections.abc import Iterator, Mapping
 
 import msgspec
 
-from .._model.report import Bounds, Finding, Result
+from .._model.report import Bounds, ChangedLines, Finding, Result
 from .._model.requests import Request
 from .._model.scenario import submits
 from .._model.side import Role, Setup
@@ -12,6 +13,7 @@ from .._model.side import Role, Setup
 ENGINE_BUGS = "Bugs of the engine, which are not due to the change"
 MAY_HIDE = "a bug of the engine gives wrong answers on both sides, and may hide one of the change"
 _SHOWN_IDS = 12
+_SHOWN_CHANGES = 20
 _SHOWN_CHARACTERS = 200
 _TRACEBACK_LINES = 8
 
@@ -81,6 +83,9 @@ def finding_text(finding: Finding) -> Iterator[str]:
         yield f"  | {line}"
     for name, value in finding_facts(finding):
         yield f"  {name + ':':<9}{value}"
+    for hunk in finding.hunks or ():
+        yield f"  hunk:    {hunk.file}:{hunk.line}"
+        yield from (f"  {line}" for line in hunk.diff.splitlines())
     yield f"  replay:  {finding.replay}"
 
 
@@ -89,11 +94,36 @@ def finding_facts(finding: Finding) -> list[tuple[str, str]]:
     facts = {
         "when": finding.conditions,
         "recurs": again and f"{again.times} of {again.tries} times in a fresh engine",
+        "base": "it fails too, with the candidate's arguments" * (finding.hunks == []),
         "id": finding.id,
         "known": known and (" ".join(filter(None, (known.reason, known.link))) or "yes"),
         "script": finding.reproducer,
     }
     return [(name, value) for name, value in facts.items() if value]
+
+
+def place_of(lines: ChangedLines) -> str:
+    span = f":{lines.first}" * bool(lines.first) + f"-{lines.last}" * (lines.last > lines.first)
+    return lines.file + span
+
+
+def change_lines(report: Result) -> list[str]:
+    """The report's JSON has them all."""
+    text = []
+    for ran, title in ((True, "Changed, and ran:"), (False, "Changed, and did not run:")):
+        some = [lines for lines in report.changes or () if lines.ran == ran]
+        text += [title] * bool(some)
+        for lines in some[:_SHOWN_CHANGES]:
+            text.append(f"  {place_of(lines)}  {lines.text[:_SHOWN_CHARACTERS]}")
+            text += [] if ran else [f"    needs {lines.reach}"]
+        text += [f"  and {len(some) - _SHOWN_CHANGES} more"] * (len(some) > _SHOWN_CHANGES)
+    return text
+
+
+def printable(text: str) -> str:
+    """Engines' and users' words never steer a terminal."""
+    controls = r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]"
+    return re.sub(controls, lambda found: ascii(found[0])[1:-1], text)
 
 
 def source_lines(report: Result) -> list[str]:

@@ -55,7 +55,7 @@ class Replayer:
     def __init__(
         self, reference: Launcher, candidate: Launcher, judged: Comparison, drawn: Drawn
     ) -> None:
-        self.judged, self.drawn, self._as_given = judged, drawn, (reference, candidate)
+        self.judged, self.drawn, self.as_given = judged, drawn, (reference, candidate)
         self.info = judged.identity.info
         self.is_a_server = candidate.side.url is not None
         self.varies_settings = bool(judged.candidate.workload.exploring and reference.settings)
@@ -65,6 +65,7 @@ class Replayer:
         self._is_used = False
         self._is_lost = ""
         self.boot_crash: Crashed | None = None
+        self.has_crashed = False
         self._everything = list(responses(*judged.candidate.scenario_runs))
         self._pipeline = pipeline_for(judged.identity)
         self._judge = self._judge_by(judged.reference)
@@ -72,7 +73,7 @@ class Replayer:
     def under(self, drawn: Drawn, without_the_change: bool = False) -> tuple["Replayer", Started]:
         """With other settings. The candidate's identity is None if it does not start."""
         self.close()
-        reference, candidate = self._as_given
+        reference, candidate = self.as_given
         trial = Replayer(
             reference, reference if without_the_change else candidate, self.judged, drawn
         )
@@ -105,7 +106,7 @@ class Replayer:
             raise Stopped(f"the candidate is gone: {self._is_lost}") from None
         except EngineCrash as error:
             self.close()
-            crash = Crashed(error.summary, error.traceback)
+            crash, self.has_crashed = Crashed(error.summary, error.traceback), True
             return Trial(
                 case, None, with_masked(self._candidate.secrets, crash, "summary", "traceback")
             )

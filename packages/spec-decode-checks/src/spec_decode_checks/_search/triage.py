@@ -1,5 +1,6 @@
 """From a run's failures to their causes, within a budget of time."""
 
+import copy
 import itertools
 import time
 from collections import defaultdict
@@ -33,8 +34,12 @@ _MOST_KEPT = 200
 class Triage:
     """It may be given several runs of the same two sides."""
 
-    def __init__(self, minutes: float, settled: Collection[str] = ()) -> None:
+    def __init__(
+        self, minutes: float, settled: Collection[str] = (), wants_one: bool = False
+    ) -> None:
         """A cause whose id is `settled` needs no more than its name."""
+        self._wants_one = wants_one
+        self._done: list[Shrinker] = []
         self._seconds = 60 * minutes
         self._settled = settled
         self._failures: list[Failure] = []
@@ -80,7 +85,8 @@ class Triage:
 
         with closing(replayer):
             with suppress(Stopped):
-                self._try_alone(replayer)
+                if not self._wants_one:
+                    self._try_alone(replayer)
             # A server that has crashed may be gone for good.
             for with_crashes in (False, True) if replayer.is_a_server else (True,):
                 replayer.deadline = start + _SHRINKING_SHARE * self._seconds
@@ -89,13 +95,15 @@ class Triage:
                     if with_draws:
                         self._explain_the_distribution(replayer)
                     for _ in range(_MOST_WAVES):
+                        if self._wants_one and self._winners():
+                            break
                         wave = [*self._shrinkers(replayer, with_crashes, with_draws)][
                             :_MOST_AT_ONCE
                         ]
                         self._active += wave
                         drive(lambda shrinker: shrinker.find_needs(), wave)
                         self._note_failed(wave)
-                self._active = self._winners()
+                self._active = self._winners()[: 1 if self._wants_one else None]
                 wanted = [s for s in self._active if self._id_of(s) not in (None, *self._settled)]
                 drive(lambda shrinker: shrinker.make_small(), wanted)
                 replayer.deadline = start + self._seconds
@@ -105,8 +113,19 @@ class Triage:
                     if replayer.varies_settings:
                         drive(lambda shrinker: shrinker.try_the_reference(), [shrinker])
                 self._shrunk += filter(None, (shrinker.cause() for shrinker in self._active))
-                self._active = []
+                self._done, self._active = self._active if self._wants_one else [], []
             self._doubt_those_alone()
+
+    def is_gone(self, cause: Cause, replayer: Replayer) -> bool | None:
+        """With another candidate, if only one cause was wanted. None: that fails in another way."""
+        shrinker, shown = copy.copy(self._done[0]), []
+        shrinker.replayer = replayer
+
+        def try_it() -> Rounds[None]:
+            shown.append((yield from shrinker.shows_again(cause.smallest)))
+
+        _in_rounds({shrinker: try_it()}, lambda what: None)
+        return False if any(shown) else True if shown and not replayer.has_crashed else None
 
     def _try_alone(self, replayer: Replayer) -> None:
         """One that also fails alone is no duplicate of a bug that needs other requests."""

@@ -11,6 +11,12 @@ from pathlib import Path
 from .._model.errors import UsageError
 
 
+def cache_folder() -> Path:
+    return Path(
+        os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "spec-decode-checks"
+    ).absolute()
+
+
 def read_limited(path: Path, limit_mib: int, what: str) -> bytes:
     try:
         with path.open("rb") as file:

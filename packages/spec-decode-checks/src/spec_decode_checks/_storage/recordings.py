@@ -2,7 +2,7 @@
 
 import hashlib
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import msgspec
 import numpy as np
@@ -20,8 +20,12 @@ Recording = TypeVar("Recording", CandidateRecording, ReferenceRecording)
 
 
 def save(recording: Recording, path: Path) -> None:
-    body = msgspec.msgpack.encode(recording, enc_hook=_encode_array)
+    body = encoded(recording)
     write_atomically(path, b"%b%d\n%b\n%b" % (_MAGIC, FORMAT_VERSION, _checksum(body), body))
+
+
+def encoded(value: object, order: Literal["deterministic"] | None = None) -> bytes:
+    return msgspec.msgpack.encode(value, enc_hook=_encode_array, order=order)
 
 
 def load(path: Path, role: type[Recording]) -> Recording:

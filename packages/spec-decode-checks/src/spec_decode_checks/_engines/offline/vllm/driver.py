@@ -42,6 +42,7 @@ from .internals import (
     client_error,
     import_frontend,
     import_worker,
+    pace_grammars,
     takes_images,
 )
 from .requests import InFlight
@@ -76,6 +77,7 @@ class VllmEngine(WithTokenizer, Driver):
             raise RefusedArguments(f"vLLM refused its arguments: {error}") from error
         self._config = self._llm.llm_engine.vllm_config
         self._tokenizer = self._llm.get_tokenizer()
+        pace_grammars(self._llm.llm_engine)
         self._scenario_ids = itertools.count()
         self._cache_bound = CacheBound()
         self._mode = "raw_logprobs"

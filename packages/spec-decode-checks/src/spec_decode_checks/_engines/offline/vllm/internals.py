@@ -2,7 +2,11 @@
 
 import contextlib
 import importlib
+from concurrent.futures import Future
 from typing import Any
+
+# Each worker imports this module, and must watch a branch's files though none of them has probes.
+from .... import _line_probe  # noqa: F401
 
 
 def import_frontend() -> str:
@@ -34,6 +38,30 @@ def block_pool(engine: Any) -> Any:
     """None if the engine's core has a process of its own."""
     scheduler = getattr(getattr(engine.engine_core, "engine_core", None), "scheduler", None)
     return getattr(getattr(scheduler, "kv_cache_manager", None), "block_pool", None)
+
+
+def pace_grammars(engine: Any) -> None:
+    """Have each grammar take one step to compile, so that a scenario's batches always repeat."""
+    core = getattr(engine.engine_core, "engine_core", None)
+    executor = getattr(getattr(core, "structured_output_manager", None), "executor", None)
+    if executor is None:
+        return
+    step, submit, waiting = engine.step, executor.submit, []
+
+    def put_off(*arguments: Any) -> Future[Any]:
+        waiting.append((promised := Future[Any](), arguments))
+        return promised
+
+    def step_and_compile() -> Any:
+        results = step()
+        while waiting:
+            promised, arguments = waiting.pop(0)
+            if promised.set_running_or_notify_cancel():
+                error = (done := submit(*arguments)).exception()
+                promised.set_exception(error) if error else promised.set_result(done.result())
+        return results
+
+    executor.submit, engine.step = put_off, step_and_compile
 
 
 def takes_images(llm: Any) -> bool:

@@ -1,0 +1,74 @@
+"""What would make a changed line run, as far as its file, its scope and its conditions tell."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+
+from .._model.side import Setup, Side
+
+_DRAFT = """a drafter: --speculative-config '{{"method": "{}", "num_speculative_tokens": 3{}}}'"""
+_TWIN = "a model family: `interpreted-vllm tiny {}`"
+_GPU = "another GPU: `interpreted-vllm run --gpu {}`"
+_SETTING = "a setting: --engine-kwargs '{}'"
+
+
+def _own_drafter(method: str) -> str:
+    config = _DRAFT.format(method, f', "model": "TWIN/{method}"')
+    return f"{config}, with TWIN from `interpreted-vllm tiny --drafter {method}`"
+
+
+# The first that matches wins.
+_HINTS = {
+    r"aiter|flashinfer|deep_?gemm|cute|tilelang|flashmla|cutlass": "a real GPU with that library",
+    r"entrypoints/|tool_parsers/|async_llm": "a server: give two as --candidate-url and the like",
+    r"xpu": _GPU.format("b60"),
+    r"gfx950|mi35\d": _GPU.format("mi355x"),
+    r"rocm|\bamd\b|gfx9|is_hip": _GPU.format("mi300x"),
+    r"is_cuda\b|platforms/cuda|nvidia|flash_attn\.py|sm90": _GPU.format("h100"),
+    r"eagle": _own_drafter("eagle3"),
+    r"dflash": _own_drafter("dflash"),
+    r"dspark": _own_drafter("dspark"),
+    r"mtp": _DRAFT.format("mtp", "") + ", with `interpreted-vllm tiny qwen3_next`",
+    r"draft_model|autoregressive": _own_drafter("draft_model"),
+    r"model_executor/models/(\w+)\.py|vllm/models/(\w+)/": _TWIN.format("{0}"),
+    r"spec(ulat|_decode|_token)|draft|rejection|ngram": _DRAFT.format("ngram", ""),
+    r"lora": "an adapter: --lora TWIN/lora, with TWIN from `interpreted-vllm tiny --lora`",
+    r"gdn|delta|linear_att|/fla/": _TWIN.format("qwen3_next"),
+    r"mamba|hybrid|recurrent": _TWIN.format("granitemoehybrid"),
+    r"mla": _TWIN.format("deepseek_v3"),
+    r"moe|expert": _TWIN.format("qwen3_moe"),
+    r"sliding|swa|sinks": _TWIN.format("gpt_oss"),
+    r"alibi": _TWIN.format("bloom"),
+    r"multimodal|mm_|encoder|mrope": "a model that reads images",
+    r"kv_cache_dtype|fp8|quant": _SETTING.format('{"kv_cache_dtype": "fp8"}') + ", or an FP8 model",
+    r"pipeline|pp_|_pp\b": _SETTING.format('{"pipeline_parallel_size": 2}') + ", with two GPUs",
+    r"tp_|distributed/": _SETTING.format('{"tensor_parallel_size": 2}') + ", with two GPUs",
+    r"triton_attn|unified_attention": _SETTING.format('{"attention_backend": "TRITON_ATTN"}'),
+    r"thinking|reasoning": _SETTING.format('{"reasoning_parser": "qwen3"}'),
+    r"priority": _SETTING.format('{"scheduling_policy": "priority"}'),
+    r"gpu_model_runner\.py|v1/sample/": "a setting: VLLM_USE_V2_MODEL_RUNNER=0",
+    r"envs\.(vllm_\w+)": "a setting: the variable {1}",
+    r"_config\.(\w+)": "a setting: `{0}` in --engine-kwargs",
+}
+_ELSE = "other requests or settings, as `explore` draws them, or a test of your own"
+
+
+def hints_met(setup: Setup, side: Side) -> list[str]:
+    """Words of the hints that would tell this run nothing new."""
+    config = side.speculative_config
+    words = [f"--gpu {setup.emulation.gpu}"] if setup.emulation else []
+    words += [f'"method": "{name}"' for name in ("ngram", config.get("method"))] if config else []
+    words += ["--lora"] if side.kwargs.get("enable_lora") else []
+    return words + [json.dumps({name: value}, default=str) for name, value in side.kwargs.items()]
+
+
+def what_would_reach(clues: Iterable[str], had: Sequence[str]) -> str:
+    """`clues` come with the most telling first, and `had` is from `hints_met`."""
+    for clue in clues:
+        for pattern, hint in _HINTS.items():
+            if found := re.search(pattern, clue.lower()):
+                name = next(filter(None, found.groups()), "")
+                text = hint.replace("{0}", name).replace("{1}", name.upper())
+                if not any(word in text for word in had):
+                    return text
+    return _ELSE
