@@ -213,7 +213,7 @@ def contract(session: nox.Session) -> None:
 
 @nox.session(default=False, python=False)
 def demo(session: nox.Session) -> None:
-    """Show the three failures on real vLLM."""
+    """Check a branch, a test that fails on ROCm alone, and speculation, on official vLLM."""
     engine = matrix.environment(session, emulate=True)
     engine.run("python", "demo/demo.py", *session.posargs, env=WITH_TESTBED)
 

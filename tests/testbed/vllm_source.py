@@ -1,4 +1,4 @@
-"""The installed vLLM's source: its own tests, and a copy with one line changed."""
+"""The installed vLLM's source: its own tests, a checkout, and a copy with one line changed."""
 
 import importlib.util
 import os
@@ -43,6 +43,21 @@ def with_a_slip(folder: Path, file: str, old: str, new: str) -> dict[str, str]:
     return {"PYTHONPATH": os.pathsep.join(filter(None, [str(folder), os.getenv("PYTHONPATH")]))}
 
 
+def checkout(folder: Path) -> Path:
+    """A git repository with nothing compiled, whose branch `main` has the source."""
+    built = shutil.ignore_patterns("*.so", "vllm-rs", "_version.py", "__pycache__")
+    shutil.copytree(_installed(), folder / "vllm", ignore=built)
+    git = ["git", "-C", folder, "-c", "user.name=test", "-c", "user.email=test@example.com"]
+    for words in ("init -qb main", "-c core.compression=0 add .", "-c gc.auto=0 commit -qm vLLM"):
+        subprocess.run([*git, *words.split()], check=True)
+    return folder
+
+
+def edit(folder: Path, file: str, old: str, new: str) -> None:
+    path = folder / "vllm" / file
+    path.write_text(_changed(path, old, new), "utf-8")
+
+
 def module_with_a_slip(folder: Path, file: str, old: str, new: str) -> ModuleType:
     """A second module made from `vllm/FILE`, beside the sound one."""
     path = Path(tempfile.mkdtemp(dir=folder), Path(file).name)
@@ -57,7 +72,7 @@ def _installed() -> Path:
     return Path(importlib.util.find_spec("vllm").origin).parent
 
 
-def _changed(file: str, old: str, new: str) -> str:
+def _changed(file: str | Path, old: str, new: str) -> str:
     text = (_installed() / file).read_text("utf-8")
     assert text.count(old) == 1, f"{file} has {old!r} {text.count(old)} times"
     return text.replace(old, new)

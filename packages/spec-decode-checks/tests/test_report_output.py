@@ -3,8 +3,10 @@ from pathlib import Path
 
 import msgspec
 import pytest
+from markdown_it import MarkdownIt
 
 from spec_decode_checks import Report, UsageError
+from spec_decode_checks._model.report import ChangedLines, Hunk
 
 STORED = Path(__file__).parent / "stored" / "v1-report.json"
 HOSTILE = "<script>x</script>[/bold]\x1b[2J"
@@ -80,3 +82,17 @@ def test_a_failed_write_keeps_the_old_file(report, tmp_path, monkeypatch):
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [
         ("report.json", "old")
     ]
+
+
+def test_a_summary_for_a_pull_request_keeps_text_as_text(report, tmp_path):
+    hostile = "````\n<img src=x> @everyone [a](b)\n````\x1b"
+    report = msgspec.structs.replace(report, model=hostile, reason=hostile, notes=[hostile])
+    finding = msgspec.structs.replace(report.findings[0], hunks=[Hunk("a.py", 1, hostile)])
+    changes = [ChangedLines("a.py", 1, 2, False, hostile * 999, hostile)] * 999
+    report = msgspec.structs.replace(report, findings=[finding] * 99, changes=changes)
+    report.write_markdown(file := tmp_path / "summary.md")
+    text = file.read_text("utf-8")
+    outside = [token.content for token in MarkdownIt().parse(text) if token.type != "fence"]
+    assert "spec-decode-checks: broken" in outside
+    assert "@everyone" not in "".join(outside)
+    assert (len(text) < 65_536, "\x1b" in text, "hunk:    a.py:1" in text) == (True, False, True)

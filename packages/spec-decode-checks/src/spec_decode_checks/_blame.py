@@ -39,13 +39,12 @@ class Blame:
     def __init__(
         self,
         branch: Branch,
-        candidate: Launcher,
         prompts: Prompts,
         minutes: float,
         known: Collection[str] | None,
     ) -> None:
         """`known` is None without a file of known findings."""
-        self._branch, self._candidate, self._known = branch, candidate, known
+        self._branch, self._known = branch, known
         self._prompts = prompts
         self._seconds, self._deadline = 60 * minutes, 0.0
         self._causes: list[Cause] = []
@@ -81,9 +80,9 @@ class Blame:
                 continue
             cause.hunks = [edit.as_hunk() for edit in sorted(edits)]
             reverted |= edits
-            launcher = self._branch.without(reverted, self._candidate)
+            launcher = self._branch.without(reverted)
             is_all = len(reverted) == len(self._branch.edits)
-            is_all &= self._candidate.has_the_references_arguments
+            is_all &= launcher.has_the_references_arguments
             if is_all or not unexplained([cause], self._open):
                 self._settle(cause, self._open)
             elif again := self._again(launcher, replayer.judged, self._open):
@@ -135,7 +134,7 @@ class Blame:
             if self._left <= 0:
                 return None
             self._progress(f"reverting {len(edits)} of {len(suspects)} hunks")
-            launcher = self._branch.without(reverted | edits, self._candidate)
+            launcher = self._branch.without(reverted | edits)
             if cause.recurs_surely:
                 with closing(Replayer(self._reference, launcher, judged, self._drawn)) as trial:
                     return triage.is_gone(cause, trial)
@@ -144,6 +143,9 @@ class Blame:
                 return None
             return not any(map(cause.is_like, again.failures))
 
+        # What does not come again would seem to be gone without any hunk.
+        if not cause.recurs_surely and is_gone_without(frozenset()) is not False:
+            return None
         if not (is_gone := is_gone_without(frozenset(suspects))):
             return None if is_gone is None else frozenset()
         kept = fewest(suspects, lambda some: bool(is_gone_without(frozenset(some))))

@@ -129,9 +129,7 @@ class Session:
         # Kept apart, since a bug of the engine may not explain a failure of the change.
         minutes, listed = triage_options.shrink_minutes, known.entries if known else None
         self._triages: list[Triage | Blame] = [
-            Blame(branch, self._candidate, prompts, minutes, listed)
-            if branch
-            else Triage(minutes, settled),
+            Blame(branch, prompts, minutes, listed) if branch else Triage(minutes, settled),
             Triage(minutes),
         ]
         self._branch, self._is_from_the_cache = branch, False

@@ -19,7 +19,8 @@ class _Resent(Check):
 
 
 def resent(recording: CandidateRecording, names: Collection[str]) -> list[Check]:
-    """An empty name stands for all. The greedy requests are sent in any case."""
-    wanted = (name for name in recording.workload.checks if name in names or "" in names)
-    others = (name for name in wanted if name != GREEDY.name)
+    """Up to the last of these, which may need the earlier ones. An empty name stands for all."""
+    checks = recording.workload.checks
+    end = max((n + 1 for n, name in enumerate(checks) if name in names or "" in names), default=0)
+    others = (name for name in checks[:end] if name != GREEDY.name)
     return [GREEDY, *(_Resent(n, [run.scenario for run in recording.runs_of(n)]) for n in others)]

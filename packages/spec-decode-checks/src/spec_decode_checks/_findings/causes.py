@@ -31,6 +31,7 @@ class Cause:
     is_shrunk: bool = False
     has_fewest_settings: bool = False
     reference_has_it: bool = False  # once it is sent the shrunk scenario
+    needs_its_own_repeat: bool = False  # in a fresh engine it is right, until it has been sent
     spare: Traits = frozenset()  # what shrinking took away
     recurrence: Recurrence | None = None
     remark: str = ""  # why it is not smaller

@@ -41,6 +41,8 @@ def _clauses(cause: Cause) -> Iterator[str]:
         yield f"{'needs' if cause.is_shrunk else 'seen with'} {listed(cause.needs, 'and')}"
     elif cause.is_shrunk and not cause.settings:
         yield "needs no special parameter"
+    if cause.needs_its_own_repeat:
+        yield "only after earlier requests, such as itself"
     if drawn := cause.smallest.drawn:
         yield f"{'needs' if cause.settings else 'seen with'} {', '.join(in_words(drawn))}"
     if cause.is_at_the_bonus:

@@ -85,6 +85,11 @@ class AnswerShrinker(Shrinker):
         trials = [self.replayer.run(failure.case, fresh=not n, again=True) for n in range(tries)]
         found = yield from self._judged(failure, trials)
         self.best, self.recurrence = failure, Recurrence(len(found), tries)
+        wrong = {id(each.result.response.scenario_run) for each in found if each.result}
+        fails = [id(trial.scenario_run) in wrong for trial in trials]
+        self.needs_its_own_repeat = (
+            not _is_random(failure.case) and fails == sorted(fails) and not fails[0] and fails[-2]
+        )
         return bool(found)
 
     def _recur(self, cases: Sequence[Case]) -> Rounds[None]:

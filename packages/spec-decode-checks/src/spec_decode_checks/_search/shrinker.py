@@ -36,7 +36,7 @@ class Shrinker(ABC):
         self.like = original  # what the trials that it yields are compared with
         self.is_named = False
         self.has_fewest_settings = not original.drawn
-        self.reference_has_it = False
+        self.reference_has_it = self.needs_its_own_repeat = False
         self.recurrence: Recurrence | None = None
         self.remark = ""
 
@@ -112,6 +112,7 @@ class Shrinker(ABC):
             is_shrunk=True,
             has_fewest_settings=self.has_fewest_settings,
             reference_has_it=self.reference_has_it,
+            needs_its_own_repeat=self.needs_its_own_repeat,
             spare=self._spare(self.best),
             recurrence=self.recurrence,
             remark=self.remark,

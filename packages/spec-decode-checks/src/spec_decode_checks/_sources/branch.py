@@ -85,11 +85,14 @@ class Branch:
         return launcher.with_variables(variables_for(self._reference, launcher.side.env))
 
     def as_candidate(self, launcher: Launcher) -> Launcher:
+        self._launcher = launcher
         variables = variables_for(self._candidate, launcher.side.env)
         variables |= {"INTERPRETED_VLLM_LINES": "1"} if self._diff.kernel_files else {}
         return launcher.with_variables(variables | {VARIABLE: str(self._candidate)})
 
-    def without(self, edits: Collection[Edit], launcher: Launcher) -> Launcher:
+    def without(self, edits: Collection[Edit]) -> Launcher:
+        """The candidate, with these reverted."""
+        launcher = self._launcher
         if len(edits) == len(self.edits):
             return self.as_reference(launcher)
         old, files = self.sources["reference"].files, dict(self.sources["candidate"].files)

@@ -20,7 +20,7 @@ _C_LIKE = re.compile(r"\.(c|cc|cpp|cu|cuh|h|hip|hpp|inl|rs)$")
 _STRING_OR_COMMENT = re.compile(rb'("(?:\\.|[^"\\\n])*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 # Such code runs once, so in a warm-up or never.
 _OF_THE_START = re.compile("warmup|dummy|profile|__init__|@[\\w.]*cache")
-_NOT_COMPILED = "nothing is compiled, so both sides used one build: give two as --candidate-python"
+_NOT_COMPILED = "two builds, as --candidate-python and --reference-python (nothing is compiled)"
 
 
 class Diff:
@@ -29,7 +29,9 @@ class Diff:
         self._python: dict[str, ChangedFile] = {}
         self._others: dict[str, tuple[str, str]] = {}  # what is said of each, and what it needs
         # A wheel lacks what it was compiled from.
-        has_both = all(any(n.startswith(COMPILED_FROM) for n in files) for files in (old, new))
+        has_both = reference.commit or all(
+            any(name.startswith(COMPILED_FROM) for name in files) for files in (old, new)
+        )
         for name in sorted(old.keys() | new.keys()):
             is_compared = has_both or name.startswith(f"{PACKAGE}/")
             if old.get(name) != new.get(name) and is_compared and name not in built:
@@ -79,7 +81,7 @@ class Diff:
         if _NO_CODE.search(name) or is_a_test or _plain(name, old) == _plain(name, new):
             return
         if not name.startswith(f"{PACKAGE}/"):
-            self._others[name] = "compiled code", _NOT_COMPILED
+            self._others[name] = "C++, or another input of the build", _NOT_COMPILED
         elif new is None:
             self._others[name] = "removed", "a test that nothing imports or reads it any more"
         elif not name.endswith(".py"):
@@ -97,6 +99,8 @@ def _plain(name: str, content: bytes | None) -> object:
     """Without what a checkout or a comment can change."""
     if content is not None and _C_LIKE.search(name):
         return _STRING_OR_COMMENT.sub(lambda found: found[1] or b" ", content).split()
+    if content is not None and not name.startswith(f"{PACKAGE}/"):
+        return re.sub(rb"(?m)(^|\s)#\s.*", b"", content).split()
     return content if content is None else content.replace(b"\r\n", b"\n")
 
 

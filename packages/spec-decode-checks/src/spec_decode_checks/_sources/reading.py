@@ -14,8 +14,11 @@ from typing import NamedTuple
 from .._model.errors import UsageError
 
 PACKAGE = "vllm"
-# What the package's compiled parts are made from.
-COMPILED_FROM = ("csrc", "cmake", "CMakeLists.txt", "rust")
+# What the package's compiled parts and its environment are made from.
+COMPILED_FROM = (
+    *("csrc", "cmake", "CMakeLists.txt", "rust", "setup.py"),
+    *(f"requirements/{name}.txt" for name in ("common", "cuda", "rocm", "xpu")),
+)
 _BUILT = re.compile(r".*\.so(\.[\d.]+)?|vllm/(vllm-rs|_version\.py)")
 # A build copies other projects' files into these.
 _VENDORED = ("vllm/third_party/", "vllm/vllm_flash_attn/")

@@ -1,0 +1,88 @@
+"""`--base` in a checkout of real vLLM in which nothing is compiled."""
+
+import subprocess
+from xml.etree import ElementTree
+
+import pytest
+
+from spec_decode_checks import Report
+from spec_decode_checks._command.main import main
+from testbed.twins import twin
+from testbed.vllm_source import checkout, edit
+
+pytestmark = [pytest.mark.engine, pytest.mark.interpreted, pytest.mark.device_memory(gib=4)]
+
+PENALTIES, BAD_WORDS = (f"v1/worker/gpu/sample/{name}.py" for name in ("penalties", "bad_words"))
+IN_A_KERNEL = (
+    PENALTIES,
+    "tl.load(repetition_penalty_ptr + req_state_idx)",
+    "tl.load(req_state_idx + repetition_penalty_ptr)",
+)
+IN_PYTHON = PENALTIES, "int(prefill_lens.max())", "int(max(prefill_lens))"
+CACHED = "The reference's answers are from the cache."
+
+
+@pytest.fixture
+def branch(tmp_path, monkeypatch):
+    monkeypatch.chdir(folder := checkout(tmp_path / "checkout"))
+    yield folder
+    status = subprocess.check_output(["git", "status", "--porcelain", "--ignored"], text=True)
+    assert {line[:2] for line in status.splitlines()} == {" M"}
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, device_lease):
+    model = twin("llama")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+    def run(*options, eager="true"):
+        files = [f"--{form}={tmp_path / form}" for form in ("json", "junit", "markdown", "log")]
+        cache = device_lease.vllm_kwargs["kv_cache_memory_bytes"]
+        kwargs = f'{{"enforce_eager": {eager}, "kv_cache_memory_bytes": {cache}}}'
+        status = main(["run", model, "--base=main", "--engine-kwargs", kwargs, *files, *options])
+        return status, Report.read_json(tmp_path / "json")
+
+    return run
+
+
+def test_a_branch_is_lossless_only_if_its_changes_ran(branch, run, tmp_path):
+    edit(branch, *IN_A_KERNEL)
+    edit(branch, *IN_PYTHON)
+    status, report = run("--only=penalties")
+    assert (status, [lines.ran for lines in report.changes]) == (0, [True, True])
+    assert report.environment["candidate"].source == str(branch / "vllm")
+    assert CACHED not in report.notes
+
+    # vLLM's warm-up launches this kernel too.
+    edit(
+        branch, BAD_WORDS, "    bw_idx = tl.program_id(1)\n", "    bw_idx = 0 + tl.program_id(1)\n"
+    )
+    status, report = run("--only=penalties")
+    [left] = [lines for lines in report.changes if not lines.ran]
+    assert (status, left.file, CACHED in report.notes) == (3, f"vllm/{BAD_WORDS}", True)
+    assert "only vLLM's warm-up ran it" in left.reach
+    assert left.text in ElementTree.parse(tmp_path / "junit").find(".//error").text
+    assert left.text in (tmp_path / "markdown").read_text()
+
+
+@pytest.mark.slow
+def test_one_hunk_among_harmless_ones_gives_one_finding(branch, run):
+    dropped = "    output_bin_counts.index_fill_(0, idx_long, 0)\n"
+    for each in (IN_A_KERNEL, IN_PYTHON, (PENALTIES, dropped, "")):
+        edit(branch, *each)
+    status, report = run()
+    [finding] = report.findings
+    assert (status, [hunk.diff for hunk in finding.hunks]) == (1, [f"-{dropped[:-1]}"])
+    assert "earlier requests" in finding.conditions
+    assert "inconclusive" not in {row.status for row in report.checks}
+
+
+def test_each_hunk_at_fault_is_named(branch, run):
+    edit(branch, *IN_PYTHON)
+    edit(branch, PENALTIES, "logits -= pres_penalty", "logits += pres_penalty")
+    status, report = run("--only=penalties")
+    [finding] = report.findings
+    [hunk] = finding.hunks
+    assert (status, "+    logits += pres_penalty" in hunk.diff) == (1, True)
+    assert finding.needs == ["presence_penalty"]
+    assert f"--base {report.environment['reference'].commit}" in finding.replay
