@@ -186,7 +186,7 @@ def test_streams_and_events():
         side.record_event(end)
     assert runtime.current_stream() == outer
     assert start.elapsed_time(end) > 0
-    assert isinstance(torch.Event(), runtime.Event)
+    assert isinstance(start, torch.Event)
 
 
 @triton.jit

@@ -8,6 +8,7 @@ A recording has each kernel's source, so the second machine needs only torch and
 
 import ast
 import ctypes
+import enum
 import functools
 import inspect
 import json
@@ -96,7 +97,11 @@ def record(folder: Path, model_type: str) -> None:
                 "name": kernel.__name__,
                 "source": "\n".join(definitions(kernel, "kernel", {}).values()),
                 "grid": tuple(map(int, grid(named) if callable(grid) else grid)),
-                "scalars": {name: x for name, x in named.items() if name not in tensors},
+                "scalars": {
+                    name: int(x) if isinstance(x, enum.IntEnum) else x
+                    for name, x in named.items()
+                    if name not in tensors
+                },
                 "views": views,
                 "before": before,
                 "after": {name: shared(content(x)) for name, x in tensors.items()},

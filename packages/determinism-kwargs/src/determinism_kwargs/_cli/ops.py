@@ -23,8 +23,8 @@ def configure(parser: ArgumentParser) -> None:
         "--width",
         nargs="+",
         type=at_least(HEAD_SIZE, int),
-        default=[576, 2048],
-        help="the length of a row; for attention, of the context (default: 576 2048)",
+        default=[576, 2048, 4096],  # on an H100, products in 16 bits vary only at the last
+        help="the length of a row; for attention, of the context (default: 576 2048 4096)",
     )
     add(
         "--batch",

@@ -177,7 +177,7 @@ class TransformersEngine(WithTokenizer, Engine):
             or any(stop in text for stop in request.stop)
         )
         logprobs = None
-        if request.logprobs:
+        if request.logprobs and tokens:
             raw = request.logprobs_mode.startswith("raw")
             values = torch.cat(output.logits if raw else output.scores).float()
             if request.logprobs_mode.endswith("logprobs"):
