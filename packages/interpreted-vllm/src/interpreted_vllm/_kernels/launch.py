@@ -99,18 +99,23 @@ class Kernel:
         def run() -> None:
             launch = _Launch(grid, arguments, self._accesses, lookup, self._copy(packed))
             launch.words[LAUNCH] = id(launch)
-            if self._translation.waits:
-                self._take_turns(launch)
-            else:
-                scratch = self._scratch()
-                self._functions["run"](launch.words, scratch.address)
-                self._release(scratch, launch)
-            if self._translation.statements:
-                ran = itertools.compress(self._translation.statements, self._flags.raw)
-                self.report_statements(self.file, tuple(itertools.chain(*ran)))
-                ctypes.memset(self._flags, 0, len(self._flags))
+            try:
+                if self._translation.waits:
+                    self._take_turns(launch)
+                else:
+                    scratch = self._scratch()
+                    self._functions["run"](launch.words, scratch.address)
+                    self._release(scratch, launch)
+            finally:
+                if self._translation.statements:
+                    self._report_flags()
 
         return run
+
+    def _report_flags(self) -> None:
+        ran = itertools.compress(self._translation.statements, self._flags.raw)
+        ctypes.memset(self._flags, 0, len(self._flags))
+        self.report_statements(self.file, tuple(itertools.chain(*ran)))
 
     @functools.cached_property
     def _functions(self) -> dict[str, Any]:

@@ -13,7 +13,8 @@ from .wording import place_of
 def with_changes(report: Report, branch: Branch, judged: Comparison, secrets: Secrets) -> Report:
     def public(finding: Finding) -> Finding:
         hunks = finding.hunks and [replace(h, diff=secrets.mask(h.diff)) for h in finding.hunks]
-        return replace(finding, traceback=branch.with_own_paths(finding.traceback), hunks=hunks)
+        message, traceback = map(branch.with_own_paths, (finding.message, finding.traceback))
+        return replace(finding, message=message, traceback=traceback, hunks=hunks)
 
     setups = (report.environment or {}).items()
     report = replace(

@@ -1,6 +1,7 @@
 """The two sources of a run, ready for their engines."""
 
 import hashlib
+import re
 import tempfile
 from collections.abc import Collection
 from contextlib import ExitStack
@@ -114,4 +115,5 @@ class Branch:
         return replace(setup, source=str(folder), commit=self._commits[role])
 
     def with_own_paths(self, text: str) -> str:
-        return text.replace(str(self._candidate), str(self.sources["candidate"].folder))
+        copies = re.escape(str(self._scratch)) + r"/\d+"
+        return re.sub(copies, lambda _: str(self.sources["candidate"].folder), text)

@@ -107,11 +107,12 @@ def _plain(name: str, content: bytes | None) -> object:
 def _reach(name: str, change: Change, had: Sequence[str], warmed_up: bool, sees: bool) -> str:
     if is_compiled_by_numba(change.scope):
         return "a test of your own: lines that numba compiles cannot be seen"
-    if "triton.jit" in change.scope and not sees:
+    if (is_a_kernel := "triton.jit" in change.scope) and not sees:
         return "an emulated GPU, which shows a kernel's lines: `interpreted-vllm run`"
     hint = what_would_reach([*reversed(change.guards), change.scope, name, change.text], had)
     guard = f"it is under `if {change.guards[-1]}`" if change.guards else ""
-    why = "only vLLM's warm-up ran it" if warmed_up else change.needs or guard
+    needs = "" if is_a_kernel else change.needs
+    why = "only vLLM's warm-up ran it" if warmed_up else needs or guard
     return hint + f" ({why})" * bool(why)
 
 
