@@ -86,9 +86,12 @@ class Blame:
             if is_all or not unexplained([cause], self._open):
                 self._settle(cause, self._open)
             elif again := self._again(launcher, replayer.judged, self._open):
-                staying = {(failure.check, failure.symptom) for failure in again.failures}
+                # What fails only now is due to the reverting, or lay behind a crash.
+                before = {(failure.check, failure.symptom) for failure in self._open}
+                left = [f for f in again.failures if (f.check, f.symptom) in before]
+                staying = {(failure.check, failure.symptom) for failure in left}
                 self._settle(cause, [f for f in self._open if (f.check, f.symptom) not in staying])
-                self._open = unexplained([c for c in self._causes if not c.hunks], again.failures)
+                self._open = unexplained([c for c in self._causes if not c.hunks], left)
                 replayer = Replayer(self._reference, launcher, again, self._drawn)
             else:
                 self._settle(cause, cause.failures)

@@ -32,7 +32,9 @@ ran._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 def differ(old: Any, new: Any) -> bool:
     """A tensor is taken to: asking would wait for the device."""
-    return bool(np.any(old != new)) if isinstance(new, bool | np.bool_ | np.ndarray) else True
+    if isinstance(new, bool):  # apart, since torch.compile may be tracing this
+        return bool(old != new)
+    return bool(np.any(old != new)) if isinstance(new, (np.bool_, np.ndarray)) else True
 
 
 def _is_warming_up() -> bool:
