@@ -149,8 +149,20 @@ def main(seed=25, first=0, end=None):
     print(f"\n{verdicts['inconclusive']} inconclusive, and {verdicts['lossless']} to read\n")
     print_table(
         [
-            ("Broken", "those with a verdict", f"{broken} of {ran}", "80%", broken >= 0.8 * ran),
-            ("One finding, with the right hunk", "the broken", f"{named}", "all", named == broken),
+            (
+                "Broken",
+                "those with a verdict",
+                f"{broken} of {ran}",
+                "80%",
+                broken >= 0.8 * ran > 0,
+            ),
+            (
+                "One finding, with the right hunk",
+                "the broken",
+                f"{named}",
+                "all",
+                named == broken > 0,
+            ),
             ("Alarms", "harmless edits", f"{alarms}", "0", not alarms),
         ]
     )

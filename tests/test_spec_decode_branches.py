@@ -35,11 +35,11 @@ def run(tmp_path, monkeypatch, device_lease):
     model = twin("llama")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
 
-    def run(*options, eager="true"):
+    def run(*options, verb="run"):
         files = [f"--{form}={tmp_path / form}" for form in ("json", "junit", "markdown", "log")]
         cache = device_lease.vllm_kwargs["kv_cache_memory_bytes"]
-        kwargs = f'{{"enforce_eager": {eager}, "kv_cache_memory_bytes": {cache}}}'
-        status = main(["run", model, "--base=main", "--engine-kwargs", kwargs, *files, *options])
+        kwargs = f'{{"enforce_eager": true, "kv_cache_memory_bytes": {cache}}}'
+        status = main([verb, model, "--base=main", "--engine-kwargs", kwargs, *files, *options])
         return status, Report.read_json(tmp_path / "json")
 
     return run
@@ -86,3 +86,10 @@ def test_each_hunk_at_fault_is_named(branch, run):
     assert (status, "+    logits += pres_penalty" in hunk.diff) == (1, True)
     assert finding.needs == ["presence_penalty"]
     assert f"--base {report.environment['reference'].commit}" in finding.replay
+
+
+@pytest.mark.slow
+def test_a_short_search_clears_no_branch(branch, run):
+    edit(branch, "v1/worker/gpu/sample/sampler.py", "import torch\n", "import torch, os\n")
+    status, report = run("--minutes=0.5", "--only=greedy", verb="explore")
+    assert (status, "a random search" in report.reason) == (3, True)

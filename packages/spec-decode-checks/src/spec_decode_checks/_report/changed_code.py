@@ -23,6 +23,9 @@ def with_changes(report: Report, branch: Branch, judged: Comparison, secrets: Se
         environment={role: branch.as_given(role, setup) for role, setup in setups},
     )
     changes = branch.account(judged.identity.setup, judged.candidate.side)
+    if changes and report.verdict == "lossless" and judged.candidate.workload.exploring:
+        reason = "nothing was found, but a random search does not clear a branch: use `run`"
+        report = replace(report, verdict="inconclusive", reason=reason)
     return _accounting_for(
         [replace(c, text=secrets.mask(c.text), reach=secrets.mask(c.reach)) for c in changes],
         report,
