@@ -1,6 +1,7 @@
 """`--base` in a checkout of real vLLM in which nothing is compiled."""
 
 import subprocess
+import sys
 from xml.etree import ElementTree
 
 import pytest
@@ -66,15 +67,24 @@ def test_a_branch_is_lossless_only_if_its_changes_ran(branch, run, tmp_path):
 
 
 @pytest.mark.slow
-def test_one_hunk_among_harmless_ones_gives_one_finding(branch, run):
+def test_one_hunk_among_harmless_ones_gives_one_finding(branch, run, tmp_path):
     dropped = "    output_bin_counts.index_fill_(0, idx_long, 0)\n"
     for each in (IN_A_KERNEL, IN_PYTHON, (PENALTIES, dropped, "")):
         edit(branch, *each)
-    status, report = run()
+    status, report = run(f"--reproducers={tmp_path}")
     [finding] = report.findings
     assert (status, [hunk.diff for hunk in finding.hunks]) == (1, [f"-{dropped[:-1]}"])
     assert "earlier requests" in finding.conditions
     assert "inconclusive" not in {row.status for row in report.checks}
+    script = [sys.executable, "-B", finding.reproducer]
+    assert subprocess.run(script).returncode == 1
+    edit(
+        branch,
+        PENALTIES,
+        "    num_tokens = expanded_idx",
+        f"{dropped}    num_tokens = expanded_idx",
+    )
+    assert subprocess.run(script).returncode == 0
 
 
 def test_each_hunk_at_fault_is_named(branch, run):

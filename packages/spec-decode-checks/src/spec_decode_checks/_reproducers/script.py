@@ -154,6 +154,8 @@ def _plan(cause: Cause, judged: Comparison) -> _Plan | None:
 
 def _tries(cause: Cause) -> int:
     times, tries = (cause.recurrence.times, cause.recurrence.tries) if cause.recurrence else (1, 3)
+    if cause.needs_its_own_repeat:
+        return 2 * tries
     if times == tries and all(map(is_deterministic, cause.smallest.case.requests)):
         return _LEAST_TRIES
     needed = math.log(_MISSED_ONCE_IN) / -math.log1p(-max(times, 0.3) / (tries + 2))

@@ -90,6 +90,8 @@ class AnswerShrinker(Shrinker):
         self.needs_its_own_repeat = (
             not _is_random(failure.case) and fails == sorted(fails) and not fails[0] and fails[-2]
         )
+        if self.needs_its_own_repeat:  # its old answer may owe something to other trials
+            self.best = next((each for each in found if each.traits == failure.traits), failure)
         return bool(found)
 
     def _recur(self, cases: Sequence[Case]) -> Rounds[None]:
