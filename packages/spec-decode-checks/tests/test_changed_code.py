@@ -128,6 +128,15 @@ def test_a_change_has_run_only_if_it_could_have_shown(
     assert (change.ran, bool(change.reach)) == (is_reached, not is_reached)
 
 
+def test_a_packages_own_module_is_no_constructor_that_only_a_warm_up_may_run(account):
+    old, new = (
+        {"vllm/__init__.py": files["vllm/module.py"], "vllm/module.py": b"from vllm import *"}
+        for files in changed("min(x, RARE", "max(x, RARE")
+    )
+    [change] = account(old, new, "warmup_kernels()")
+    assert not change.ran
+
+
 def test_a_comparison_that_is_only_spelled_anew_need_not_differ(account):
     [change] = account(*changed("x > LIMIT", "x >= LIMIT + 1"))
     assert (change.ran, change.first, change.text) == (True, 21, "if x >= LIMIT + 1 or y == -5:")

@@ -19,7 +19,7 @@ _NO_CODE = re.compile(r"(\.(md|rst|pyi|typed|orig|rej|sw.)|~|/(README|LICENSE|\.
 _C_LIKE = re.compile(r"\.(c|cc|cpp|cu|cuh|h|hip|hpp|inl|rs)$")
 _STRING_OR_COMMENT = re.compile(rb'("(?:\\.|[^"\\\n])*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 # Such code runs once, so in a warm-up or never.
-_OF_THE_START = re.compile("warmup|dummy|profile|__init__|@[\\w.]*cache")
+_OF_THE_START = re.compile("warmup|dummy|profile| __init__|@[\\w.]*cache")
 _NOT_COMPILED = "two builds, as --candidate-python and --reference-python (nothing is compiled)"
 
 
