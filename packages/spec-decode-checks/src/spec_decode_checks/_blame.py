@@ -23,7 +23,7 @@ from ._model.requests import is_deterministic
 from ._model.workload import Progress
 from ._reference import record_reference
 from ._runner.candidate import record_candidate
-from ._search.replayer import Replayer
+from ._search.replayer import OUT_OF_TIME, Replayer
 from ._search.shrinker import fewest
 from ._search.triage import Triage
 from ._sources.branch import Branch
@@ -95,7 +95,7 @@ class Blame:
                 replayer = Replayer(self._reference, launcher, again, self._drawn)
             else:
                 self._settle(cause, cause.failures)
-        self._remark = "the time ran out: raise --shrink-minutes" * bool(self._seconds)
+        self._remark = OUT_OF_TIME * bool(self._seconds)
 
     @property
     def _left(self) -> float:

@@ -34,6 +34,8 @@ from .._runner.texts import add_texts
 from .._runner.traces import masked, with_masked
 from .._text_only import pipeline_for
 
+OUT_OF_TIME = "the time ran out: raise --shrink-minutes"
+
 
 class Stopped(Exception):
     """Nothing more can be tried. The message says why."""
@@ -89,7 +91,7 @@ class Replayer:
     def run(self, case: Case, *, fresh: bool = False, again: bool = False) -> Trial:
         """`again` keeps the prefix cache, which no other case may find anything in."""
         if time.monotonic() > self.deadline:
-            raise Stopped("the time ran out: raise --shrink-minutes")
+            raise Stopped(OUT_OF_TIME)
         if (fresh or (case.earlier and not again)) and self._is_used:
             self.close()
         engine = self._running()

@@ -34,16 +34,19 @@ def import_worker() -> str:
     return str(current_platform.device_type)
 
 
-def block_pool(engine: Any) -> Any:
+def _of_the_core(engine: Any, name: str) -> Any:
     """None if the engine's core has a process of its own."""
-    scheduler = getattr(getattr(engine.engine_core, "engine_core", None), "scheduler", None)
+    return getattr(getattr(engine.engine_core, "engine_core", None), name, None)
+
+
+def block_pool(engine: Any) -> Any:
+    scheduler = _of_the_core(engine, "scheduler")
     return getattr(getattr(scheduler, "kv_cache_manager", None), "block_pool", None)
 
 
 def pace_grammars(engine: Any) -> None:
     """Have each grammar take one step to compile, so that a scenario's batches always repeat."""
-    core = getattr(engine.engine_core, "engine_core", None)
-    executor = getattr(getattr(core, "structured_output_manager", None), "executor", None)
+    executor = getattr(_of_the_core(engine, "structured_output_manager"), "executor", None)
     if executor is None:
         return
     step, submit, waiting = engine.step, executor.submit, []
