@@ -2,15 +2,16 @@
 
 The mutants are drawn evenly from four areas, and within each from all places at which a comparison
 or a `+ 1` can be changed, or a statement dropped. Each comes with three harmless hunks, and runs on
-the Llama twin and an emulated MI300X. One that did not run is tried again with n-gram drafts.
+the Llama twin and an emulated MI300X. If it did not run, the report's advice is followed, up to
+twice, as long as that is a twin, a drafter or a setting that is given in full.
 
 Whether a lossless mutant can change an output takes reading. So does whether an inconclusive one
 can with other settings. Reports stay in reports/mutants, and no mutant is run twice.
 """
 
 import ast
-import json
 import random
+import re
 import subprocess
 import sys
 import tempfile
@@ -34,8 +35,13 @@ AREAS = (
 )
 NEAREST = {ast.Lt: ast.LtE, ast.Gt: ast.GtE, ast.Eq: ast.NotEq}
 NEAREST |= {after: before for before, after in NEAREST.items()}
-DRAFTS = ["--speculative-config", json.dumps({"method": "ngram", "num_speculative_tokens": 3})]
-DRAFTS += ["--skip=one-token-prompts"]  # the base fails it
+ADVICE = {
+    "twin": r"`interpreted-vllm tiny ([^`]+)`",
+    "--speculative-config": r"--speculative-config '(.*?)'",
+    "--engine-kwargs": r"--engine-kwargs '(.*?)'",
+    "--lora": r"--lora (TWIN/lora)",
+    "gpus": r"with (two) GPUs",
+}
 GPU, SCHEDULER = "v1/worker/gpu/", "v1/core/sched/scheduler.py"
 HARMLESS = (
     (
@@ -109,14 +115,30 @@ def drawn(package, seed):
         yield file, node.lineno, b"".join(lines)
 
 
-def verdict_on(folder, name, *options):
+def verdict_on(folder, name, twin="", gpus="", **options):
     if not (report := REPORTS / f"{name}.json").exists():
-        twin = subprocess.check_output(["interpreted-vllm", "tiny"], text=True).strip()
-        command = ["interpreted-vllm", "run", "--gpu=mi300x", "--", "spec-decode-checks", "run"]
-        command += [twin, "--base=main", f"--json={report}", *options]
+        making = ["interpreted-vllm", "tiny", *twin.split()]
+        twin = subprocess.check_output(making, text=True).strip()
+        command = ["interpreted-vllm", "run", "--gpu=mi300x", f"--gpus={2 if gpus else 1}", "--"]
+        command += ["spec-decode-checks", "run", twin, "--base=main", f"--json={report}"]
+        command += [f"{flag}={value.replace('TWIN', twin)}" for flag, value in options.items()]
+        # The base fails it.
+        command += ["--skip=one-token-prompts"] * ("--speculative-config" in options)
         with report.with_suffix(".txt").open("wb") as output:
             subprocess.run(command, cwd=folder, stdout=output, stderr=subprocess.STDOUT)
-    return Report.read_json(report)
+    return Report.read_json(report) if report.exists() else None
+
+
+def following_advice(folder, name, place):
+    report, taken = verdict_on(folder, name), {}
+    for attempt in (1, 2):
+        reach = " ".join(each.reach for each in report.changes or () if each.file == place)
+        found = {key: re.search(pattern, reach) for key, pattern in ADVICE.items()}
+        advice = taken | {key: match[1] for key, match in found.items() if match}
+        if report.verdict != "inconclusive" or advice == taken:
+            break
+        report, taken = verdict_on(folder, f"{name}-advice-{attempt}", **advice) or report, advice
+    return report
 
 
 def main(seed=25, first=0, end=None):
@@ -137,10 +159,8 @@ def main(seed=25, first=0, end=None):
             others = [each for each in HARMLESS if file != folder / "vllm" / each[0]]
             for each in random.Random(number).sample(others, 3):
                 edit(folder, *each)
-            report = verdict_on(folder, f"{seed}-{number}")
-            if report.verdict == "inconclusive":
-                report = verdict_on(folder, f"{seed}-{number}-drafts", *DRAFTS)
             place = file.relative_to(folder).as_posix()
+            report = following_advice(folder, f"{seed}-{number}", place)
             blamed = [{hunk.file for hunk in each.hunks or ()} for each in report.findings]
             verdicts[report.verdict] += 1
             named += (is_named := blamed == [{place}])

@@ -20,14 +20,15 @@ def forward(x):
         x = x * 1
     if len(x) > 3:
         return x
-
-
+    size = len(x)
+    x = x + 0
     return (x > 0) + x if len(x) > 2 else x
 
 assert forward(torch.zeros(3)).tolist() == [0, 0, 0]
 """
 NEW = (
     OLD.replace("    if len(x) == 3:\n        x = x * 1\n", "")
+    .replace("x + 0", "x + size - size")
     .replace("return x\n", "return -x\n")
     .replace("(x > 0) + x if len(x) > 2", "(x >= 0) + x if len(x) > 3")
 )
@@ -43,10 +44,10 @@ def test_probes_break_no_graph(tmp_path, monkeypatch):
     env |= {"INTERPRETED_VLLM": "", "TORCHDYNAMO_DISABLE": "0"}
     subprocess.run([sys.executable, "-c", "import vllm"], env=env, check=True)
     found = diff.account((tree / RAN).read_bytes(), [], sees_kernels=False)
-    # The removed `if`, `return -x`, and the last line's condition and its unused arm.
+    # The removed `if`, `return -x`, the sum, and the last line's condition and its unused arm.
     assert [(each.first, each.ran) for each in found] == [
         (6, True),
         (7, False),
-        (10, True),
+        (9, True),
         (10, False),
     ]

@@ -11,6 +11,7 @@ import pytest
 from spec_decode_checks._line_probe import RAN, VARIABLE
 from spec_decode_checks._sources.diff import Diff
 from spec_decode_checks._sources.hunks import edits, with_reverted
+from spec_decode_checks._sources.reach import ENGINE_ARGUMENTS
 from spec_decode_checks._sources.reading import Source
 from spec_decode_checks._sources.trees import Trees, variables_for
 
@@ -128,6 +129,37 @@ def test_a_change_has_run_only_if_it_could_have_shown(
     assert (change.ran, bool(change.reach)) == (is_reached, not is_reached)
 
 
+SUMS = """
+def left(budget, tokens, drafts):
+    budget -= tokens + drafts
+    return max(0, budget - drafts)
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("    budget -= tokens + drafts\n", ""),
+        ("tokens + drafts", "tokens"),
+        ("tokens + drafts", "tokens - drafts"),
+        ("-= tokens", "+= tokens"),
+        ("budget - drafts", "budget - drafts - drafts"),
+        ("    return", "    budget += drafts\n    return"),
+    ],
+)
+@pytest.mark.parametrize("drafts", ["0", "np.zeros(1)", "2"])
+def test_a_changed_term_has_run_only_if_it_was_not_always_zero(account, old, new, drafts):
+    found = account(*changed(old, new, SUMS), f"import numpy as np; left(9, 1, {drafts})")
+    left = [change.reach for change in found if not change.ran]
+    assert len(left) == (drafts != "2")
+    assert all("a drafter" in reach and "`drafts` was always 0" in reach for reach in left)
+
+
+def test_terms_that_only_swap_places_may_be_zero(account):
+    [change] = account(*changed("tokens + drafts", "drafts + tokens", SUMS), "left(9, 1, 0)")
+    assert change.ran
+
+
 def test_a_packages_own_module_is_no_constructor_that_only_a_warm_up_may_run(account):
     old, new = (
         {"vllm/__init__.py": files["vllm/module.py"], "vllm/module.py": b"from vllm import *"}
@@ -187,13 +219,16 @@ def test_files_that_cannot_run_here(account):
         ("v1/core/sched/scheduler", "request.spec_token_ids", [], '"method": "ngram"'),
         ("v1/worker/gpu/spec_decode/eagle/speculator", "x", [], "--drafter eagle3"),
         ("v1/core/sched/scheduler", "self.scheduler_config.watermark", [], "`watermark`"),
+        ("v1/core/sched/scheduler", "draft_slots", ['"method": "ngram"'], "--drafter draft_model"),
+        ("v1/worker/gpu/sample/new_trick", "x", [], '{"enable_new_trick_sampling": true}'),
         ("v1/core/sched/scheduler", "x > 7", [], "it is under `if x > 7`"),
     ],
 )
 def test_it_says_what_would_reach_a_line(account, file, guard, had, hint):
     text = f"def step():\n    if {guard}:\n        return 1\n"
+    switches = {ENGINE_ARGUMENTS: b"class Args:\n    enable_new_trick_sampling: bool = False"}
     old, new = (
-        {"vllm/module.py": b"", f"vllm/{file}.py": each.encode()}
+        {"vllm/module.py": b"", f"vllm/{file}.py": each.encode(), **switches}
         for each in (text, text.replace("return 1", "return 2"))
     )
     [change] = account(old, new, "", had)

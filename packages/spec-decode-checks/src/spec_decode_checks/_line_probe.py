@@ -37,6 +37,12 @@ def differ(old: Any, new: Any) -> bool:
     return bool(np.any(old != new)) if isinstance(new, (np.bool_, np.ndarray)) else True
 
 
+def is_not_zero(term: Any) -> bool:
+    if isinstance(term, (int, float, list, tuple)):
+        return bool(term)
+    return bool(np.any(term)) if isinstance(term, (np.number, np.ndarray)) else True
+
+
 def _is_warming_up() -> bool:
     frame: Any = sys._getframe(2)
     while frame and frame.f_code.co_name != "<module>":

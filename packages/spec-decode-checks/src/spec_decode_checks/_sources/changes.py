@@ -7,27 +7,27 @@ import ast
 import copy
 import itertools
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from .. import _line_probe
 from .syntax import (
+    SOMETIMES,
     Block,
     Function,
     aligned,
     blocks,
+    flat,
     header,
     is_inert,
     is_pure,
     moves_a_boundary,
-    parts,
     statements,
+    terms,
     whole,
 )
 
 _PROBE = "__line_probe__"
-# The parts of these are not evaluated each time that their statement is.
-_SOMETIMES = ast.BoolOp | ast.IfExp | ast.Lambda | ast.ListComp | ast.SetComp | ast.GeneratorExp
 
 
 @dataclass(kw_only=True)
@@ -41,6 +41,7 @@ class Change:
     is_removal: bool = False
     lines: set[int] = field(default_factory=set)  # in a kernel, any of these shows that it ran
     needs: str = ""  # more than that its statement runs
+    term: str = ""  # of a sum, if this is about its value
 
 
 class _Place(NamedTuple):
@@ -92,12 +93,15 @@ class ChangedFile:
             elif one is not None and other is not None and whole(one) != whole(other):
                 for part, was_before in _differing(one, other, other).items():
                     self._changed(other, place, part, was_before)
+                if header(one) != header(other):
+                    self._put(self._term_probes(one, other, place), other)
                 for before, after in itertools.zip_longest(blocks(one), blocks(other)):
                     if after is not None:
                         self._compare(before or [], after, place.within(other, after))
 
     def _added(self, node: ast.stmt, place: _Place, moved: set[Hashable]) -> None:
         self._changed(node, place, node)
+        self._put(self._term_probes(None, node, place), node)
         for block in blocks(node):
             for inner in block:
                 # What was only indented anew is no change.
@@ -136,11 +140,27 @@ class ChangedFile:
         probe = f"{_PROBE}.ran({change.key!r})"
         if isinstance(old, ast.If) and not old.orelse and is_pure(old.test):
             change.needs = f"`{ast.unparse(old.test)}` was never true"
-            probe = f"try:\n if {ast.unparse(old.test)}: {probe}\nexcept Exception: {probe}"
+            probe = _where(ast.unparse(old.test), probe)
+        probe += "\n" + self._term_probes(old, None, place)
         if following:
-            self._before.setdefault(following, []).extend(_parsed(probe, following))
+            self._put(probe, following)
         else:
             self._appended += [(block, each) for each in _parsed(probe, anchor)]
+
+    def _term_probes(self, old: ast.stmt | None, new: ast.stmt | None, place: _Place) -> str:
+        """For the latest change. A term that is always 0, as without a drafter, would hide it."""
+        if not isinstance(place.owner, Function) or "jit" in place.scope:
+            return ""
+        before, after, probes = terms(old), terms(new), []
+        for term in dict.fromkeys(name for name, _ in (before - after) + (after - before)):
+            key = f"{self._name}#{len(self.changes)}"
+            needs = f"`{term}` was always 0"
+            self.changes.append(replace(self.changes[-1], key=key, needs=needs, term=term))
+            probes.append(_where(f"{_PROBE}.is_not_zero({term})", f"{_PROBE}.ran({key!r})"))
+        return "\n".join(probes)
+
+    def _put(self, probe: str, node: ast.stmt) -> None:
+        self._before.setdefault(node, []).extend(_parsed(probe, node))
 
     def _users(self, node: ast.stmt, place: _Place) -> Block:
         """An import runs every definition, which says nothing of whether it is used."""
@@ -164,7 +184,7 @@ class ChangedFile:
     def _probe_before(self, nodes: Block, change: Change) -> None:
         for node in nodes:
             change.lines.add(node.lineno)
-            self._before.setdefault(node, []).extend(_parsed(f"{_PROBE}.ran({change.key!r})", node))
+            self._put(f"{_PROBE}.ran({change.key!r})", node)
 
     def _note(self, node: ast.stmt, place: _Place, first: int, last: int) -> Change:
         shown = copy.copy(node)
@@ -209,19 +229,14 @@ def _differing(old: Any, new: Any, part: ast.AST) -> dict[ast.AST, ast.AST | Non
         return {}
     if moves_a_boundary(old, new):
         return {new: old}
-    before, after = _flat(old), _flat(new)
+    before, after = flat(old), flat(new)
     if type(old) is not type(new) or not after or len(before) != len(after):
         return {part: None}
     found: dict[ast.AST, ast.AST | None] = {}
     for one, other in zip(before, after, strict=True):
-        is_optional = isinstance(new, _SOMETIMES) and isinstance(other, ast.expr)
+        is_optional = isinstance(new, SOMETIMES) and isinstance(other, ast.expr)
         found |= _differing(one, other, other if is_optional else part)
     return found or {part: None}
-
-
-def _flat(node: Any) -> list[Any]:
-    fields = parts(node) if isinstance(node, ast.AST) else []
-    return [each for value in fields for each in (value if isinstance(value, list) else [value])]
 
 
 def _entries(node: ast.AST) -> Block:
@@ -232,7 +247,7 @@ def _entries(node: ast.AST) -> Block:
 
 def _names_in(node: Any) -> Iterator[str]:
     yield from [node.id] if isinstance(node, ast.Name) else []
-    for part in _flat(node):
+    for part in flat(node):
         yield from _names_in(part)
 
 
@@ -242,6 +257,11 @@ def _parsed(text: str, where: Any) -> Block:
         if hasattr(node, "lineno"):
             vars(node).update(lineno=line, end_lineno=line, col_offset=0, end_col_offset=0)
     return tree.body
+
+
+def _where(condition: str, probe: str) -> str:
+    """The old code's names may be gone."""
+    return f"try:\n if {condition}: {probe}\nexcept Exception: {probe}"
 
 
 def _after(probe: str, expression: ast.expr) -> ast.expr:

@@ -12,7 +12,7 @@ from .._line_probe import RAN, WATCHED
 from .._model.report import ChangedLines
 from .changes import Change, ChangedFile, is_compiled_by_numba
 from .hunks import Edit, edits
-from .reach import what_would_reach
+from .reach import ENGINE_ARGUMENTS, Hints
 from .reading import COMPILED_FROM, PACKAGE, Source
 
 _NO_CODE = re.compile(r"(\.(md|rst|pyi|typed|orig|rej|sw.)|~|/(README|LICENSE|\.)[^/]*)$")
@@ -60,7 +60,8 @@ class Diff:
         """`notes` are the probes', and `had` is from `hints_met`."""
         entries = [json.loads(line) for line in notes.splitlines()]
         judged, at_all = {key for key, warms_up in entries if not warms_up}, dict(entries).keys()
-        found = []
+        hints = Hints(had, self._new.get(ENGINE_ARGUMENTS, b""))
+        found, statement_ran = [], False
         for name, file in self._python.items():
             for change in file.changes:
                 keys = {change.key, *(f"{name}:{line}" for line in change.lines)}
@@ -68,11 +69,14 @@ class Diff:
                 ran = bool(
                     keys & judged or (warmed_up and _OF_THE_START.search(name + change.scope))
                 )
-                reach = "" if ran else _reach(name, change, had, warmed_up, sees_kernels)
+                if change.term and not statement_ran:
+                    continue
+                statement_ran = ran or bool(change.term)
+                reach = "" if ran else _reach(name, change, hints, warmed_up, sees_kernels)
                 text = "removed: " * change.is_removal + change.text
                 found.append(ChangedLines(name, change.first, change.last, ran, text, reach))
         for name, (text, needs) in self._others.items():
-            reach = "" if name in at_all else needs or what_would_reach([name], had)
+            reach = "" if name in at_all else needs or hints.what_would_reach([name])
             found.append(ChangedLines(name, 0, 0, name in at_all, text, reach))
         return list(_joined(sorted(found, key=lambda lines: (lines.file, lines.first))))
 
@@ -104,12 +108,13 @@ def _plain(name: str, content: bytes | None) -> object:
     return content if content is None else content.replace(b"\r\n", b"\n")
 
 
-def _reach(name: str, change: Change, had: Sequence[str], warmed_up: bool, sees: bool) -> str:
+def _reach(name: str, change: Change, hints: Hints, warmed_up: bool, sees: bool) -> str:
     if is_compiled_by_numba(change.scope):
         return "a test of your own: lines that numba compiles cannot be seen"
     if (is_a_kernel := "triton.jit" in change.scope) and not sees:
         return "an emulated GPU, which shows a kernel's lines: `interpreted-vllm run`"
-    hint = what_would_reach([*reversed(change.guards), change.scope, name, change.text], had)
+    clues = [change.term, *reversed(change.guards), change.scope, name, change.text]
+    hint = hints.what_would_reach(clues)
     guard = f"it is under `if {change.guards[-1]}`" if change.guards else ""
     needs = "" if is_a_kernel else change.needs
     why = "only vLLM's warm-up ran it" if warmed_up else needs or guard

@@ -6,10 +6,13 @@ from collections.abc import Iterable, Sequence
 
 from .._model.side import Setup, Side
 
+ENGINE_ARGUMENTS = "vllm/engine/arg_utils.py"
+_SWITCH = re.compile(r"^    ((?:enable|use|return)_([a-z\d]+_[a-z\d]+)\w*): bool =", re.MULTILINE)
 _DRAFT = """a drafter: --speculative-config '{{"method": "{}", "num_speculative_tokens": 3{}}}'"""
 _TWIN = "a model family: `interpreted-vllm tiny {}`"
 _GPU = "another GPU: `interpreted-vllm run --gpu {}`"
 _SETTING = "a setting: --engine-kwargs '{}'"
+_SHARDED_SAMPLING = '{"tensor_parallel_size": 2, "enable_batch_sharded_sampling": true}'
 
 
 def _own_drafter(method: str) -> str:
@@ -25,6 +28,8 @@ _HINTS = {
     r"gfx950|mi35\d": _GPU.format("mi355x"),
     r"rocm|\bamd\b|gfx9|is_hip": _GPU.format("mi300x"),
     r"is_cuda\b|platforms/cuda|nvidia|flash_attn\.py|sm90": _GPU.format("h100"),
+    r"connector|remote_kv|kv_transfer|invalid_blocks": "a setting: `kv_transfer_config`",
+    r"pool(er|ing)": "a pooling model, which only a test of your own can judge",
     r"eagle": _own_drafter("eagle3"),
     r"dflash": _own_drafter("dflash"),
     r"dspark": _own_drafter("dspark"),
@@ -32,6 +37,7 @@ _HINTS = {
     r"draft_model|autoregressive": _own_drafter("draft_model"),
     r"model_executor/models/(\w+)\.py|vllm/models/(\w+)/": _TWIN.format("{0}"),
     r"spec(ulat|_decode|_token)|draft|rejection|ngram": _DRAFT.format("ngram", ""),
+    r"draft|speculator|lookahead": _own_drafter("draft_model"),
     r"lora": "an adapter: --lora TWIN/lora, with TWIN from `interpreted-vllm tiny --lora`",
     r"gdn|delta|linear_att|/fla/": _TWIN.format("qwen3_next"),
     r"mamba|hybrid|recurrent": _TWIN.format("granitemoehybrid"),
@@ -42,11 +48,15 @@ _HINTS = {
     r"multimodal|mm_|encoder|mrope": "a model that reads images",
     r"kv_cache_dtype|fp8|quant": _SETTING.format('{"kv_cache_dtype": "fp8"}') + ", or an FP8 model",
     r"pipeline|pp_|_pp\b": _SETTING.format('{"pipeline_parallel_size": 2}') + ", with two GPUs",
+    r"batch_shard": _SETTING.format(_SHARDED_SAMPLING) + ", with two GPUs",
+    r"sample/watermark|watermark(er|ing)": "a setting: `watermark_config` in --engine-kwargs",
     r"tp_|distributed/": _SETTING.format('{"tensor_parallel_size": 2}') + ", with two GPUs",
     r"triton_attn|unified_attention": _SETTING.format('{"attention_backend": "TRITON_ATTN"}'),
     r"thinking|reasoning": _SETTING.format('{"reasoning_parser": "qwen3"}'),
     r"priority": _SETTING.format('{"scheduling_policy": "priority"}'),
     r"gpu_model_runner\.py|v1/sample/": "a setting: VLLM_USE_V2_MODEL_RUNNER=0",
+}
+_LAST_HINTS = {
     r"envs\.(vllm_\w+)": "a setting: the variable {1}",
     r"_config\.(\w+)": "a setting: `{0}` in --engine-kwargs",
 }
@@ -62,13 +72,23 @@ def hints_met(setup: Setup, side: Side) -> list[str]:
     return words + [json.dumps({name: value}, default=str) for name, value in side.kwargs.items()]
 
 
-def what_would_reach(clues: Iterable[str], had: Sequence[str]) -> str:
-    """`clues` come with the most telling first, and `had` is from `hints_met`."""
-    for clue in clues:
-        for pattern, hint in _HINTS.items():
-            if found := re.search(pattern, clue.lower()):
-                name = next(filter(None, found.groups()), "")
-                text = hint.replace("{0}", name).replace("{1}", name.upper())
-                if not any(word in text for word in had):
-                    return text
-    return _ELSE
+class Hints:
+    def __init__(self, had: Sequence[str], engine_arguments: bytes) -> None:
+        """`had` is from `hints_met`. vLLM's own list of switches knows those of any release."""
+        found = _SWITCH.findall(engine_arguments.decode(errors="replace"))
+        switches = {
+            rf"(?<![a-z]){stem}": _SETTING.format(json.dumps({name: True}))
+            for name, stem in reversed(found)
+        }
+        self._had, self._hints = had, _HINTS | switches | _LAST_HINTS
+
+    def what_would_reach(self, clues: Iterable[str]) -> str:
+        """`clues` come with the most telling first."""
+        for clue in clues:
+            for pattern, hint in self._hints.items():
+                if found := re.search(pattern, clue.lower()):
+                    name = next(filter(None, found.groups()), "")
+                    text = hint.replace("{0}", name).replace("{1}", name.upper())
+                    if not any(word in text for word in self._had):
+                        return text
+        return _ELSE

@@ -22,7 +22,7 @@ COMPILED_FROM = (
 _BUILT = re.compile(r".*\.so(\.[\d.]+)?|vllm/(vllm-rs|_version\.py)")
 # A build copies other projects' files into these.
 _VENDORED = ("vllm/third_party/", "vllm/vllm_flash_attn/")
-_CACHES = ("__pycache__", ".git", "target", ".mypy_cache", ".ruff_cache", ".pytest_cache")
+_CACHES = ("__pycache__", ".git", ".mypy_cache", ".ruff_cache", ".pytest_cache")
 
 
 class Source(NamedTuple):
@@ -147,7 +147,8 @@ def _names_in(folder: Path, *parts: str) -> Iterator[str]:
         if (folder / part).is_file():
             yield part
         for parent, children, names in os.walk(folder / part, followlinks=True):
-            children[:] = [child for child in children if child not in _CACHES]
+            skipped = (*_CACHES, "target") if "Cargo.toml" in names else _CACHES
+            children[:] = [child for child in children if child not in skipped]
             place = Path(parent).relative_to(folder).as_posix()
             yield from (f"{place}/{name}" for name in names)
 

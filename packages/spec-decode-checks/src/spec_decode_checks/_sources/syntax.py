@@ -3,6 +3,8 @@
 import ast
 import difflib
 import itertools
+import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -10,7 +12,13 @@ Key = Any  # hashable
 Block = list[ast.stmt]
 Pair = tuple[ast.stmt | None, ast.stmt | None]
 Function = ast.FunctionDef | ast.AsyncFunctionDef
+# The parts of these are not evaluated each time that their statement is.
+SOMETIMES = (
+    *(ast.BoolOp, ast.IfExp, ast.Lambda),
+    *(ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp),
+)
 
+_VARIABLE = re.compile(r"[\w.]+")
 _BLOCKS = ("body", "orelse", "finalbody")
 _WITH_BLOCKS = ast.Module | ast.stmt | ast.ExceptHandler | ast.match_case
 _PURE_CALLS = {"all", "any", "get", "getattr", "hasattr", "isinstance", "len", "max", "min"}
@@ -77,6 +85,25 @@ def moves_a_boundary(old: ast.AST, new: ast.AST) -> bool:
     """As from `a < b` to `a <= b` or `a + 1 < b`, which most values do not tell apart."""
     before, after = _threshold(old), _threshold(new)
     return bool(before and after and before[0] == after[0] and before[1] != after[1])
+
+
+def terms(node: Any, sign: int = 0) -> Counter[tuple[str, int]]:
+    """The variables that are added or subtracted each time it runs, with their signs."""
+    match node:
+        case ast.Name() | ast.Attribute() if sign and _VARIABLE.fullmatch(ast.unparse(node)):
+            return Counter([(ast.unparse(node), sign)])
+        case ast.BinOp(left, ast.Add() | ast.Sub() as operator, right):
+            turn = -1 if isinstance(operator, ast.Sub) else 1
+            return terms(left, sign or 1) + terms(right, (sign or 1) * turn)
+        case ast.AugAssign(_, ast.Add() | ast.Sub() as operator, value):
+            return terms(value, -1 if isinstance(operator, ast.Sub) else 1)
+    inner = () if isinstance(node, SOMETIMES) else flat(node)
+    return sum(map(terms, inner), Counter())
+
+
+def flat(node: Any) -> list[Any]:
+    fields = parts(node) if isinstance(node, ast.AST) else []
+    return [each for value in fields for each in (value if isinstance(value, list) else [value])]
 
 
 def _key(node: Any, skipped: Sequence[str]) -> Key:
