@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from spec_decode_checks import UsageError, check
-from spec_decode_checks._engines.offline.vllm.driver import _with_defaults
+from spec_decode_checks._engines.offline.vllm.defaults import with_defaults
 from testbed.engine import NGRAM, tiny_engine_kwargs
 from testbed.random_models import random_model
 
@@ -68,5 +68,5 @@ def test_an_adapter_leaves_room_for_the_draft_that_a_checkpoint_brings(tiny_mode
     config = Path(shutil.copytree(tiny_model.draft, tmp_path / "draft"), "config.json")
     config.write_text(json.dumps(json.loads(config.read_text()) | {"n_predict": 15}))
     speculation = {"method": "draft_model", "model": str(config.parent)}
-    kwargs = _with_defaults(tiny_model.target, speculation, {"enable_lora": True})
+    kwargs = with_defaults(tiny_model.target, speculation, {"enable_lora": True})
     assert kwargs["max_num_seqs"] * 16 == kwargs["max_num_batched_tokens"]

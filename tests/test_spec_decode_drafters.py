@@ -1,14 +1,14 @@
 """Each drafter of vLLM on its own terms, and what spec-decode-checks assumes about them."""
 
+import os
 from contextlib import closing
 
 import pytest
 
-from spec_decode_checks import Request, assert_logprobs_match, check
-from spec_decode_checks._engines.offline.vllm.driver import VllmEngine, _with_defaults
-from spec_decode_checks._model.scenario import (
-    ReadBudget,
-)
+from spec_decode_checks import Request, UsageError, assert_logprobs_match, check
+from spec_decode_checks._engines.offline.vllm.defaults import with_defaults
+from spec_decode_checks._engines.offline.vllm.driver import VllmEngine
+from spec_decode_checks._model.scenario import ReadBudget
 from spec_decode_checks._oracles.lookup import proposals
 from testbed.engine import NGRAM, tiny_engine_kwargs
 from testbed.faults import planted
@@ -82,8 +82,29 @@ def test_an_input_that_cannot_be_chunked_leaves_the_token_budget_to_vllm(tiny_mo
     from transformers import WhisperConfig
 
     WhisperConfig(architectures=["WhisperForConditionalGeneration"]).save_pretrained(tmp_path)
-    assert "max_num_batched_tokens" not in _with_defaults(str(tmp_path), None, {})
-    assert _with_defaults(tiny_model.target, None, {})["max_num_batched_tokens"] == 128
+    assert "max_num_batched_tokens" not in with_defaults(str(tmp_path), None, {})
+    assert with_defaults(tiny_model.target, None, {})["max_num_batched_tokens"] == 128
+
+
+def test_only_a_tiny_model_gets_a_small_cache(tmp_path):
+    from transformers import LlamaConfig
+
+    def blocks(model, **given):
+        return with_defaults(model, None, given).get("num_gpu_blocks_override")
+
+    LlamaConfig(architectures=["LlamaForCausalLM"]).save_pretrained(tmp_path)
+    assert blocks(twin("llama")) == 4 * blocks(twin("llama"), block_size=64) == 2**14
+    assert blocks(twin("llama"), kv_cache_memory_bytes=2**20) is blocks(str(tmp_path)) is None
+
+
+def test_vllm_sends_no_usage_statistics(monkeypatch):
+    from vllm import envs
+
+    monkeypatch.delenv("DO_NOT_TRACK", raising=False)
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    with pytest.raises(UsageError):
+        VllmEngine(twin("llama"), None, dtype="absent")
+    assert envs.environment_variables["VLLM_DO_NOT_TRACK"]()
 
 
 def test_a_model_whose_images_cannot_be_chunked_boots(tiny_model, device_lease, tmp_path):

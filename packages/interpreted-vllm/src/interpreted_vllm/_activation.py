@@ -64,6 +64,8 @@ _VARIABLES = {
     "TVM_FFI_DISABLE_TORCH_C_DLPACK": "1",
     # FlashInfer is hidden, and vLLM would import its sampler without looking.
     "VLLM_USE_FLASHINFER_SAMPLER": "0",
+    # vLLM would tell its statistics server of a GPU that does not exist.
+    "DO_NOT_TRACK": "1",
 }
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -39,6 +40,7 @@ def import_vllm() -> str:
 def observe(engine_kwargs: dict[str, Any], reference_only: bool) -> Observation:
     from vllm import LLM
 
+    os.environ.setdefault("DO_NOT_TRACK", "1")  # or vLLM reports each boot to its server
     llm = LLM(**engine_kwargs)
     observation = _Workload(llm).observe(reference_only)
     llm.llm_engine.engine_core.shutdown()

@@ -1,8 +1,6 @@
 """vLLM's `LLM`, driven step by step to see which tokens each verification emitted."""
 
 import contextlib
-import dataclasses
-import inspect
 import itertools
 import os
 from collections.abc import Sequence
@@ -35,9 +33,9 @@ from .._huggingface import WithTokenizer
 from .answers import scores_in
 from .boot_errors import is_a_refusal
 from .cache_bound import CacheBound
+from .defaults import EXTENSION, with_defaults
 from .inputs import rendered
 from .internals import (
-    WorkerExtension,
     block_pool,
     client_error,
     import_frontend,
@@ -48,12 +46,7 @@ from .internals import (
 from .requests import InFlight
 from .settings import SETTINGS
 
-# Tight on purpose: verification tokens overflow it, and long prompts are prefilled in chunks.
-_TOKEN_BUDGET = 128
-_MAX_SEQUENCES = 64
-_LONGEST_THAT_FITS = -1
 _OF_DELTA_NETS = ("linear_num_value_heads", "linear_attn_config")
-_EXTENSION = f"{WorkerExtension.__module__}.{WorkerExtension.__qualname__}"
 
 
 class VllmEngine(WithTokenizer, Driver):
@@ -62,6 +55,7 @@ class VllmEngine(WithTokenizer, Driver):
     def __init__(self, model: str, speculative_config: dict[str, Any] | None, **kwargs: Any):
         # This process is the engine's own already; one more would hide its tracebacks.
         os.environ.setdefault("VLLM_ENABLE_V1_MULTIPROCESSING", "0")
+        os.environ.setdefault("DO_NOT_TRACK", "1")  # or vLLM reports each boot to its server
         try:
             from vllm import LLM
         except ModuleNotFoundError as error:
@@ -69,7 +63,7 @@ class VllmEngine(WithTokenizer, Driver):
                 f"cannot import vLLM ({error}): install the build for your accelerator"
             ) from error
         try:
-            kwargs = _with_defaults(model, speculative_config, kwargs)
+            kwargs = with_defaults(model, speculative_config, kwargs)
             self._llm = LLM(model, **kwargs)
         except Exception as error:
             if not (is_a_refusal(error, kwargs) or isinstance(error, client_error())):
@@ -81,7 +75,7 @@ class VllmEngine(WithTokenizer, Driver):
         self._scenario_ids = itertools.count()
         self._cache_bound = CacheBound()
         self._mode = "raw_logprobs"
-        self._extended = kwargs["worker_extension_cls"] == _EXTENSION
+        self._extended = kwargs["worker_extension_cls"] == EXTENSION
         if self._extended:
             self._llm.collective_rpc("sdc_watch_steps")
 
@@ -239,50 +233,3 @@ class VllmEngine(WithTokenizer, Driver):
 
 
 DRIVER = VllmEngine
-
-
-def _with_defaults(
-    model: str, speculative_config: dict[str, Any] | None, given: dict[str, Any]
-) -> dict[str, Any]:
-    from vllm import EngineArgs
-    from vllm.config import ModelConfig
-
-    # With adapters, vLLM wants room in one step to verify every sequence.
-    each = 1
-    if given.get("enable_lora") and speculative_config:
-        each += _draft_length(model, speculative_config, given)
-    fitting = (given.get("max_num_batched_tokens") or _TOKEN_BUDGET) // each
-    sequences = given.get("max_num_seqs") or min(_MAX_SEQUENCES, max(fitting, 1))
-    kwargs = {
-        "max_num_seqs": sequences,
-        "max_model_len": _LONGEST_THAT_FITS,
-        "worker_extension_cls": _EXTENSION,
-        "disable_log_stats": False,  # they count preemptions
-        **given,
-    }
-    known = inspect.signature(ModelConfig).parameters
-    own = ModelConfig(model, **{name: given[name] for name in given.keys() & known})
-    # vLLM refuses a budget that is smaller than an input which it may not cut into chunks.
-    whole_images = own.is_multimodal_model and (
-        own.is_mm_prefix_lm or own.is_encoder_decoder or given.get("disable_chunked_mm_input")
-    )
-    if given.get("enable_chunked_prefill") is not False and not whole_images:
-        kwargs.setdefault("max_num_batched_tokens", max(_TOKEN_BUDGET, sequences * each))
-    if speculative_config is not None:
-        kwargs["speculative_config"] = speculative_config
-        if any(f.name == "per_request_spec_decode_metrics" for f in dataclasses.fields(EngineArgs)):
-            kwargs["per_request_spec_decode_metrics"] = "detailed"
-    # Each request names its own mode.
-    return {**kwargs, "logprobs_mode": "raw_logprobs"}
-
-
-def _draft_length(model: str, speculative_config: dict[str, Any], given: dict[str, Any]) -> int:
-    """A drafter's checkpoint may bring its own."""
-    from vllm import EngineArgs
-
-    if length := speculative_config.get("num_speculative_tokens"):
-        return int(length)
-    names = {field.name for field in dataclasses.fields(EngineArgs)} & given.keys()
-    plain = {name: given[name] for name in names if "lora" not in name}
-    arguments = EngineArgs(model=model, speculative_config=dict(speculative_config), **plain)
-    return int(arguments.create_engine_config().speculative_config.num_speculative_tokens)
