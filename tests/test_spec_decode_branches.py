@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from spec_decode_checks import Report
+from spec_decode_checks import Report, check
 from spec_decode_checks._command.main import main
 from testbed.twins import twin
 from testbed.vllm_source import checkout, edit
@@ -96,6 +96,25 @@ def test_each_hunk_at_fault_is_named(branch, run):
     assert (status, "+    logits += pres_penalty" in hunk.diff) == (1, True)
     assert finding.needs == ["presence_penalty"]
     assert f"--base {report.environment['reference'].commit}" in finding.replay
+
+
+@pytest.mark.slow
+def test_two_faults_in_two_folders_give_two_findings(tmp_path, device_lease):
+    base, mine = (checkout(tmp_path / name) for name in ("base", "mine"))
+    edit(mine, *IN_PYTHON)
+    edit(mine, PENALTIES, "logits -= pres_penalty", "logits += pres_penalty")
+    edit(mine, "v1/core/sched/utils.py", ">= request.max_tokens", "> request.max_tokens")
+    report = check(
+        twin("llama"),
+        candidate_source=mine,
+        reference_source=base,
+        only=["penalties", "max-tokens"],
+        engine_kwargs={"enforce_eager": True, **device_lease.vllm_kwargs},
+    )
+    assert sorted([hunk.file for hunk in finding.hunks] for finding in report.findings) == [
+        ["vllm/v1/core/sched/utils.py"],
+        [f"vllm/{PENALTIES}"],
+    ]
 
 
 @pytest.mark.slow

@@ -80,12 +80,13 @@ class Blame:
                 continue
             cause.hunks = [edit.as_hunk() for edit in sorted(edits)]
             reverted |= edits
-            launcher = self._branch.without(reverted)
             is_all = len(reverted) == len(self._branch.edits)
-            is_all &= launcher.has_the_references_arguments
+            is_all &= replayer.as_given[1].has_the_references_arguments
             if is_all or not unexplained([cause], self._open):
                 self._settle(cause, self._open)
-            elif again := self._again(launcher, replayer.judged, self._open):
+                continue
+            launcher = self._branch.without(reverted)
+            if again := self._again(launcher, replayer.judged, self._open):
                 # What fails only now is due to the reverting, or lay behind a crash.
                 before = {(failure.check, failure.symptom) for failure in self._open}
                 left = [f for f in again.failures if (f.check, f.symptom) in before]

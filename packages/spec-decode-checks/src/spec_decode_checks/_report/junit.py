@@ -1,12 +1,10 @@
 """The report for a CI system: a test case for each row."""
 
-import re
 from xml.etree import ElementTree
 
 from .._model.report import CHANGED_CODE, Result, Row, exit_code
 from . import wording
 
-_NOT_IN_XML = re.compile("[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]")
 _SUITE = "spec-decode-checks"
 
 
@@ -27,9 +25,11 @@ def junit(report: Result) -> bytes:
         lines = [line for finding in findings for line in wording.finding_text(finding)]
         lines += wording.change_lines(report) if row.name == CHANGED_CODE else []
         if tag is None:
-            ElementTree.SubElement(case, "system-out").text = _text(message)
+            ElementTree.SubElement(case, "system-out").text = wording.printable(message)
         else:
-            ElementTree.SubElement(case, tag, message=_text(message)).text = _text("\n".join(lines))
+            ElementTree.SubElement(
+                case, tag, message=wording.printable(message)
+            ).text = wording.printable("\n".join(lines))
     suite.set("tests", str(len(rows)))
     for name, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
         suite.set(name, str(len(suite.findall(f"testcase/{tag}"))))
@@ -48,7 +48,3 @@ def _outcome(report: Result, row: Row) -> tuple[str | None, str]:
     if row.status in ("unsupported", "uncovered") or exit_code(report) == 0:
         return "skipped", f"{row.status}: {row.detail}"
     return "failure" if row.status == "failed" else "error", row.detail
-
-
-def _text(given: str) -> str:
-    return _NOT_IN_XML.sub(lambda found: ascii(found[0])[1:-1], given)

@@ -121,8 +121,8 @@ def change_lines(report: Result) -> list[str]:
 
 
 def printable(text: str) -> str:
-    """Engines' and users' words never steer a terminal."""
-    controls = r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]"
+    """Engines' and users' words never steer a terminal, nor spoil XML."""
+    controls = r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]"
     return re.sub(controls, lambda found: ascii(found[0])[1:-1], text)
 
 
