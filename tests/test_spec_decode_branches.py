@@ -53,6 +53,7 @@ def test_a_branch_is_lossless_only_if_its_changes_ran(branch, run, tmp_path):
     assert (status, [lines.ran for lines in report.changes]) == (0, [True, True])
     assert report.environment["candidate"].source == str(branch / "vllm")
     assert CACHED not in report.notes
+    assert "to the last bit" in report.notes[0]
 
     # vLLM's warm-up launches this kernel too.
     edit(
@@ -96,6 +97,17 @@ def test_each_hunk_at_fault_is_named(branch, run):
     assert (status, "+    logits += pres_penalty" in hunk.diff) == (1, True)
     assert finding.needs == ["presence_penalty"]
     assert f"--base {report.environment['reference'].commit}" in finding.replay
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("factor", "verdict"), [("1.02 * pres_penalty", "broken"), ("pres_penalty / 3 * 3", "lossless")]
+)
+def test_what_the_noise_of_bfloat16_hides_is_tried_in_float32(branch, run, factor, verdict):
+    edit(branch, PENALTIES, "logits -= pres_penalty", f"logits -= {factor}")
+    _, report = run("--only=penalties,logprobs")
+    assert (report.verdict, "float32" in report.notes[0]) == (verdict, True)
+    assert all(each.hunks and "float32" in each.replay for each in report.findings)
 
 
 @pytest.mark.slow

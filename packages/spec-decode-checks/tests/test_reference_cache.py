@@ -8,10 +8,11 @@ from msgspec.structs import replace
 from toy_engine import ToyEngine
 
 from spec_decode_checks._model.prompts import Prompts
+from spec_decode_checks._model.recording import ReferenceRecording
 from spec_decode_checks._reference import record_reference
 from spec_decode_checks._run import make_workload
 from spec_decode_checks._runner.candidate import record_candidate
-from spec_decode_checks._sources.cache import cached_reference
+from spec_decode_checks._sources.cache import cached
 
 
 @pytest.fixture
@@ -25,8 +26,12 @@ def is_cached(tmp_path, monkeypatch):
         workload = make_workload(only=["greedy"], quick=True, seed=seed)
         candidate = record_candidate(launcher(engine), workload, Prompts(), unseen)
         reference = launcher(ToyEngine, config)
-        recording, was_there = cached_reference(
-            source, reference, candidate, lambda: record_reference(reference, candidate, unseen)
+        recording, was_there = cached(
+            ReferenceRecording,
+            source,
+            reference,
+            candidate,
+            lambda: record_reference(reference, candidate, unseen),
         )
         assert recording.run_id == candidate.run_id
         return was_there

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any, Unpack, cast
 
@@ -19,6 +20,7 @@ from ._model.workload import (
     Thresholds,
     Workload,
 )
+from ._precision import with_a_finer_look
 from ._report.report import Report
 from ._session import CutShort, Interrupted, Session, TriageOptions, cut_short
 from ._sides import Sides
@@ -65,6 +67,11 @@ def prepare(sides: Sides) -> tuple[Session, Workload]:
 def run(
     session: Session, workload: Workload, progress: Progress = lambda step, share: None
 ) -> Report:
+    once = partial(_run_once, workload)
+    return with_a_finer_look(once(session, progress), session, once, progress)
+
+
+def _run_once(workload: Workload, session: Session, progress: Progress) -> Report:
     try:
         judged = session.compare(workload, progress)
         session.shrink(judged, progress)

@@ -1,5 +1,6 @@
 """The course of a run: record both sides, judge, shrink, and hand over what was found."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from contextlib import suppress
@@ -33,8 +34,9 @@ from ._runner.suspects import send_again
 from ._search.replayer import Replayer
 from ._search.triage import Triage
 from ._sources.branch import Branch
-from ._sources.cache import cached_reference
+from ._sources.cache import cached
 from ._storage.known import KnownFile
+from ._storage.recordings import encoded
 
 
 class Interrupted(KeyboardInterrupt):
@@ -132,7 +134,7 @@ class Session:
             Blame(branch, prompts, minutes, listed) if branch else Triage(minutes, settled),
             Triage(minutes),
         ]
-        self._branch, self._is_from_the_cache = branch, False
+        self.branch, self._is_from_the_cache = branch, False
         self._drawn: Drawn = {}
         self.judged: Comparison | None = None
         self._of_candidate: CandidateRecording | None = None
@@ -182,13 +184,35 @@ class Session:
     ) -> ReferenceRecording:
         keep = partial(setattr, self, "_of_reference")
         record = partial(record_reference, launcher, candidate, progress, keep)
-        if self._branch:
-            self._branch.note_what_ran()
-        if self._branch is None or candidate.workload.exploring:
+        if self.branch:
+            self.branch.note_what_ran()
+        if self.branch is None or candidate.workload.exploring:
             return record()
-        digest = self._branch.reference_digest
-        recording, self._is_from_the_cache = cached_reference(digest, launcher, candidate, record)
+        digest = self.branch.reference_digest
+        found = cached(ReferenceRecording, digest, launcher, candidate, record)
+        recording, self._is_from_the_cache = found
         return recording
+
+    def answers_as_its_base(self, progress: Progress) -> bool:
+        """Whether the branch answered, bit for bit, what its base does with the same arguments."""
+        assert self.branch
+        assert self.judged
+        base, candidate = self.branch.without(self.branch.edits), self.judged.candidate
+        record = partial(record_candidate, base, candidate.workload, self._prompts, progress)
+        of_base, _ = cached(
+            CandidateRecording, self.branch.reference_digest, base, candidate, record
+        )
+        return encoded(of_base.scenario_runs) == encoded(candidate.scenario_runs)
+
+    def under(self, settings: Drawn) -> "Session":
+        """A new one with these on both sides. It leaves the file of known findings alone."""
+        if self.branch:
+            self.branch.start_over(settings)
+        reference, candidate = (launcher.under(settings) for launcher in self.launchers)
+        options = dataclasses.replace(self._triage_options, update_known=False)
+        return Session(
+            reference, candidate, self._thresholds, self._prompts, options, self.log, self.branch
+        )
 
     def forget_the_round(self) -> None:
         self._of_candidate, self._of_reference = None, None
@@ -222,8 +246,8 @@ class Session:
             notes.append("To replay, save your prompts as JSON and add --prompts FILE.")
         if self._is_from_the_cache:
             notes.append("The reference's answers are from the cache.")
-        if self._branch:
-            report = with_changes(report, self._branch, judged, self._candidate.secrets)
+        if self.branch:
+            report = with_changes(report, self.branch, judged, self._candidate.secrets)
         if self.log is not None:
             notes.append(f"Engine logs: {self.log}")
         causes = self.causes()

@@ -16,6 +16,7 @@ from .._line_probe import RAN, VARIABLE
 from .._model.errors import UsageError
 from .._model.options import Options
 from .._model.report import ChangedLines
+from .._model.settings import Drawn
 from .._model.side import Role, Setup, Side
 from . import reading
 from .diff import Diff
@@ -102,6 +103,11 @@ class Branch:
             if (content := with_reverted(old.get(name), files.pop(name, None), own)) is not None:
                 files[name] = content
         return launcher.with_variables(variables_for(self._trees.write(files), launcher.side.env))
+
+    def start_over(self, settings: Drawn) -> None:
+        """For a run with these on both sides."""
+        self._launcher = self._launcher.under(settings)
+        (self._candidate / RAN).write_bytes(b"")
 
     def note_what_ran(self) -> None:
         """After requests that will be judged."""

@@ -1,4 +1,4 @@
-"""The reference's recordings, kept for the next run on the same base.
+"""The base's recordings, kept for the next run on it.
 
 The key has all that the candidate answered, to the last bit of each logprob. So whatever the two
 sides share, such as weights, torch or the GPU, cannot change unseen.
@@ -16,28 +16,30 @@ import msgspec
 
 from .._engines.launch import Launcher
 from .._model.errors import UsageError
-from .._model.recording import CandidateRecording, ReferenceRecording
+from .._model.recording import CandidateRecording
 from .._storage import recordings
 from .._storage.files import cache_folder
+from .._storage.recordings import Recording
 
-_MOST_KEPT = 16
+_MOST_KEPT = 32
 
 
-def cached_reference(
+def cached(
+    role: type[Recording],
     source: str,
     launcher: Launcher,
     candidate: CandidateRecording,
-    record: Callable[[], ReferenceRecording],
-) -> tuple[ReferenceRecording, bool]:
-    """And whether it was in the cache. `source` is a digest of the reference's."""
+    record: Callable[[], Recording],
+) -> tuple[Recording, bool]:
+    """And whether it was in the cache. `source` is a digest of the base's."""
     # A hub's name can stand for other weights tomorrow, which the reference alone would load.
     model, identity = launcher.side.model, candidate.identity
     if identity is None or not (model == candidate.side.model or Path(model).is_dir()):
         return record(), False
     folder = cache_folder() / "references"
-    path = folder / f"{_key(source, launcher, candidate)}.recording"
+    path = folder / f"{_key(source, launcher, candidate)}.{role.__struct_config__.tag}.recording"
     with suppress(UsageError, OSError):  # it is absent or damaged
-        stored = recordings.load(path, ReferenceRecording)
+        stored = recordings.load(path, role)
         path.touch()
         return msgspec.structs.replace(stored, run_id=candidate.run_id), True
     recording = record()
