@@ -9,7 +9,6 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
 from pathlib import Path
 
-from spec_decode_checks._checks import REGISTRY
 from spec_decode_checks._model.workload import Thresholds
 from spec_decode_checks._run import make_workload, run
 from spec_decode_checks._session import Session
@@ -41,32 +40,41 @@ def _new_log(name):
     return log
 
 
-def _try(name, aimed):
+def _try(name, quick):
     entry = ENTRIES[name]
-    own = "long-prompts" if entry.caught_by == "acceptance" else entry.caught_by
-    workload = make_workload(only=[own] if aimed and own in REGISTRY else None, lora=entry.lora())
+    workload = make_workload(quick=quick, lora=entry.lora())
     log = _new_log(name)
     reference, candidate = sources(entry, log)
     with _planted(entry.plugins):
         thresholds = Thresholds(min_acceptance=entry.min_acceptance)
         report = run(Session(reference, candidate, thresholds, log=log), workload)
+    if quick and report.verdict != "broken" and not _is_expected(name, report):
+        return _try(name, quick=False)
     report.write_json(REPORTS / f"{name}.json")
     report.write_html(REPORTS / f"{name}.html")
-    return report
+    return report, "quick" if quick else "default"
 
 
-def _by_spec_decode_checks(names, pool, aimed):
+def _failed(report):
+    return [row.name for row in report.checks if row.status == "failed"]
+
+
+def _is_expected(name, report):
+    wanted = ENTRIES[name].caught_by
+    return wanted in _failed(report) if wanted else report.verdict == "lossless"
+
+
+def _by_spec_decode_checks(names, pool, quick):
     """Print a row for each entry. Return which raised an alarm, and which were a surprise."""
-    print("| Entry | Is | Verdict | Failed checks | As expected |\n|---|---|---|---|---|")
+    print("| Entry | Is | Run | Verdict | Failed checks | As expected |\n|---|---|---|---|---|---|")
     alarms, surprises = {}, []
-    reports = pool.map(functools.partial(_try, aimed=aimed), names)
-    for name, report in zip(names, reports, strict=True):
-        wanted = ENTRIES[name].caught_by
-        failed = [row.name for row in report.checks if row.status == "failed"]
-        expected = wanted in failed if wanted else report.verdict == "lossless"
+    reports = pool.map(functools.partial(_try, quick=quick), names)
+    for name, (report, size) in zip(names, reports, strict=True):
+        expected = _is_expected(name, report)
         alarms[name] = report.verdict == "broken"
         surprises += [] if expected else [name]
-        _print_row(name, report.verdict, ", ".join(failed), "yes" if expected else "NO")
+        failed = ", ".join(_failed(report))
+        _print_row(name, size, report.verdict, failed, "yes" if expected else "NO")
     return alarms, surprises
 
 
@@ -117,7 +125,9 @@ def main():
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(ENTRIES))
     parser.add_argument("--jobs", type=int, default=2)
     how = parser.add_mutually_exclusive_group()
-    how.add_argument("--aimed", action="store_true", help="only each fault's own check")
+    how.add_argument(
+        "--quick", action="store_true", help="a default run only where a quick one fails to tell"
+    )
     how.add_argument(
         "--vllm-criteria", action="store_true", help="judge as vLLM's tests do, where they apply"
     )
@@ -126,7 +136,6 @@ def main():
         name
         for name, entry in ENTRIES.items()
         if not options.vllm_criteria or published_criteria.applies_to(entry)
-        if entry.caught_by or not options.aimed
     ]
     if unknown := [name for name in options.names if name not in known]:
         parser.error(f"cannot run {unknown[0]!r}: choose from {', '.join(known)}")
@@ -139,7 +148,7 @@ def main():
         if options.vllm_criteria:
             alarms, surprises = _by_vllms_criteria(names, pool)
         else:
-            alarms, surprises = _by_spec_decode_checks(names, pool, options.aimed)
+            alarms, surprises = _by_spec_decode_checks(names, pool, options.quick)
 
     print()
     for kind, label in (("fault", "Faults caught"), ("control", "False alarms")):
