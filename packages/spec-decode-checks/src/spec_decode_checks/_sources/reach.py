@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from .._model.side import Setup, Side
 
 ENGINE_ARGUMENTS = "vllm/engine/arg_utils.py"
-_SWITCH = re.compile(r"^    ((?:enable|use|return)_([a-z\d]+_[a-z\d]+)\w*): bool =", re.MULTILINE)
+_SWITCH = re.compile(r"^    ((?:enable|use)_([a-z\d]+_[a-z\d]+)\w*): bool =", re.MULTILINE)
 _DRAFT = """a drafter: --speculative-config '{{"method": "{}", "num_speculative_tokens": 3{}}}'"""
 _TWIN = "a model family: `interpreted-vllm tiny {}`"
 _GPU = "another GPU: `interpreted-vllm run --gpu {}`"
@@ -29,6 +29,7 @@ _HINTS = {
     r"gfx950|mi35\d": _GPU.format("mi355x"),
     r"rocm|\bamd\b|gfx9|is_hip": _GPU.format("mi300x"),
     r"is_cuda\b|platforms/cuda|nvidia|flash_attn\.py|sm90": _GPU.format("h100"),
+    r"sampling_mask|routed_experts|aux_output": "a test of your own: no check reads that output",
     r"connector|remote_kv|kv_transfer|invalid_blocks": "a setting: `kv_transfer_config`",
     r"pool(er|ing)": "a pooling model, which only a test of your own can judge",
     r"eagle": _own_drafter("eagle3"),
