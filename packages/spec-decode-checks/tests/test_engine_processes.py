@@ -107,7 +107,8 @@ def test_a_crash_that_needs_no_speculation_is_not_blamed_on_it(journal, only):
 
 
 def test_a_candidate_that_cannot_start_is_broken_only_if_the_reference_can(journal):
-    [finding] = run(journal, "cannot-start").findings
+    [finding] = (report := run(journal, "cannot-start")).findings
+    assert "uncovered" not in {row.status for row in report.checks}
     assert (finding.check, finding.message) == ("start", "RuntimeError in __init__: out of toys")
     with pytest.raises(UsageError, match=r"the reference cannot run.*out of toys"):
         run(journal, model="toy-that-cannot-start")

@@ -82,7 +82,8 @@ def _check_rows(judged: Comparison) -> Iterator[rows.CheckRow]:
     longest = info.draft_length or len(rates["greedy"].by_position if "greedy" in rates else ())
     shows_blocks = capabilities.speculates and not capabilities.is_text_only
     for name in candidate.workload.checks:
-        if name in candidate.unfinished and EVERY_CHECK[name].runs_on(capabilities):
+        is_lost = name in candidate.unfinished or candidate.identity is None
+        if is_lost and EVERY_CHECK[name].runs_on(capabilities):
             yield rows.CheckRow(Row(name, "inconclusive", LOST))
             continue
         results = [r for r in run.results if r.response.check == name]

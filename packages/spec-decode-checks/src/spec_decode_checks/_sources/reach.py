@@ -12,7 +12,6 @@ _DRAFT = """a drafter: --speculative-config '{{"method": "{}", "num_speculative_
 _TWIN = "a model family: `interpreted-vllm tiny {}`"
 _GPU = "another GPU: `interpreted-vllm run --gpu {}`"
 _SETTING = "a setting: --engine-kwargs '{}'"
-_GPT_OSS = _TWIN.format("gpt_oss")
 _SHARDED_SAMPLING = '{"tensor_parallel_size": 2, "enable_batch_sharded_sampling": true}'
 
 
@@ -45,12 +44,12 @@ _HINTS = {
     r"mamba|hybrid|recurrent": _TWIN.format("granitemoehybrid"),
     r"mla": _TWIN.format("deepseek_v3"),
     r"moe|expert": _TWIN.format("qwen3_moe"),
-    r"sliding|swa|sinks": _GPT_OSS,
+    r"sliding|swa|sinks": _TWIN.format("gpt_oss"),
     r"alibi": _TWIN.format("bloom"),
     r"multimodal|mm_|encoder|mrope": "a model that reads images",
     r"kv_cache_dtype|fp8|quant": _SETTING.format('{"kv_cache_dtype": "fp8"}') + ", or an FP8 model",
     r"pipeline|pp_|_pp\b": _SETTING.format('{"pipeline_parallel_size": 2}') + ", with two GPUs",
-    r"batch_shard": _SETTING.format(_SHARDED_SAMPLING) + f", with two GPUs and {_GPT_OSS}",
+    r"batch_shard": _SETTING.format(_SHARDED_SAMPLING) + ", with two GPUs",
     r"sample/watermark|watermark(er|ing)": "a setting: `watermark_config` in --engine-kwargs",
     r"tp_|distributed/": _SETTING.format('{"tensor_parallel_size": 2}') + ", with two GPUs",
     r"triton_attn|unified_attention": _SETTING.format('{"attention_backend": "TRITON_ATTN"}'),
