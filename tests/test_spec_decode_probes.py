@@ -15,12 +15,13 @@ OLD = """
 import torch
 
 @torch.compile(backend="eager", fullgraph=True, dynamic=True)
-def forward(x):
+def forward(x, self=torch.ones(1)):
     if len(x) == 3:
         x = x * 1
     if len(x) > 3:
         return x
     size = len(x)
+    self.add_(0)
     x = x + 0
     return (x > 0) + x if len(x) > 2 else x
 
@@ -29,6 +30,7 @@ assert forward(torch.zeros(3)).tolist() == [0, 0, 0]
 NEW = (
     OLD.replace("    if len(x) == 3:\n        x = x * 1\n", "")
     .replace("x + 0", "x + size - size")
+    .replace("add_(0)", "add_(1)")
     .replace("return x\n", "return -x\n")
     .replace("(x > 0) + x if len(x) > 2", "(x >= 0) + x if len(x) > 3")
 )
@@ -49,5 +51,5 @@ def test_probes_break_no_graph(tmp_path, monkeypatch):
         (6, True),
         (7, False),
         (9, True),
-        (10, False),
+        (11, False),
     ]

@@ -1,6 +1,7 @@
 """Whether a change ran: each pair of modules is diffed, given its probes and imported for real."""
 
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -149,10 +150,39 @@ def left(budget, tokens, drafts):
 )
 @pytest.mark.parametrize("drafts", ["0", "np.zeros(1)", "2"])
 def test_a_changed_term_has_run_only_if_it_was_not_always_zero(account, old, new, drafts):
-    found = account(*changed(old, new, SUMS), f"import numpy as np; left(9, 1, {drafts})")
-    left = [change.reach for change in found if not change.ran]
-    assert len(left) == (drafts != "2")
-    assert all("a drafter" in reach and "`drafts` was always 0" in reach for reach in left)
+    [change] = account(*changed(old, new, SUMS), f"import numpy as np; left(9, 1, {drafts})")
+    assert change.ran == (drafts == "2")
+    assert change.ran or re.fullmatch(r"a drafter.*\(`drafts` was always 0\)", change.reach)
+
+
+@pytest.mark.parametrize(("new", "ran"), [("columns <= size", False), ("size > columns", True)])
+def test_a_kernels_line_says_nothing_of_its_boundary(tmp_path, new, ran):
+    kernel = "@triton.jit\ndef masked(columns, size):\n    return columns < size\n"
+    diff = Diff(*(Source(tmp_path, each) for each in changed("columns < size", new, kernel)), ())
+    [change] = diff.account(b'["vllm/module.py:3", false]', [], sees_kernels=True)
+    assert change.ran == ran
+
+
+HOOKS = """
+class Runner:
+    def step(self):
+        self.save(1)
+        return 2
+
+    def save(self, count):
+        "For subclasses."
+
+class Saving(Runner):
+    def save(self, count):
+        self.count = count
+"""
+
+
+@pytest.mark.parametrize("new", ["pass", "self.save(2)"])
+@pytest.mark.parametrize(("runner", "ran"), [("Runner", False), ("Saving", True)])
+def test_a_call_of_an_empty_method_has_not_run(account, new, runner, ran):
+    [change] = account(*changed("self.save(1)", new, HOOKS), f"{runner}().step()")
+    assert (change.ran, "`self.save` is empty" in change.reach) == (ran, not ran)
 
 
 def test_terms_that_only_swap_places_may_be_zero(account):

@@ -1,5 +1,6 @@
 """In each process of a candidate: note which changes run. `_sources` puts the calls here."""
 
+import dis
 import json
 import os
 import re
@@ -14,6 +15,7 @@ WATCHED, RAN = "watched.json", "ran.jsonl"
 _KERNEL_LINES = "interpreted_vllm.kernel_lines"
 # vLLM warms each sampler kernel up with requests of its own, whose answers nobody judges.
 _WARM_UP = re.compile("warmup|_dummy_sampler_run")
+_OF_AN_EMPTY_BODY = {"RESUME", "NOP", "LOAD_CONST", "RETURN_VALUE", "RETURN_CONST"}
 
 _folder = os.environ.get(VARIABLE)
 _seen: set[tuple[str, bool]] = set()
@@ -41,6 +43,13 @@ def is_not_zero(term: Any) -> bool:
     if isinstance(term, (int, float, list, tuple)):
         return bool(term)
     return bool(np.any(term)) if isinstance(term, (np.number, np.ndarray)) else True
+
+
+def has_a_body(method: Any) -> bool:
+    torch = sys.modules.get("torch")
+    if (torch and torch.compiler.is_compiling()) or not hasattr(method, "__code__"):
+        return True
+    return any(step.opname not in _OF_AN_EMPTY_BODY for step in dis.get_instructions(method))
 
 
 def _is_warming_up() -> bool:

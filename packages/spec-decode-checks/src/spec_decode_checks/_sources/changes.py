@@ -19,6 +19,7 @@ from .syntax import (
     blocks,
     flat,
     header,
+    hook_called,
     is_inert,
     is_pure,
     moves_a_boundary,
@@ -41,7 +42,7 @@ class Change:
     is_removal: bool = False
     lines: set[int] = field(default_factory=set)  # in a kernel, any of these shows that it ran
     needs: str = ""  # more than that its statement runs
-    term: str = ""  # of a sum, if this is about its value
+    term: str = ""  # if this only adds to the change before it that a part's value matters
 
 
 class _Place(NamedTuple):
@@ -126,6 +127,8 @@ class ChangedFile:
             change.lines, change.needs = {node.lineno}, f"`{now}` never differed from `{was}`"
             probe = f"{ran} if {_PROBE}.differ({was}, {now}) else None"
             self._wrappers.setdefault(part, []).append(lambda x: _after(probe, x))
+            if "triton.jit" in place.scope:  # it shows its lines, and no values
+                self._note_a_term(now, change.needs).lines = set()
 
     def _removed(self, old: ast.stmt, block: Block, following: Any, place: _Place) -> None:
         anchor = following or (block[-1] if block else place.owner)
@@ -148,16 +151,22 @@ class ChangedFile:
             self._appended += [(block, each) for each in _parsed(probe, anchor)]
 
     def _term_probes(self, old: ast.stmt | None, new: ast.stmt | None, place: _Place) -> str:
-        """For the latest change. A term that is always 0, as without a drafter, would hide it."""
+        """For the latest change, which a term of 0 or an empty method would hide."""
         if not isinstance(place.owner, Function) or "jit" in place.scope:
             return ""
         before, after, probes = terms(old), terms(new), []
         for term in dict.fromkeys(name for name, _ in (before - after) + (after - before)):
-            key = f"{self._name}#{len(self.changes)}"
-            needs = f"`{term}` was always 0"
-            self.changes.append(replace(self.changes[-1], key=key, needs=needs, term=term))
+            key = self._note_a_term(term, f"`{term}` was always 0").key
             probes.append(_where(f"{_PROBE}.is_not_zero({term})", f"{_PROBE}.ran({key!r})"))
+        if hook := hook_called(new or old):
+            key = self._note_a_term(hook, f"`{hook}` is empty here").key
+            probes.append(_where(f"{_PROBE}.has_a_body({hook})", f"{_PROBE}.ran({key!r})"))
         return "\n".join(probes)
+
+    def _note_a_term(self, term: str, needs: str) -> Change:
+        key = f"{self._name}#{len(self.changes)}"
+        self.changes.append(replace(self.changes[-1], key=key, needs=needs, term=term))
+        return self.changes[-1]
 
     def _put(self, probe: str, node: ast.stmt) -> None:
         self._before.setdefault(node, []).extend(_parsed(probe, node))

@@ -61,7 +61,7 @@ class Diff:
         entries = [json.loads(line) for line in notes.splitlines()]
         judged, at_all = {key for key, warms_up in entries if not warms_up}, dict(entries).keys()
         hints = Hints(had, self._new.get(ENGINE_ARGUMENTS, b""))
-        found, statement_ran = [], False
+        found: list[ChangedLines] = []
         for name, file in self._python.items():
             for change in file.changes:
                 keys = {change.key, *(f"{name}:{line}" for line in change.lines)}
@@ -69,9 +69,10 @@ class Diff:
                 ran = bool(
                     keys & judged or (warmed_up and _OF_THE_START.search(name + change.scope))
                 )
-                if change.term and not statement_ran:
-                    continue
-                statement_ran = ran or bool(change.term)
+                if change.term:
+                    if ran or not found[-1].ran:
+                        continue
+                    found.pop()
                 reach = "" if ran else _reach(name, change, hints, warmed_up, sees_kernels)
                 text = "removed: " * change.is_removal + change.text
                 found.append(ChangedLines(name, change.first, change.last, ran, text, reach))
@@ -113,6 +114,8 @@ def _reach(name: str, change: Change, hints: Hints, warmed_up: bool, sees: bool)
         return "a test of your own: lines that numba compiles cannot be seen"
     if (is_a_kernel := "triton.jit" in change.scope) and not sees:
         return "an emulated GPU, which shows a kernel's lines: `interpreted-vllm run`"
+    if is_a_kernel and change.term:
+        return "a test of your own: a kernel does not show whether its values met that boundary"
     clues = [change.term, *reversed(change.guards), change.scope, name, change.text]
     hint = hints.what_would_reach(clues)
     guard = f"it is under `if {change.guards[-1]}`" if change.guards else ""

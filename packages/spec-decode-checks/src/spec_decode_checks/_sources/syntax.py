@@ -101,6 +101,14 @@ def terms(node: Any, sign: int = 0) -> Counter[tuple[str, int]]:
     return sum(map(terms, inner), Counter())
 
 
+def hook_called(node: ast.stmt | None) -> str:
+    """A method that is called for its effect, which a subclass may be the first to give it."""
+    match node:
+        case ast.Expr(ast.Call(called)) if _VARIABLE.fullmatch(name := ast.unparse(called)):
+            return name if name.startswith("self.") else ""
+    return ""
+
+
 def flat(node: Any) -> list[Any]:
     fields = parts(node) if isinstance(node, ast.AST) else []
     return [each for value in fields for each in (value if isinstance(value, list) else [value])]
