@@ -4,6 +4,7 @@
 """Every check of this repository. CONTRIBUTING.md describes the sessions."""
 
 import argparse
+import compileall
 import os
 import shutil
 import sys
@@ -83,6 +84,9 @@ def overlay(session: nox.Session, engine: Environment, name: str, *requirements:
 @nox.session(default=False, python=False)
 def ci(session: nox.Session) -> None:
     """Run what CI runs: each test but the slow ones, twice where fork or the vendor matters."""
+    # Where Python may not write bytecode, each of hundreds of processes would compile them again.
+    for package in PACKAGES:
+        compileall.compile_dir(package.folder / "src", quiet=1)
     for name in ("lint", "typecheck", "oldest-pytest"):
         session.notify(name, [])
     emulated = ["--emulate", "-m", "not slow", *session.posargs]
