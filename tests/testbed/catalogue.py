@@ -2,7 +2,6 @@
 
 import argparse
 import functools
-import multiprocessing
 import os
 import sys
 from concurrent.futures import ProcessPoolExecutor
@@ -144,7 +143,8 @@ def main():
     REPORTS.mkdir(parents=True, exist_ok=True)
     tiny_model()
 
-    with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
+    # A process for each, or their idle imports of vLLM would pile up.
+    with ProcessPoolExecutor(options.jobs, max_tasks_per_child=1) as pool:
         if options.vllm_criteria:
             alarms, surprises = _by_vllms_criteria(names, pool)
         else:
