@@ -21,7 +21,7 @@ from testbed.server import cli_args, forwarded, serve
 SERVER = REASONING | {
     "enable_auto_tool_choice": True,
     "tool_call_parser": "hermes",
-    "num_gpu_blocks_override": 96,
+    "num_gpu_blocks_override": 24,
 }
 
 
