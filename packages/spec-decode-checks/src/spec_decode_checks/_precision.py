@@ -35,9 +35,9 @@ def with_a_finer_look(
             continue
         if any(not finding.known and finding.hunks != [] for finding in finer.findings):
             return _noted(finer, f"{within}. This run is in {dtype}.")
-        if _unrun(finer) <= _unrun(report):
+        if _doubts(finer) <= _doubts(report):
             return _noted(report, f"{within}, and of {dtype} too.")
-    return _noted(report, f"{within}. No finer type ran those changes.")
+    return _noted(report, f"{within}. No finer type could tell more.")
 
 
 def _finer_types(judged: Comparison) -> list[str]:
@@ -48,8 +48,9 @@ def _finer_types(judged: Comparison) -> list[str]:
     return [each for each in _FINER.get(judged.identity.setup.dtype or "", ()) if each != refused]
 
 
-def _unrun(report: Report) -> set[tuple[str, int]]:
-    return {(lines.file, lines.first) for lines in report.changes or () if not lines.ran}
+def _doubts(report: Report) -> set[object]:
+    rows: set[object] = {row.name for row in report.checks if row.status == "inconclusive"}
+    return rows | {(lines.file, lines.first) for lines in report.changes or () if not lines.ran}
 
 
 def _noted(report: Report, note: str) -> Report:

@@ -24,12 +24,11 @@ def junit(report: Result) -> bytes:
         findings = (finding for finding in report.findings if finding.check == row.name)
         lines = [line for finding in findings for line in wording.finding_text(finding)]
         lines += wording.change_lines(report) if row.name == CHANGED_CODE else []
+        message, text = map(wording.printable, (message, "\n".join(lines)))
         if tag is None:
-            ElementTree.SubElement(case, "system-out").text = wording.printable(message)
+            ElementTree.SubElement(case, "system-out").text = message
         else:
-            ElementTree.SubElement(
-                case, tag, message=wording.printable(message)
-            ).text = wording.printable("\n".join(lines))
+            ElementTree.SubElement(case, tag, message=message).text = text
     suite.set("tests", str(len(rows)))
     for name, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
         suite.set(name, str(len(suite.findall(f"testcase/{tag}"))))
