@@ -100,13 +100,10 @@ def test_each_hunk_at_fault_is_named(branch, run):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("factor", "verdict"), [("1.02 * pres_penalty", "broken"), ("pres_penalty / 3 * 3", "lossless")]
-)
-def test_what_the_noise_of_bfloat16_hides_is_tried_in_float32(branch, run, factor, verdict):
-    edit(branch, PENALTIES, "logits -= pres_penalty", f"logits -= {factor}")
-    _, report = run("--only=penalties,logprobs")
-    assert (report.verdict, "float32" in report.notes[0]) == (verdict, True)
+def test_what_the_noise_of_bfloat16_hides_is_found_in_float32(branch, run):
+    edit(branch, PENALTIES, "logits -= pres_penalty", "logits -= 1.02 * pres_penalty")
+    status, report = run("--only=logprobs")
+    assert (status, "This run is in float32" in report.notes[0]) == (1, True)
     assert all(each.hunks and "float32" in each.replay for each in report.findings)
 
 

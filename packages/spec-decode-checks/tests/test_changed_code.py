@@ -155,12 +155,21 @@ def test_a_changed_term_has_run_only_if_it_was_not_always_zero(account, old, new
     assert change.ran or re.fullmatch(r"a drafter.*\(`drafts` was always 0\)", change.reach)
 
 
-@pytest.mark.parametrize(("new", "ran"), [("columns <= size", False), ("size > columns", True)])
+@pytest.mark.parametrize(
+    ("new", "ran"), [("tl.arange(8) <= size", False), ("tl.arange(8) + 1 <= size", True)]
+)
 def test_a_kernels_line_says_nothing_of_its_boundary(tmp_path, new, ran):
-    kernel = "@triton.jit\ndef masked(columns, size):\n    return columns < size\n"
-    diff = Diff(*(Source(tmp_path, each) for each in changed("columns < size", new, kernel)), ())
+    kernel = "@triton.jit\ndef masked(size):\n    return tl.arange(8) < size\n"
+    files = changed("tl.arange(8) < size", new, kernel)
+    diff = Diff(*(Source(tmp_path, each) for each in files), ())
     [change] = diff.account(b'["vllm/module.py:3", false]', [], sees_kernels=True)
     assert change.ran == ran
+
+
+def test_a_boundary_beside_a_call_cannot_be_seen(account):
+    text = "def has_room(sizes):\n    return sizes.pop() < 9\n"
+    [change] = account(*changed("< 9", "<= 9", text), "assert has_room([1])")
+    assert (change.ran, "cannot be seen" in change.reach) == (False, True)
 
 
 HOOKS = """

@@ -29,6 +29,7 @@ from .syntax import (
 )
 
 _PROBE = "__line_probe__"
+UNSEEN_BOUNDARY = "a test of your own: whether any value met this boundary cannot be seen"
 
 
 @dataclass(kw_only=True)
@@ -119,16 +120,16 @@ class ChangedFile:
             self._probe_before(users, change)
         elif part is node:
             self._probe_before([node], change)
-        elif old is None:
+        elif old is None or not is_pure(part) or "triton.jit" in place.scope:
             change.lines, change.needs = {node.lineno}, f"`{ast.unparse(part)}` was not evaluated"
             self._wrappers.setdefault(part, []).append(lambda x: _after(ran, x))
+            if old is not None:  # a kernel shows no values, and a call may not be made twice
+                self._note_a_term(ast.unparse(part), UNSEEN_BOUNDARY).lines = set()
         else:
             was, now = ast.unparse(old), ast.unparse(part)
-            change.lines, change.needs = {node.lineno}, f"`{now}` never differed from `{was}`"
+            change.needs = f"`{now}` never differed from `{was}`"
             probe = f"{ran} if {_PROBE}.differ({was}, {now}) else None"
             self._wrappers.setdefault(part, []).append(lambda x: _after(probe, x))
-            if "triton.jit" in place.scope:  # it shows its lines, and no values
-                self._note_a_term(now, change.needs).lines = set()
 
     def _removed(self, old: ast.stmt, block: Block, following: Any, place: _Place) -> None:
         anchor = following or (block[-1] if block else place.owner)

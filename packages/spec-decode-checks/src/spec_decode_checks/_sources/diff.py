@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from .._line_probe import RAN, WATCHED
 from .._model.report import ChangedLines
-from .changes import Change, ChangedFile, is_compiled_by_numba
+from .changes import UNSEEN_BOUNDARY, Change, ChangedFile, is_compiled_by_numba
 from .hunks import Edit, edits
 from .reach import ENGINE_ARGUMENTS, Hints
 from .reading import COMPILED_FROM, PACKAGE, Source
@@ -114,8 +114,8 @@ def _reach(name: str, change: Change, hints: Hints, warmed_up: bool, sees: bool)
         return "a test of your own: lines that numba compiles cannot be seen"
     if (is_a_kernel := "triton.jit" in change.scope) and not sees:
         return "an emulated GPU, which shows a kernel's lines: `interpreted-vllm run`"
-    if is_a_kernel and change.term:
-        return "a test of your own: a kernel does not show whether its values met that boundary"
+    if change.needs == UNSEEN_BOUNDARY:
+        return UNSEEN_BOUNDARY
     clues = [change.term, *reversed(change.guards), change.scope, name, change.text]
     hint = hints.what_would_reach(clues)
     guard = f"it is under `if {change.guards[-1]}`" if change.guards else ""

@@ -143,7 +143,7 @@ def _threshold(node: ast.AST) -> tuple[Key, int] | None:
         case ast.Compare(left, [operator], [right]) if type(operator) in _RELATIONS:
             (one, added), (other, taken) = _with_offset(left), _with_offset(right)
             relation, shift = _RELATIONS[type(operator)]
-            return ((one, relation, other), taken - added + shift) if is_pure(node) else None
+            return (one, relation, other), taken - added + shift
     return None
 
 
