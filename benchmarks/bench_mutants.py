@@ -165,10 +165,17 @@ def main(seed=25, first=0, end=None):
             verdicts[report.verdict] += 1
             named += (is_named := blamed == [{place}])
             print(f"| {number} | {place}:{line} | {report.verdict} | {is_named} |", flush=True)
-    broken = verdicts["broken"]
-    print(f"\n{dict(verdicts)}. Of those that can change an output, 80% should be broken.\n")
+    broken, ran = verdicts["broken"], verdicts["broken"] + verdicts["lossless"]
+    print(f"\n{verdicts['inconclusive']} inconclusive, and {verdicts['lossless']} to read\n")
     print_table(
         [
+            (
+                "Broken",
+                "those with a verdict",
+                f"{broken} of {ran}",
+                "80%",
+                broken >= 0.8 * ran > 0,
+            ),
             (
                 "One finding, with the right hunk",
                 "the broken",
