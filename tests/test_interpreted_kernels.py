@@ -233,3 +233,71 @@ def test_pytest_cov_shows_the_lines_of_a_kernel_that_ran(pytester):
     files = json.loads((pytester.path / "coverage.json").read_text())["files"]
     missing = {name: file["missing_lines"] for name, file in files.items()}
     assert missing == {"helpers.py": [6], "kernels.py": [9, 11, 18]}
+
+
+@pytest.mark.isolated
+def test_rows_are_left_out_only_where_nothing_needs_them():
+    import torch
+    import triton
+    import triton.language as tl
+
+    @triton.jit
+    def kernel(data, wanted, out, use: tl.constexpr, n: tl.constexpr):
+        rows = tl.arange(0, n)[:, None]
+        places = rows * n + tl.arange(0, n)[None, :]
+        mask, others = tl.load(wanted + rows) > 0, rows == n - 1
+        x = tl.exp(tl.load(data + places))
+        y = x * x
+        if use == "rows":
+            for _ in range(2):
+                y = tl.dot(y / tl.sum(y, 1)[:, None], tl.load(data + places), y, "ieee").abs()
+        elif use == "columns":
+            y += tl.sum(y, 0)[None, :]
+        elif use == "columns as rows":
+            y += tl.sum(y, 0)[:, None]
+        elif use == "transposed":
+            y += y.T
+        elif use == "right factor":
+            y = tl.dot(y, y, input_precision="ieee")
+        elif use == "two stores":
+            tl.store(out + places, y, others)
+        elif use == "either mask":
+            mask |= others
+        elif use == "loop":
+            for _ in range(2):
+                y = y * 2 + tl.max(y, 0)[None, :]
+        elif use == "while":
+            while tl.sum(y) < 1e5:
+                y *= 2
+        elif use == "moving mask":
+            for step in range(2):
+                moving = rows < 1 + step * n
+                y *= 2
+                tl.store(out + places, y, moving)
+        if use != "moving mask":
+            tl.store(out + places, y, mask)
+
+    def expected(use, data, mask):
+        y, last = data.exp() ** 2, torch.arange(32) == 31
+        for _ in range(2 * (use == "rows")):
+            y = ((y / y.sum(1, keepdim=True)) @ data + y).abs()
+        for _ in range(2 * (use == "loop")):
+            y = y * 2 + y.amax(0)
+        while use == "while" and y.sum() < 1e5:
+            y = y * 2
+        mixed = {"columns": y + y.sum(0), "transposed": y + y.T, "right factor": y @ y}
+        mixed["columns as rows"] = y + y.sum(0)[:, None]
+        wider = {"two stores": mask | last, "either mask": mask | last, "moving mask": last | True}
+        y = 4 * y if use == "moving mask" else mixed.get(use, y)
+        return y * wider.get(use, mask)[:, None]
+
+    torch.set_default_device(torch.accelerator.current_accelerator())
+    torch.manual_seed(0)
+    uses = "rows", "columns", "transposed", "right factor", "two stores", "either mask", "loop"
+    for use in (*uses, "columns as rows", "while", "moving mask"):
+        for wanted in ([], [0], [2, 7], [8], [3, 20], [31]):
+            data, mask, out = torch.rand(32, 32), torch.zeros(32).bool(), torch.zeros(32, 32)
+            mask[wanted] = True
+            kernel[(1,)](data, mask.int(), out, use, 32)
+            result, right = {use: out}, {use: expected(use, data, mask)}
+            torch.testing.assert_close(result, right, rtol=1e-5, atol=1e-5)

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .code import Code, Scalar, literal
+from .code import Code, Operand, Scalar, literal
 from .types import DTYPES, Type, llvm_type
 
 # A shorter last axis gets no loop of its own, as it would not fill a vector.
@@ -39,6 +39,7 @@ class Block:
     recipe: Callable[[Place], Scalar]
     address: Scalar | None = None  # where its elements lie, if they are stored
     size_of_recipe: int = 0
+    live_rows: Scalar | None = None  # if only that many of its first rows are needed
 
 
 def width(shape: Sequence[int]) -> int:
@@ -90,25 +91,31 @@ class BlockCode(Code):
         return total
 
     @contextmanager
-    def each(self, shape: Sequence[int], *, independent: bool = True) -> Iterator[Place]:
-        """Loop over the places of a block."""
+    def each(
+        self, shape: Sequence[int], live_rows: Scalar | None = None, *, independent: bool = True
+    ) -> Iterator[Place]:
+        """Loop over the places of a block, or at least over those of its live rows."""
         if not shape:
             yield ()
             self._known.clear()
             return
         count = math.prod(shape)
         row = shape[-1] if shape[-1] >= _SHORTEST_ROW else count
-        with self.outlined(), self.loop(count // row) as outer:
+        rounds: Operand = count // row
+        if live_rows and row < count:
+            rounds = self.op("mul", live_rows, count // row // shape[0])
+        with self.outlined(), self.loop(rounds) as outer:
             high = self.bits(outer, width([count // row]))
             with self.loop(row, independent=independent) as inner:
                 yield high + self.bits(inner, width([row]))
         self._known.clear()
 
-    def buffer(self, type: Type) -> Block:
+    def buffer(self, type: Type, live_rows: Scalar | None = None) -> Block:
         held = llvm_type(type.element)
         size = math.prod(type.shape) * DTYPES[type.element].itemsize
         address = self.reserve(size) if type.shape else self.variable(held)
         block: Block = Block(type, lambda place: self.load(held, self.at(block, place)), address)
+        block.live_rows = live_rows
         return block
 
     def at(self, buffer: Block, index: Place | Scalar) -> Scalar:
@@ -117,12 +124,12 @@ class BlockCode(Code):
         return self.address(buffer.address, llvm_type(buffer.type.element), offset)
 
     def fill(self, buffer: Block, source: Block) -> Block:
-        with self.each(buffer.type.shape) as place:
+        with self.each(buffer.type.shape, buffer.live_rows) as place:
             self.store(self.element(source, place), self.at(buffer, place))
         return buffer
 
-    def settled(self, block: Block) -> Block:
+    def settled(self, block: Block, live_rows: Scalar | None = None) -> Block:
         """The block's values as they are now, whatever later happens to what it reads."""
         if block.type.shape:
-            return self.fill(self.buffer(block.type), block)
+            return self.fill(self.buffer(block.type, live_rows or block.live_rows), block)
         return uniform(block.type, self.element(block))

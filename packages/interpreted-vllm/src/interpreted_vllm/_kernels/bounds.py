@@ -15,7 +15,9 @@ from .types import DTYPES
 _LOWEST, _NONE = -(2**63), 2**63 - 2
 
 
-def check(code: Program, operation: Operation, x: list[Block], access: Access) -> None:
+def check(
+    code: Program, operation: Operation, x: list[Block], access: Access, live_rows: Scalar | None
+) -> None:
     # Outside the function, so that equal checks share one.
     site = code.op("add", literal("i64", len(code.accesses)), 0)
     window, is_stray = code.window(access.window), code.variable("i1")
@@ -24,7 +26,7 @@ def check(code: Program, operation: Operation, x: list[Block], access: Access) -
         floor, again, end = code.variable("i64"), code.label(), code.label()
         code.store(literal("i64", _LOWEST), floor)
         code.enter(again)
-        outside = _lowest_outside(code, operation, x, window, code.load("i64", floor))
+        outside = _lowest_outside(code, operation, x, window, code.load("i64", floor), live_rows)
         code.store(is_outside := code.op("icmp ne", outside, _NONE), is_stray)
         code.leave_unless(is_outside, end)
         code.leave_unless(code.op("icmp ne", outside, code.load("i64", floor)), end)
@@ -36,7 +38,12 @@ def check(code: Program, operation: Operation, x: list[Block], access: Access) -
 
 
 def _lowest_outside(
-    code: Program, operation: Operation, x: list[Block], window: Scalar, floor: Scalar
+    code: Program,
+    operation: Operation,
+    x: list[Block],
+    window: Scalar,
+    floor: Scalar,
+    live_rows: Scalar | None,
 ) -> Scalar:
     """Of the addresses from `floor` on. A misaligned one is outside every window."""
     shape, _, pointee = x[0].type
@@ -46,7 +53,7 @@ def _lowest_outside(
     size = code.load("i64", code.address(window, "i64", literal("i64", 1)))
     room, lowest = code.intrinsic("usub.sat", size, spare_bits), code.variable("i64")
     code.store(literal("i64", _NONE), lowest)
-    with code.each(shape, independent=False) as place:
+    with code.each(shape, live_rows, independent=False) as place:
         address = code.cast("ptrtoint", code.element(x[0], place), "i64")
         is_wrong = code.op("icmp uge", code.op("sub", address, start), room)
         if code.may_misalign:

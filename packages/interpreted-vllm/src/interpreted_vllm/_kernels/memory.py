@@ -12,12 +12,14 @@ MASKS = {"tt.load": 1, "tt.store": 2, "tt.atomic_rmw": 2, "tt.atomic_cas": 3}
 _INTRINSICS = {"max": "smax", "min": "smin", "umax": "umax", "umin": "umin"}
 
 
-def access(code: BlockCode, operation: Operation, x: list[Block]) -> list[Block]:
+def access(
+    code: BlockCode, operation: Operation, x: list[Block], live_rows: Scalar | None
+) -> list[Block]:
     shape, _, pointee = x[0].type
     assert pointee
     results = [code.buffer(result.type) for result in operation.results]
     is_plain = operation.name in ("tt.load", "tt.store")
-    with code.each(shape, independent=is_plain) as place:
+    with code.each(shape, live_rows, independent=is_plain) as place:
         address, *rest = operands = [code.element(block, place) for block in x]
         mask, other, *_ = *operands[MASKS[operation.name] :], None, None
         old = code.variable(llvm_type(pointee))

@@ -8,19 +8,26 @@ from .blocks import ONE, ZERO, Block, BlockCode, Place, by_axis, joined, uniform
 from .code import Scalar, literal
 from .machine import has_wide_registers
 from .reader import Operation
-from .types import DTYPES, Type, is_float, llvm_type
+from .types import Type, is_float, llvm_type
 
 Combine = Callable[[list[Scalar]], list[Scalar]]
 
 
-def reduce(code: BlockCode, operation: Operation, x: list[Block], combine: Combine) -> list[Block]:
+def reduce(
+    code: BlockCode,
+    operation: Operation,
+    x: list[Block],
+    combine: Combine,
+    live_rows: Scalar | None,
+) -> list[Block]:
     """Combine the two halves again and again, as a device does."""
     shape, axis = x[0].type.shape, operation.axis
     length, rest = shape[axis], math.prod(shape) // shape[axis]
+    live_rows = live_rows if axis else None
     halved = (*shape[:axis], max(length // 2, 1), *shape[axis + 1 :])
     # With the axis first, each round is one loop.
     rows = [code.buffer(block.type._replace(shape=halved)) for block in x]
-    with code.each(halved) as place:
+    with code.each(halved, live_rows) as place:
         axes = by_axis(place, halved)
         before, along, after = joined(axes[:axis]), axes[axis], joined(axes[axis + 1 :])
         halves = [(ZERO,), (ONE,)] if length > 1 else [()]
@@ -30,7 +37,10 @@ def reduce(code: BlockCode, operation: Operation, x: list[Block], combine: Combi
     if length > 2:
         with code.outlined(), code.loop(length.bit_length() - 2) as round:
             half = code.op("lshr", literal("i64", rest * length // 4), round)
-            with code.loop(half, independent=True) as index:
+            runs = code.op("udiv", half, rest) if live_rows else 1
+            run = code.op("mul", live_rows, rest // shape[0]) if live_rows else half
+            with code.loop(runs) as outer, code.loop(run, independent=True) as inner:
+                index = code.op("add", code.op("mul", outer, rest), inner)
                 _combine_into(code, rows, combine, [index, code.op("add", index, half)], index)
     results = [Block(y.type, row.recipe) for y, row in zip(operation.results, rows, strict=True)]
     return [result if result.type.shape else code.settled(result) for result in results]
@@ -74,7 +84,9 @@ def histogram(code: BlockCode, operation: Operation, x: list[Block]) -> list[Blo
     return [counts]
 
 
-def dot(code: BlockCode, operation: Operation, x: list[Block]) -> list[Block]:
+def dot(
+    code: BlockCode, operation: Operation, x: list[Block], live_rows: Scalar | None
+) -> list[Block]:
     type = operation.results[0].type
     if "inputPrecision = tf32 " in operation.text and x[0].type.element == "f32":
         x = [_as_tf32(code, x[0]), _as_tf32(code, x[1]), x[2]]
@@ -114,31 +126,14 @@ def dot(code: BlockCode, operation: Operation, x: list[Block]) -> list[Block]:
             for line, total in totals.items():
                 code.store(code.load(vector, total), at(c, line, columns, left))
 
-    def on_two_tiles(function: str, buffer: Block, top: Scalar, step: int) -> Scalar:
-        """Call `memcmp` or `memcpy` on this tile's rows and on those of a neighbour."""
-        length, start = buffer.type.shape[-1], literal("i64", 0)
-        places = (at(buffer, row, length, start) for row in (top, code.op("add", top, step)))
-        size = literal("i64", height * length * DTYPES[wide].itemsize)
-        return code.call("i32" if function == "memcmp" else "ptr", function, *places, size)
-
-    c = code.settled(_widened(code, x[2], wide))
+    live_rows = None if batch else live_rows
+    c = code.settled(_widened(code, x[2], wide), live_rows)
     with code.scope():
-        a, b = (_stored(code, _widened(code, block, wide)) for block in x[:2])
-        with code.outlined():
-            # Masked rows are all alike, and in attention they are most. Equal bits are copied.
-            repeats = code.variable("i1")
-            code.store(literal("i1", 0), repeats)
-            with code.loop(math.prod(batch) * rows // height) as tile:
-                top, is_a_repeat = code.op("mul", tile, height), code.load("i1", repeats)
-                code.store(literal("i1", 0), repeats)
-                following = code.op("urem", code.op("add", top, height), rows)
-                with code.when(code.op("icmp ne", following, 0)):
-                    differences = [on_two_tiles("memcmp", block, top, height) for block in (a, c)]
-                    code.store(code.op("icmp eq", code.op("or", *differences), 0), repeats)
-                with code.when(is_a_repeat):
-                    on_two_tiles("memcpy", c, top, -height)
-                with code.when(code.op("xor", is_a_repeat, 1)):
-                    add_tile(top)
+        a = _stored(code, _widened(code, x[0], wide), live_rows)
+        b = _stored(code, _widened(code, x[1], wide), None)
+        tiles = code.op("udiv", live_rows or literal("i64", math.prod(batch) * rows), height)
+        with code.outlined(), code.loop(tiles) as tile:
+            add_tile(code.op("mul", tile, height))
     if wide == type.element:
         return [c]
     return [Block(type, lambda place: floats.narrow(code, code.element(c, place), type.element))]
@@ -164,5 +159,5 @@ def _widened(code: BlockCode, block: Block, element: str) -> Block:
     )
 
 
-def _stored(code: BlockCode, block: Block) -> Block:
-    return block if block.address else code.settled(block)
+def _stored(code: BlockCode, block: Block, live_rows: Scalar | None) -> Block:
+    return block if block.address else code.settled(block, live_rows)

@@ -9,6 +9,7 @@ from . import bounds, elementwise, memory, reductions, shapes
 from .blocks import Block, Place, uniform
 from .code import Scalar
 from .fusion import Fusion
+from .live_rows import LiveRows
 from .origins import Origins
 from .program import FIRST_PARAMETER, Access, Program, Translation
 from .reader import BasicBlock, Operation, Value, all_within, read_functions
@@ -27,7 +28,7 @@ def translate(
     functions = read_functions(text, result_types)
     [entry] = [function for function in functions if function.text.startswith(" public")]
     parameters = entry.regions[0][0].arguments
-    translator = _Translator(functions, parameters, lines)
+    translator = _Translator(functions, entry, lines)
     code = translator.code
     arguments = [
         uniform(value.type, code.argument(index, llvm_type(value.type.element)))
@@ -49,8 +50,9 @@ def translate(
 
 class _Translator:
     def __init__(
-        self, functions: list[Operation], parameters: list[Value], lines: Iterable[tuple[str, int]]
+        self, functions: list[Operation], entry: Operation, lines: Iterable[tuple[str, int]]
     ) -> None:
+        parameters = entry.regions[0][0].arguments
         self._functions = {function.symbol: function for function in functions}
         self._fusion, self._origins = Fusion(functions), Origins(functions, parameters)
         self._blocks: dict[Value, Block] = {}
@@ -65,6 +67,7 @@ class _Translator:
         )
         waits = any(map(self._polls, operations))
         self.code = Program(len(parameters), waits=waits, may_misalign=casts_pointers)
+        self._rows = LiveRows(self.code, entry)
 
     def call(self, function: Operation, x: list[Block], results: list[Value]) -> list[Block]:
         """Inline the function. Triton jumps only forward, for an early return."""
@@ -99,7 +102,9 @@ class _Translator:
             x = [self._blocks[operand] for operand in operation.operands]
             if operation.name.endswith(("yield", "condition", "return", "br")):
                 return x
-            self._blocks.update(zip(operation.results, self._results(operation, x), strict=True))
+            for value, result in zip(operation.results, self._results(operation, x), strict=True):
+                self._blocks[value] = result
+                self._rows.note(value, result)
         return []
 
     def _results(self, operation: Operation, x: list[Block]) -> list[Block]:
@@ -117,20 +122,24 @@ class _Translator:
 
                 return self._lazily(operation, x, [recipe])
             case _ if name in memory.MASKS:
-                bounds.check(code, operation, x, self._access(operation))
-                return memory.access(code, operation, x)
+                rows = self._rows.unmasked(operation)
+                bounds.check(code, operation, x, self._access(operation), rows)
+                if name != "tt.store":
+                    rows = self._rows.of(*operation.results) if name == "tt.load" else None
+                return memory.access(code, operation, x, rows)
             case "tt.get_program_id" | "tt.get_num_programs":
                 axis = "xyz".index(operation.attribute(r"^ ([xyz])"))
                 number = (code.ids if name == "tt.get_program_id" else code.grid)[axis]
                 return [uniform(operation.results[0].type, code.cast("trunc", number, "i32"))]
             case "tt.reduce":
-                return reductions.reduce(code, operation, x, self._combining(operation))
+                rows = self._rows.of(*operation.results)
+                return reductions.reduce(code, operation, x, self._combining(operation), rows)
             case "tt.scan":
                 return reductions.scan(code, operation, x, self._combining(operation))
             case "tt.histogram":
                 return reductions.histogram(code, operation, x)
             case "tt.dot":
-                return reductions.dot(code, operation, x)
+                return reductions.dot(code, operation, x, self._rows.of(*operation.results))
             case "tt.call":
                 return self.call(self._functions[operation.symbol], x, operation.results)
             case "scf.if":
@@ -165,7 +174,7 @@ class _Translator:
     ) -> list[Block]:
         size = sum(block.size_of_recipe for block in x) + (operation.name not in shapes.SHAPING)
         blocks = [
-            Block(result.type, recipe, size_of_recipe=size)
+            Block(result.type, recipe, size_of_recipe=size, live_rows=self._rows.of(result))
             for result, recipe in zip(operation.results, recipes, strict=True)
         ]
         if not blocks[0].type.shape or self._fusion.is_stored(operation, size):
@@ -213,7 +222,9 @@ class _Translator:
 
     def _while(self, operation: Operation, x: list[Block]) -> list[Block]:
         code, [[test], [body]] = self.code, operation.regions
-        carried, passed = self._buffers(test.arguments), self._buffers(operation.results)
+        carried = self._buffers(test.arguments)
+        # The body reads these too, and may need more of their rows.
+        passed = [code.buffer(result.type) for result in operation.results]
         self._assign(carried, x)
         head, end = code.label(), code.label()
         code.enter(head)
@@ -246,7 +257,7 @@ class _Translator:
             )
 
     def _buffers(self, values: Iterable[Value]) -> list[Block]:
-        return [self.code.buffer(value.type) for value in values]
+        return [self.code.buffer(value.type, self._rows.of(value)) for value in values]
 
     def _read(self, buffers: Iterable[Block]) -> list[Block]:
         return [buffer if buffer.type.shape else self.code.settled(buffer) for buffer in buffers]
