@@ -5,6 +5,7 @@ last with its process titles. So on Linux a test carries a mark in RLIMIT_LOCKS,
 kernel no longer enforces and that every descendant inherits.
 """
 
+import ctypes
 import os
 import resource
 import signal
@@ -13,6 +14,7 @@ import time
 from collections.abc import Container, Iterable
 from contextlib import suppress
 
+_LIBC = ctypes.CDLL(None)
 _RLIMIT_LOCKS = 10
 _MARKS = range(2**61, 2**62)  # Far from any limit that somebody would set.
 _FAMILY_SIZE = 2**24
@@ -42,10 +44,9 @@ def mark_this_process(mark: int) -> None:
 
 def mark_of(pid: int) -> int | None:
     if _USE_LIMIT:
-        try:
-            mark = resource.prlimit(pid, _RLIMIT_LOCKS)[0]
-        except OSError:
-            return None
+        # Some of conda's Pythons have no resource.prlimit.
+        limits = (ctypes.c_uint64 * 2)()
+        mark = 0 if _LIBC.prlimit(pid, _RLIMIT_LOCKS, None, limits) else limits[0]
     else:
         import psutil
 

@@ -5,6 +5,7 @@ import functools
 import math
 import mmap
 import os
+import tempfile
 from typing import Any
 
 import torch
@@ -49,6 +50,7 @@ def _untouched(size: int) -> mmap.mmap:
 
 @functools.cache
 def _file_of(byte: int) -> int:
-    file = os.memfd_create("interpreted-vllm")
-    os.write(file, bytes([byte]) * _LARGE)
-    return file
+    # conda's Python has no os.memfd_create.
+    with tempfile.TemporaryFile() as file:
+        file.write(bytes([byte]) * _LARGE)
+        return os.dup(file.fileno())
