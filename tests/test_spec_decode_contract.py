@@ -10,8 +10,10 @@ import pytest
 import spec_decode_checks
 from spec_decode_checks._engines.offline.vllm.inputs import prepare
 from spec_decode_checks._engines.offline.vllm.params import script_fields
+from spec_decode_checks._engines.offline.vllm.settings import SETTINGS
 from spec_decode_checks._model.parameters import Boundary
 from spec_decode_checks._model.requests import PARAMETERS, Request, aimed_at
+from spec_decode_checks._model.settings import SPECULATIVE
 
 pytestmark = pytest.mark.engine
 
@@ -83,3 +85,14 @@ def test_every_field_of_an_output_is_read_or_excused():
     everything = public(name for names in outputs for name in names)
     assert everything - read - EXCUSED_IN_AN_OUTPUT.keys() == set()
     assert read & EXCUSED_IN_AN_OUTPUT.keys() == set()
+
+
+def test_every_setting_that_explore_draws_exists():
+    from vllm import EngineArgs, envs
+    from vllm.config import SpeculativeConfig
+
+    known = {field.name for field in dataclasses.fields(EngineArgs)} | {*envs.environment_variables}
+    known |= {SPECULATIVE + field.name for field in dataclasses.fields(SpeculativeConfig)}
+    brought = {name for row in SETTINGS.values() for name in row.brings or ()}
+    assert brought <= SETTINGS.keys()
+    assert SETTINGS.keys() - known == set()

@@ -12,19 +12,21 @@ from spec_decode_checks._engines.blocking import BlockingDriver
 from spec_decode_checks._engines.launch import Launcher
 from spec_decode_checks._explore import explore
 from spec_decode_checks._model.errors import EngineCrash, RefusedArguments
-from spec_decode_checks._model.settings import Setting
+from spec_decode_checks._model.settings import Setting, with_settings
+from spec_decode_checks._model.side import Side
 from spec_decode_checks._run import make_workload
+from spec_decode_checks._search.settings import SettingsDraw
 from spec_decode_checks._session import Session, TriageOptions
 
 
 class Tunable(ToyEngine):
-    def __init__(self, model, config, policy="fcfs", chunk=0, graphs=False):
+    def __init__(self, model, config, policy="fcfs", chunk=0, graphs=False, kernel=None):
         if chunk == 1:
             raise RefusedArguments("chunk must be 2 or more")
         needs = (config or {}).get("needs", {})
         has_all = {"policy": policy, "chunk": chunk, **(config or {})}.items() >= needs.items()
         super().__init__(model, config and config | ({} if has_all else {"fault": None}))
-        self.is_prioritized = policy == "priority"
+        self.is_prioritized, self.kernel = policy == "priority", kernel
         if self.fault == "no-boot":
             raise EngineCrash("KeyError in schedule: 0")
 
@@ -99,6 +101,39 @@ def test_a_fault_that_the_reference_has_in_the_same_batch_is_the_engines(monkeyp
     assert all("frequency_penalty" in bug.needs for bug in report.engine_bugs)
     assert report.engine_bugs
     assert "a bug of the engine" in report.reason
+
+
+@pytest.mark.parametrize("fault", ["wrong", "crash"])
+def test_a_kernel_that_would_fail_both_sides_alike_is_a_bug_of_the_engine(fault, monkeypatch):
+    def generate(self, requests):
+        if self.kernel and fault == "crash" and any(request.bad_words for request in requests):
+            raise EngineCrash("IndexError in kernel: bad word")
+        if self.kernel and fault == "wrong":
+            requests = [replace(request, bad_words=()) for request in requests]
+        return ToyEngine.generate(self, requests)
+
+    row = Setting(("fast",), 1, ("bad-words",), instead={})
+    monkeypatch.setattr(WithSettings, "settings", {"kernel": row})
+    monkeypatch.setattr(Tunable, "generate", generate)
+    report = explored()[0]
+    assert report.findings == []
+    [bug] = report.engine_bugs
+    assert bug.id.endswith("bad-words-kernel")
+
+
+def test_a_setting_brings_others_and_may_be_a_variable(monkeypatch):
+    monkeypatch.setenv("TOY_GIVEN", "1")
+    rows = {
+        "TOY_FAST": Setting(("1",), 1, brings={"chunk": 4, "policy": "priority"}),
+        "TOY_GIVEN": Setting(("0",), 1),
+        "chunk": Setting((2,), 0),
+        "policy": Setting(("priority",), 0),
+    }
+    side = Side(kwargs={"policy": "fcfs"})
+    draw = SettingsDraw(rows, [side], 0)
+    draw.engine = "started"
+    started = with_settings(side, draw.next())
+    assert (started.env, started.kwargs) == ({"TOY_FAST": "1"}, {"policy": "fcfs", "chunk": 4})
 
 
 def test_a_refused_setting_is_no_finding_and_a_given_one_stays():

@@ -19,6 +19,7 @@ from ._model.errors import EngineCrash, Unavailable, UsageError
 from ._model.options import Options
 from ._model.prompts import Prompts
 from ._model.recording import CandidateRecording, ReferenceRecording
+from ._model.scenario import crash_in
 from ._model.settings import Drawn
 from ._model.workload import Progress, Thresholds, Workload
 from ._reference import record_reference
@@ -151,7 +152,7 @@ class Session:
         self, workload: Workload, progress: Progress, checks: Sequence[Check] | None = None
     ) -> Comparison:
         self._drawn = workload.exploring.drawn if workload.exploring else {}
-        sides = [launcher.under(self._drawn) for launcher in self.launchers]
+        sides = [self._reference.as_the_reference(self._drawn), self._candidate.under(self._drawn)]
         candidate = record_candidate(
             sides[1],
             workload,
@@ -160,6 +161,8 @@ class Session:
             checks,
             keep=lambda recording: setattr(self, "_of_candidate", recording),
         )
+        if any(crash_in(each.trace) for each in candidate.scenario_runs):
+            sides[0] = self._reference.under(self._drawn)  # to see whether it crashes too
         reference = self._reference_for(
             candidate, sides[0], lambda step, share: progress(step, (1 + share) / 2)
         )

@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from .._model.options import Options
-from .._model.settings import Drawn, Setting, with_settings
+from .._model.settings import Drawn, Setting, for_the_reference, with_settings
 from .._model.side import Side
 from .._model.workload import TIMEOUT
 from .._secrets import Secrets
@@ -47,6 +47,9 @@ class Launcher:
             return self
         side = with_settings(self.side, drawn)
         return replace(self, side=side, open=partial(self.open_as, side))
+
+    def as_the_reference(self, drawn: Drawn) -> "Launcher":
+        return self.under(for_the_reference(self.settings, drawn))
 
     def with_variables(self, variables: Mapping[str, str]) -> "Launcher":
         """They are this tool's own, and so no part of the side as it is reported."""

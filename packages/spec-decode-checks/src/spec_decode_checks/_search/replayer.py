@@ -62,7 +62,7 @@ class Replayer:
         self.is_a_server = candidate.side.url is not None
         self.varies_settings = bool(judged.candidate.workload.exploring and reference.settings)
         self.deadline = float("inf")
-        self._reference, self._candidate = reference.under(drawn), candidate.under(drawn)
+        self._reference, self._candidate = reference.as_the_reference(drawn), candidate.under(drawn)
         self._engine: Driver | None = None
         self._is_used = False
         self._is_lost = ""

@@ -73,4 +73,5 @@ class SettingsDraw:
                 chance = max(chance, min(_IN_THE_THEME * chance, _MOST_IN_THE_THEME))
             if chance == 1 or self._chance.random() < chance / 2 ** self._refused[word]:
                 drawn[name] = value
+                drawn |= {k: v for k, v in (row.brings or {}).items() if k in self._rows}
         return drawn

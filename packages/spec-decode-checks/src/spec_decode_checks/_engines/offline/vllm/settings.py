@@ -1,5 +1,6 @@
-"""The `LLM` arguments that `explore` varies. None may change what a request is answered."""
+"""The arguments and variables that `explore` varies. None may change what a request is answered."""
 
+from functools import partial
 from typing import Any
 
 from ...._model.settings import SPECULATIVE, Setting
@@ -13,6 +14,12 @@ _DRAWS = ("constrained-sampling", "structured-output", "json-schema", "seeds", "
 _BATCHES = ("logprobs", "one-token-prompts", "late-arrivals", "token-budget")
 _CHATS = ("reasoning", "thinking-budget", "json-schema", "tool-calls")
 _ADAPTERS = ("lora",)
+_KERNELS = ("logprobs", "long-prompts", "late-arrivals", "prefix-cache", "prompt-logprobs")
+_ON_TWO_GPUS = {"tensor_parallel_size": 2}
+# With a small cache, blocks are evicted and must come back.
+_OFFLOADING = {"kv_offloading_size": 0.05, "num_gpu_blocks_override": 48}
+
+_of_the_candidate = partial(Setting, chance=0.04, checks=_KERNELS, instead={})
 
 
 def _graphs(mode: str, *sizes: int) -> dict[str, Any]:
@@ -62,20 +69,59 @@ _OF_DRAFTS = {
     "max_model_len": Setting((48, 100), 0.08, _LONG, _has_a_drafter),
     "enable_adaptive_verification": Setting((True,), 0.08, _BATCHES, _has_a_drafter),
     "prompt_lookup_max": Setting((1, 2, 6), 0.1, _BATCHES, _looks_up),
+    "draft_temperature_scale": Setting(
+        (0.4, 2.5),
+        0.08,
+        _DRAWS,
+        _has_a_drafter,
+        brings={f"{SPECULATIVE}draft_sample_method": "probabilistic"},
+    ),
+    "enforce_eager": Setting((True,), 0.05, _BATCHES, _has_a_drafter),
+    "kv_cache_dtype": Setting(("fp8",), 0.04, _KERNELS, _has_a_drafter),
+    "attention_backend": Setting(("TRITON_ATTN",), 0.04, _KERNELS, _has_a_drafter),
+    "draft_lm_head_quantization": Setting(("fp8",), 0.03, _KERNELS, _has_a_drafter),
+}
+_parallel = partial(_of_the_candidate, checks=_BATCHES, applies=_has_a_spare_gpu)
+_OF_PARALLELISM = {
+    "tensor_parallel_size": _parallel((2,), chance=0.15),
+    "pipeline_parallel_size": _parallel((2,), chance=0.25),
+    "prefill_context_parallel_size": _parallel((2,)),
+    "decode_context_parallel_size": _parallel((2,), brings=_ON_TWO_GPUS),
+    "enable_expert_parallel": _parallel((True,), brings=_ON_TWO_GPUS),
+    "enable_batch_sharded_sampling": _parallel((True,), brings=_ON_TWO_GPUS),
+}
+_OF_KERNELS = {
+    "attention_backend": _of_the_candidate(("TRITON_ATTN",), chance=0.1),
+    "model_impl": _of_the_candidate(("vllm", "transformers")),
+    "cpu_offload_gb": _of_the_candidate((0.001,), chance=0.02),
+    "offload_group_size": _of_the_candidate((1, 2), chance=0.02),
+    "enable_prompt_embeds": _of_the_candidate((True,)),
+    "enable_trace_replay": _of_the_candidate((True,), checks=_DRAWS),
+    "enable_return_routed_experts": _of_the_candidate((True,), chance=0.02),
+    "kv_offloading_size": _of_the_candidate(
+        (0.05,), chance=0.06, checks=_CACHE, brings=_OFFLOADING
+    ),
+    "use_replayssm": _of_the_candidate((True,), chance=0.06, checks=_CACHE, applies=_is_recurrent),
+    "replayssm_buffer_len": _of_the_candidate(
+        (4, 8, 32), checks=_CACHE, applies=_is_recurrent, brings={"use_replayssm": True}
+    ),
+    "VLLM_USE_SIMPLE_KV_OFFLOAD": _of_the_candidate(("1",), checks=_CACHE, brings=_OFFLOADING),
+    "VLLM_KV_CACHE_LAYOUT": _of_the_candidate(("NHD", "HND", "LHBNC", "BLHNC", "BLNHC", "BHLNC")),
+    "VLLM_SSM_CONV_STATE_LAYOUT": _of_the_candidate(("DS", "SD"), applies=_is_recurrent),
+    "VLLM_ENABLE_FLA_PACKED_RECURRENT_DECODE": _of_the_candidate(("0",), applies=_is_recurrent),
+    "VLLM_BATCH_INVARIANT": _of_the_candidate(("1",), chance=0.02),
+    "VLLM_USE_HW_AGNOSTIC": _of_the_candidate(("1",), chance=0.02),
 }
 SETTINGS = {
     # Always drawn, since the usual sizes take long to capture.
-    "compilation_config": Setting(_GRAPHS, 1, _BATCHES),
+    "compilation_config": Setting(_GRAPHS, 1, _BATCHES, instead={"compilation_config": _GRAPHS[0]}),
     "max_num_seqs": Setting((1, 2, 3, 7), 0.1, _QUEUE),
-    "tensor_parallel_size": Setting((2,), 0.2, _BATCHES, _has_a_spare_gpu),
-    "pipeline_parallel_size": Setting((2,), 0.3, _BATCHES, _has_a_spare_gpu),
     "max_num_batched_tokens": Setting((9, 16, 33, 64, 512, 2048), 0.25, _LONG),
     "max_model_len": Setting((96, 130, 256), 0.15, _LONG),
     "enable_chunked_prefill": Setting((False,), 0.06, _LONG),
     "long_prefill_token_threshold": Setting((2, 7, 16, 40), 0.12, _LONG),
     "long_prefill_token_threshold_adaptive": Setting((True,), 0.03, _LONG),
     "max_num_scheduled_tokens": Setting((8, 24), 0.08, _LONG),
-    "attention_backend": Setting(("TRITON_ATTN",), 0.1, _LONG),
     "max_num_active_seqs": Setting((1, 2), 0.04, _QUEUE),
     "scheduling_policy": Setting(("priority",), 0.2, _QUEUE),
     "scheduler_reserve_full_isl": Setting((False,), 0.08, _QUEUE),
@@ -91,7 +137,7 @@ SETTINGS = {
     "cache_aware_admission_window": Setting((4,), 0.05, _CACHE),
     "disable_hybrid_kv_cache_manager": Setting((True,), 0.03, _CACHE, _has_checkpoints),
     "enable_mamba_shared_prefix_checkpoint": Setting((True,), 0.12, _CACHE, _is_recurrent),
-    "use_replayssm": Setting((True,), 0.06, _CACHE, _is_recurrent),
+    "mamba_block_size": Setting((16, 48, 128), 0.06, _CACHE, _is_recurrent),
     "structured_outputs_config": Setting(
         ({"backend": "guidance"}, {"backend": "outlines"}, {"backend": "xgrammar"}), 0.25, _DRAWS
     ),
@@ -100,5 +146,10 @@ SETTINGS = {
     "max_loras": Setting((1, 3), 0.2, _ADAPTERS, _has_adapters, overrides=True),
     "max_cpu_loras": Setting((3,), 0.04, _ADAPTERS, _has_adapters),
     "specialize_active_lora": Setting((True,), 0.2, _ADAPTERS, _has_adapters),
+    "max_lora_rank": Setting((64, 128), 0.08, _ADAPTERS, _has_adapters, instead={}),
+    "lora_split_k_reduction": Setting(("kernel",), 0.06, _ADAPTERS, _has_adapters, instead={}),
+    "enable_lora_embedding_modules": Setting((True,), 0.06, _ADAPTERS, _has_adapters),
+    **_OF_PARALLELISM,
+    **_OF_KERNELS,
     **{SPECULATIVE + name: row for name, row in _OF_DRAFTS.items()},
 }
