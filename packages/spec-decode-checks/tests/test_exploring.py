@@ -110,7 +110,8 @@ def test_it_goes_on_past_a_crash_to_another_bug():
 
 def test_the_command_passes_on_what_is_known(cli, mendable_arguments):
     arguments = ["explore", *mendable_arguments("rank"), "--minutes", "0.05", "--known", "k.toml"]
-    assert cli(*arguments, "--update-known", "--reproducers", ".", "--json", "r.json")[0] == 0
+    status, _, progress = cli(*arguments, "--update-known", "--reproducers=.", "--json=r.json")
+    assert (status, progress.count("] found wrong-rank\n")) == (0, 1)
     [finding] = json.loads(Path("r.json").read_text())["findings"]
     assert (finding["check"], Path("wrong-rank.py").exists()) == ("explore", True)
     assert finding["replay"].startswith("spec-decode-checks explore toy")

@@ -2,18 +2,19 @@
 
 import numpy as np
 import pytest
-from in_process import compared, kinds, launcher, row
+from in_process import Described, compared, kinds, launcher, row
 from msgspec.structs import replace
 from noisy_engines import BFLOAT16, Distorted, Spiky
 from toy_engine import ToyEngine
 
 from spec_decode_checks import Refusal
+from spec_decode_checks._engines.launch import Launcher
 from spec_decode_checks._findings.causes import with_estimates
 from spec_decode_checks._findings.comparison import Comparison
 from spec_decode_checks._model.prompts import Prompts
 from spec_decode_checks._model.requests import Request
 from spec_decode_checks._model.scores import Scores
-from spec_decode_checks._model.side import Semantics
+from spec_decode_checks._model.side import Semantics, Setup, Side
 from spec_decode_checks._model.workload import Thresholds
 from spec_decode_checks._oracles.gaps import side_by_side
 from spec_decode_checks._oracles.noise import measure
@@ -24,6 +25,7 @@ from spec_decode_checks._run import make_workload
 from spec_decode_checks._runner.bias_margin import bias_margin
 from spec_decode_checks._runner.candidate import record_candidate
 from spec_decode_checks._runner.reference_engine import ReferenceEngine
+from spec_decode_checks._secrets import Secrets
 
 VALUES = ["greedy", "logprobs", "sampling"]
 
@@ -283,3 +285,25 @@ def test_a_flip_within_the_measurement_of_a_margin_does_not_widen_it():
         return bias_margin(engine, request, other, answer)
 
     assert margin(FlipsInAPrefill) <= 1.3 * margin(ToyEngine) < 3
+
+
+def in_two_dtypes(is_told, fault=None, tolerance=None):
+    def side(config, dtype, url, **kwargs):
+        def start():
+            setup = Setup(dtype=dtype * is_told)
+            return Described(ToyEngine("toy", config, **kwargs), bool(config), setup=setup)
+
+        return Launcher(Side(model="toy", url=None if is_told else url), start, Secrets())
+
+    candidate = side({"length": 3, "fault": fault}, "bfloat16", "http://candidate", **BFLOAT16)
+    thresholds = Thresholds(tolerance=tolerance)
+    return compared(side(None, "float32", None), candidate, thresholds=thresholds, quick=True)
+
+
+@pytest.mark.parametrize("is_told", [True, False], ids=["offline", "server"])
+def test_a_candidate_in_a_coarser_dtype_is_not_held_to_the_references_noise(is_told):
+    report = in_two_dtypes(is_told)
+    assert (report.verdict, report.findings) == ("inconclusive", [])
+    assert "give both the same" in report.reason
+    assert in_two_dtypes(is_told, "overshoot").verdict == "broken"
+    assert in_two_dtypes(is_told, tolerance=1.0).verdict == "lossless"

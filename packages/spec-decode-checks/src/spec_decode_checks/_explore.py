@@ -44,14 +44,15 @@ def explore(
     end = start + 60 * minutes
     drawn: Drawn = {}
     notes: dict[str, str] = {}
+    told: set[str] = set()
 
     def tell(step: str, _: float) -> None:
         found = len(session.causes()) if step.startswith("starting") else None
-        told = step if found is None else f"round {rounds.count + 1}, {found} found: {step}"
-        told += f", with {', '.join(in_words(drawn))}" * bool(
+        line = step if found is None else f"round {rounds.count + 1}, {found} found: {step}"
+        line += f", with {', '.join(in_words(drawn))}" * bool(
             drawn and step.endswith("the candidate")
         )
-        progress(told, min((time.monotonic() - start) / (60 * minutes), 1))
+        progress(line, min((time.monotonic() - start) / (60 * minutes), 1))
 
     def total(latest: Report, is_whole: bool) -> Report:
         covered = explorer.coverage_so_far()
@@ -83,6 +84,10 @@ def explore(
                 overhead = max(time.monotonic() - began - 2 * explorer.seconds, 0)
                 rounds.add(session.report(judged))
                 session.shrink(judged, tell)
+                for cause in session.causes():
+                    if cause.id not in told:
+                        told.add(cause.id)
+                        tell(f"found {cause.id}", 0)
                 explorer.avoid(session.causes())
                 is_lost = bool(judged.candidate.unfinished) and session.is_a_server
                 if is_lost or not (explorer.seconds or drawn) or is_done(session.causes()):

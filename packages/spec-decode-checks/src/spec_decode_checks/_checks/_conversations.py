@@ -18,6 +18,20 @@ _TEXT = {
     "additionalProperties": False,
 }
 SCHEMA = json.dumps(_TEXT)
+# One for each family of keywords. An engine may hand some of them to another grammar backend.
+OTHER_SCHEMAS = tuple(
+    json.dumps(_TEXT | {"properties": {"text": value}})
+    for value in (
+        {"enum": ["one", "one old man", 1, None]},
+        {"type": "integer", "minimum": -20, "maximum": 150},
+        {"type": "integer", "multipleOf": 5, "minimum": 0, "maximum": 40},
+        {"type": "string", "minLength": 3, "maxLength": 9},
+        {"type": "string", "pattern": "^[a-o ]+$", "maxLength": 12},
+        {"type": "string", "format": "date"},
+        {"type": "array", "items": {"type": "boolean"}, "minItems": 2, "maxItems": 4},
+        {"anyOf": [{"const": "dog"}, {"$ref": "#"}]},
+    )
+)
 TOOLS = tuple(
     {"type": "function", "function": {"name": name, "description": about, "parameters": _TEXT}}
     for name, about in (("save", "Save a text."), ("show", "Show a text to the user."))

@@ -54,7 +54,8 @@ class Logprobs(Check):
         modes = {result.response.request.logprobs_mode for result in compared}
         if not modes or not observed.run.noise.is_known:
             side = "candidate" if observed.run.noise.is_known else "reference"
-            return Covered("unsupported", f"the {side} returns no logprobs")
+            lack = "their noise is not known" if modes else f"the {side} returns no logprobs"
+            return Covered("unsupported", lack)
         gaps = all_gaps(observed.run.raw_comparisons)
         named = "all 4 modes" if len(modes) == len(_MODES) else ", ".join(sorted(modes))
         detail = f"{len(gaps):,} positions in {named}; largest gap {gaps.max(initial=0):.2g}"

@@ -15,7 +15,7 @@ from .._model.settings import Started
 from .._model.workload import Thresholds
 from .._oracles.acceptance import impossible_counts, later_rates
 from .._oracles.mismatches import Mismatch, Tolerances
-from .._oracles.noise import measure
+from .._oracles.noise import measure, rounds_more
 from .._oracles.run_result import RunResult
 from .._text_only import pipeline_for
 from .acceptance import acceptance_rates, acceptance_row, degraded_row, plain_row, uncounted_row
@@ -46,7 +46,10 @@ class Comparison:
         if identity.capabilities.semantics.name.startswith("openai"):
             speculates = any(e.completion.drafts for e in everything if e.completion)
         self.capabilities = msgspec.structs.replace(identity.capabilities, speculates=speculates)
-        noise = measure(reference.noise, thresholds.tolerance)
+        self.differs_in_dtype = thresholds.tolerance is None and rounds_more(
+            identity, reference.identity, is_a_server=candidate.side.url is not None
+        )
+        noise = measure(() if self.differs_in_dtype else reference.noise, thresholds.tolerance)
         self.run = RunResult(reference, candidate, noise, pipeline_for(identity).judge, repeated)
         mark_duplicates(self.run.results, candidate.workload.checks)
         self.doubt = impossible_counts(everything, identity.info.draft_length)

@@ -28,6 +28,7 @@ CONNECTIONS = "connections"
 _MORE_DROPS = 3
 # What stays of a crash when its message is reworded.
 _CRASH_SITES = (
+    (r"\bthe kernel (\w+)(?: at |:| would hang)", r"\1"),  # all are raised by the emulator's launch
     (r"^([\w.]+) in (\S+?)(?::|$)", r"\1 \2"),
     (r"^the process ended with (signal \d+|code)", r"\1"),
     (r"no answer in", "hang"),

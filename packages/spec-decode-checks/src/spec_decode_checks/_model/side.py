@@ -8,6 +8,8 @@ from . import STORED_NAMES
 from .requests import Completion, Tokens
 from .scores import Scores
 
+COMPARED_LOGPROBS = 3  # of each probe, in `first_logprobs`
+
 Role = Literal["reference", "candidate"]
 Feature = Literal[
     "text",  # its answers' text is recorded

@@ -7,6 +7,7 @@ import numpy as np
 
 from .._model.recording import NoisePair
 from .._model.scores import IMPOSSIBLE, Array, best
+from .._model.side import COMPARED_LOGPROBS, Identity
 from .gaps import LogprobComparison, all_gaps, side_by_side
 
 # The candidate is compared at far more positions than the noise is measured at.
@@ -22,6 +23,7 @@ LARGEST_USEFUL_TOLERANCE = 2.0
 _COARSE_TOLERANCE = 5e-3
 _LARGEST_SPIKE = 5.0
 _GRID_COLUMNS = 4
+_FINEST_FIRST = ("float32", "float16", "bfloat16")
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,21 @@ def measure(pairs: Sequence[NoisePair], tolerance: float | None = None) -> Noise
     if tolerance > _COARSE_TOLERANCE:
         ceiling = max(ceiling, _LARGEST_SPIKE)
     return Noise(by_kind, grid, tolerance, ceiling, is_given=False)
+
+
+def rounds_more(candidate: Identity, reference: Identity, is_a_server: bool) -> bool:
+    """Then the reference's noise says nothing of the candidate's."""
+    told = [side.setup.dtype for side in (candidate, reference)]
+    if all(dtype in _FINEST_FIRST for dtype in told):
+        return _FINEST_FIRST.index(told[0]) > _FINEST_FIRST.index(told[1])
+    rows = [[s.values for s in side.first_logprobs] for side in (candidate, reference)]
+    if not (
+        is_a_server
+        and all(some and {row.shape[1] for row in some} == {COMPARED_LOGPROBS} for some in rows)
+    ):
+        return False
+    of_candidate, of_reference = (_logit_grid(np.concatenate(some)) for some in rows)
+    return of_candidate > 0 and not of_reference
 
 
 def _logit_grid(leaders: Array) -> float:

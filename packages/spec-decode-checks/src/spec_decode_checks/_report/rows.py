@@ -37,6 +37,13 @@ class CheckRow(NamedTuple):
     is_partial: bool = False  # some of its requests were refused, or could not be judged
 
 
+OTHER_DTYPE = Row(
+    "noise-floor",
+    "inconclusive",
+    "the candidate's dtype is coarser than the reference's: give both the same, or --tolerance",
+)
+
+
 def noise_row(run: RunResult, identity: Identity, workload: Workload) -> Row:
     noise, finer = run.noise, _less_noise(identity, workload)
     if not noise.by_kind:

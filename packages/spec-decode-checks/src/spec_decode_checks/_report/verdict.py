@@ -32,7 +32,9 @@ def report_of(judged: Comparison, causes: Sequence[Cause]) -> Report:
     shared = _shared_crashes(reference, candidate)
     shared |= {c.at_home[0].check: MAY_HIDE for c in of_the_engine if c.reference_has_it}
     table = [
-        rows.noise_row(run, identity, candidate.workload),
+        rows.OTHER_DTYPE
+        if judged.differs_in_dtype
+        else rows.noise_row(run, identity, candidate.workload),
         *(check.row for check in checks),
         judged.acceptance_row,
     ]
@@ -134,6 +136,8 @@ def _verdict(
 ) -> tuple[Verdict, str]:
     if failed := [row.name for row in table if row.status == "failed"]:
         return "broken", f"failed: {', '.join(failed)}"
+    if rows.OTHER_DTYPE in table:
+        return "inconclusive", rows.OTHER_DTYPE.detail
     # The root cause: a crash can leave no draft accepted, and that leaves every row unsure.
     if unsure := [row for row in reversed(table) if row.status == "inconclusive"]:
         cause = next((row for row in unsure if row.name in shared_crashes), unsure[0])

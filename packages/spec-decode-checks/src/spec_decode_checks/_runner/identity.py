@@ -15,7 +15,7 @@ from .._model.errors import EngineCrash, UsageError
 from .._model.requests import TOP_LIMITS, Refusal, Request
 from .._model.scenario import Finished, Malformed, Refused, Submit, outcomes
 from .._model.scores import Scores, best, first, gaps, listed
-from .._model.side import Capabilities, Identity, Side
+from .._model.side import COMPARED_LOGPROBS, Capabilities, Identity, Side
 from .._model.workload import Thresholds
 from .._oracles.gaps import own_scores
 from .._oracles.text_tokens import placed, scores_of
@@ -29,7 +29,6 @@ PROBES = (
     "In the morning she walked to the",
     "Water boils at",
 )
-_COMPARED_LOGPROBS = 3
 # Above what 16-bit kernels do to a typical position, and below what other weights do.
 _LARGEST_MEDIAN_GAP = 0.5
 
@@ -70,7 +69,7 @@ def identify(engine: Driver, secrets: Secrets) -> Identity:
             semantics=own.semantics,
         ),
         probes=probes,
-        first_logprobs=tuple(best(scores, _COMPARED_LOGPROBS) for scores in logprobs)
+        first_logprobs=tuple(best(scores, COMPARED_LOGPROBS) for scores in logprobs)
         if len(logprobs) == len(probes)
         else (),
         setup=msgspec.structs.replace(setup, variables=public_variables(setup.variables)),

@@ -282,7 +282,9 @@ class RequestGenerator:
         elif "reasoning" in features and kind != "reasoning":
             fields["thinking_token_budget"] = _THINKING
         if kind == "json_schema" or (kind != "image" and kind != "tools" and "regex" in tags):
-            fields["json_schema"] = asked.SCHEMA
+            fields["json_schema"] = chance.choice(
+                (asked.SCHEMA, chance.choice(asked.OTHER_SCHEMAS))
+            )
         return factory.request(prompt, 24 if kind == "image" else 120, **fields)
 
     def _manner(self, tags: Collection[str]) -> Fields:

@@ -34,7 +34,7 @@ _OF_REQUESTS = {
     tag.ONE_TOKEN: _Row(0.05, "one-token-prompts"),
     tag.LONG_LISTS: _Row(0.1),
     tag.LORA: _Row(0.3, "lora"),
-    "json_schema": _Row(0.025, "json-schema"),
+    "json_schema": _Row(0.04, "json-schema"),
     "tools": _Row(0.015, "tool-calls"),
     "reasoning": _Row(0.04, "reasoning"),
     "thinking_token_budget": _Row(0.04, "thinking-budget"),

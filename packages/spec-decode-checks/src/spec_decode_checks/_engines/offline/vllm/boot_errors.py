@@ -8,7 +8,7 @@ from collections.abc import Iterable
 _VALIDATION = re.compile(r"/(config|tokenizers|transformers_utils|pydantic)/|/arg_utils\.py$")
 # Later on, a refusal says what it lacks.
 _LACK = re.compile(
-    r"support|compatible|memory|KV cache|must|requires|not valid|invalid (\w+ )?backend"
+    r"support|compatible|memory|KV cache|must|require|needs|not valid|invalid (\w+ )?backend"
     r"|unexpected keyword|unrecognized|not initialized from checkpoint",
     re.IGNORECASE,
 )

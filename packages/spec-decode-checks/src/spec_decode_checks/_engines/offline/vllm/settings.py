@@ -132,7 +132,7 @@ SETTINGS = {
     "num_gpu_blocks_override": Setting((24, 48, 96), 0.12, _QUEUE),
     "enable_prefix_caching": Setting((False, True, True), 0.08, _CACHE),
     "block_size": Setting((16, 32, 64, 128), 0.15, _CACHE),
-    "prefix_match_unit": Setting((4, 8, 16), 0.1, _CACHE),
+    "prefix_match_unit": Setting((4, 8, 16), 0.1, _CACHE, _has_checkpoints),
     "prefix_cache_retention_interval": Setting((None, 128), 0.06, _CACHE, _has_checkpoints),
     "cache_aware_admission_window": Setting((4,), 0.05, _CACHE),
     "disable_hybrid_kv_cache_manager": Setting((True,), 0.03, _CACHE, _has_checkpoints),
