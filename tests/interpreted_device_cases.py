@@ -21,6 +21,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from interpreted_vllm import UnsupportedError
+from spec_decode_checks._engines.emulation import failing_function
 
 GPU = torch.device(torch.accelerator.current_accelerator().type, 0)
 CPU = torch.device("cpu")
@@ -544,3 +545,18 @@ def test_a_compiled_operation_is_there_if_the_gpus_build_has_it():
         torch.ops._C.of_a_later_release()
     with pytest.raises(RuntimeError, match="input must be on the GPU"):
         torch.ops._C.silu_and_mul(ones(1, 8), torch.ones(1, 16))
+
+
+@emulated_only
+def test_a_crash_is_named_as_if_the_emulator_had_no_frames():
+    def gathers():
+        ones(2).gather(0, ones(1, dtype=torch.long) + 5)
+
+    for name, function in {
+        "gathers": gathers,
+        "forward": lambda: torch.nn.Linear(2, 2, device=GPU)(ones(3)),
+        "embedding": lambda: torch.nn.functional.embedding(ones(1), ones(2, 2)),
+    }.items():
+        with pytest.raises(RuntimeError) as caught:
+            function()
+        assert failing_function(caught.value) == name

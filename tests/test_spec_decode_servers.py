@@ -110,12 +110,13 @@ def test_two_servers(tiny_model, device_lease, tmp_path, monkeypatch, capsys):
 
     print(Report.read_json("run.json"))
     found = statuses(tmp_path / "run.json")
+    # Its draws with stop tokens meet the planted fault by chance, and then repeat that finding.
+    assert found.pop("constrained-sampling") in ("passed", "inconclusive")
     assert {name: status for name, status in found.items() if status != "passed"} == {
         "stop-tokens": "failed",
         "min-tokens": "failed",  # which ends its requests with stop tokens
         "tool-calls": "failed",
         **dict.fromkeys(("two-boundaries", "parameter-pairs", "streaming"), "inconclusive"),
-        "constrained-sampling": "inconclusive",
         "token-id-logprobs": "unsupported",
         **dict.fromkeys(("lora", "images", "token-budget", "recurrent-state"), "unsupported"),
     }

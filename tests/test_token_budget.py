@@ -21,7 +21,8 @@ def budget_report(model, config, lease, tmp_path):
 
 def test_the_profile_run_and_a_full_batch_fit(tiny_model, device_lease, tmp_path):
     # A draft model takes slots of its own out of the budget, which n-gram drafts do not.
-    report = budget_report(tiny_model, draft_model(tiny_model), device_lease, tmp_path)
+    with planted("profile_run_needs_a_fresh_runner"):
+        report = budget_report(tiny_model, draft_model(tiny_model), device_lease, tmp_path)
     report.assert_lossless()
     assert "scheduler 48, runner 48; verification filled a step to 4" in report.checks[1].detail
     is_cpu = report.environment["candidate"].device == "cpu"

@@ -14,7 +14,11 @@ from spec_decode_checks._model.side import Layout
 from spec_decode_checks._oracles import messages
 
 
-def staged(only, overlaps=True, last_to_come=lambda request: False, **counted):
+def staged(only, **story):
+    return row(staged_report(only, **story), only)
+
+
+def staged_report(only, overlaps=True, last_to_come=lambda request: False, **counted):
     """The toy, behind a driver that tells a story of how its answers came about."""
 
     class Staged(Described):
@@ -42,7 +46,12 @@ def staged(only, overlaps=True, last_to_come=lambda request: False, **counted):
         driver = Staged(ToyEngine("toy", config), bool(config))
         return dataclasses.replace(launcher(ToyEngine, config), open=lambda: driver)
 
-    return row(compared(side(None), side({"length": 3}), [only], quick=True), only)
+    return compared(side(None), side({"length": 3}), [only], quick=True)
+
+
+def test_prompts_that_may_all_have_been_cached_are_given_no_length():
+    reason = staged_report("greedy", cached_tokens=10**6).reason
+    assert "outputs of up to 32 tokens, whose prompts may all have come from the cache" in reason
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,16 @@ def batch_dependent_noise():
         return logits + 0.03 * torch.randn(logits.shape, generator=by_shape).to(logits)
 
 
+def profile_run_needs_a_fresh_runner():
+    """No fault: vLLM's own can fail on what earlier requests have left in the sampler."""
+
+    @patch("vllm.v1.worker.gpu.model_runner:GPUModelRunner.add_requests")
+    def _(original, self, scheduled):
+        if self.device.type != "cpu" and scheduled.scheduled_new_reqs:
+            self.profile_run = None
+        return original(self, scheduled)
+
+
 def miss_stops_inside_a_block(is_missed):
     block_ends = {}
 

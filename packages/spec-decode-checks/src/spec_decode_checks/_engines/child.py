@@ -14,6 +14,7 @@ import numpy as np
 
 from .._model.errors import EngineCrash, RefusedArguments, UsageError
 from .._preloading import preload
+from .emulation import failing_function
 from .registry import BUILT_IN, build, driver_in
 
 
@@ -65,9 +66,8 @@ def _serve(parent: Connection) -> NoReturn:
 def _crash(error: BaseException) -> EngineCrash:
     if isinstance(error, EngineCrash):
         return error
-    frame = traceback.extract_tb(error.__traceback__)[-1]
     message = str(error).strip().partition("\n")[0]
-    summary = f"{type(error).__name__} in {frame.name}: {message}".removesuffix(": ")
+    summary = f"{type(error).__name__} in {failing_function(error)}: {message}".removesuffix(": ")
     return EngineCrash(summary, "".join(traceback.format_exception(error)))
 
 

@@ -3,6 +3,7 @@
 import os
 import re
 import tempfile
+import traceback
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from urllib.parse import parse_qsl
@@ -37,6 +38,18 @@ def refusal_behind(crash: EngineCrash, log: str) -> Unavailable | None:
     chain = crash.traceback.rpartition("During handling of the above exception")[2]
     found = _REFUSAL.search(chain) or _REFUSAL.search(text)
     return Unavailable(found[1]) if found else None
+
+
+def failing_function(error: BaseException) -> str:
+    """The last in the traceback that a real GPU would give, which lacks the emulator's frames."""
+    name, is_inside = "", False
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        module = frame.f_globals.get("__name__", "")
+        package = module.partition(".")[0]
+        is_inside = package == "interpreted_vllm" or (is_inside and package in ("torch", "triton"))
+        if not is_inside and module != "torch.overrides":
+            name = frame.f_code.co_name
+    return name
 
 
 def emulated_gpus(setup: Setup) -> int:

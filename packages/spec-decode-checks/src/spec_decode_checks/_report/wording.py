@@ -40,10 +40,10 @@ def coverage_sentence(report: Result) -> str:
 
 
 def bounds_phrase(bounds: Bounds) -> str:
-    lengths = (
-        f"prompts of up to {bounds.longest_prompt:,} {bounds.unit or 'tokens'} and "
-        f"outputs of up to {bounds.longest_output:,}"
-    )
+    unit, outputs = bounds.unit or "tokens", f"outputs of up to {bounds.longest_output:,}"
+    lengths = f"prompts of up to {bounds.longest_prompt:,} {unit} and {outputs}"
+    if bounds.longest_output and not bounds.longest_prompt:
+        lengths = f"{outputs} {unit}, whose prompts may all have come from the cache"
     return lengths + f"; not tested: {', '.join(bounds.not_tested)}" * bool(bounds.not_tested)
 
 

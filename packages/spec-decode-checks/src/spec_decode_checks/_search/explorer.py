@@ -24,7 +24,6 @@ from .._model.scenario import (
     Aborted,
     ExhaustKvCache,
     Preempt,
-    ProfileRun,
     Refused,
     Scenario,
     Step,
@@ -41,7 +40,7 @@ from .._model.workload import Workload
 from .._oracles.lookup import draft_length
 from . import requests as tag
 from .requests import RequestGenerator
-from .tags import ABORT, EXHAUST_CACHE, FULL, LATE, MODE, PREEMPT, PROFILE, Tags, usable_tags
+from .tags import ABORT, EXHAUST_CACHE, FULL, LATE, MODE, PREEMPT, Tags, usable_tags
 
 _SIZES = (1, 2, 4, 8, 8, 16, 16)
 _PROPOSALS = 4
@@ -152,8 +151,6 @@ class Explorer(Untargeted):
         shared = self._novel(usable.of_scenarios, set())
         # No cache can be reset that is taken.
         shared -= {PREEMPT} if EXHAUST_CACHE in shared else set()
-        if PROFILE in shared:
-            return (ProfileRun(),), []
         if tag.CONTEXT_END in shared:
             # Such a request stops its neighbours' drafts, so it seldom gets any.
             size = chance.choice((1, 1, 1, 2))

@@ -8,7 +8,7 @@ from .._model.requests import IN_THE_PROTOCOL, PARAMETERS
 from . import requests as tag
 
 LATE, ABORT, PREEMPT, EXHAUST_CACHE = "late arrival", "abort", "preempt", "squeeze"
-FULL, MODE, PROFILE = "full batch", "other logprobs mode", "profile run"
+FULL, MODE = "full batch", "other logprobs mode"
 _CHEAP_CONTEXT = 4096
 
 
@@ -48,7 +48,6 @@ _OF_SCENARIOS = {
     tag.CONTEXT_END: _Row(0.15, "max-model-len"),
     MODE: _Row(0.08, "logprobs"),
     FULL: _Row(0.015),
-    PROFILE: _Row(0.01, "token-budget"),
 }
 
 

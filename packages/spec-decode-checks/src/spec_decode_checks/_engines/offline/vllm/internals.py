@@ -97,10 +97,12 @@ class WorkerExtension:
         return [self.model_runner.max_num_tokens, self._sdc_peak_verified]
 
     def sdc_profile_run(self) -> None:
+        """Any other worker has made it at boot, the only time at which vLLM expects it."""
         import torch
 
-        with torch.inference_mode():
-            self.model_runner.profile_run()
+        if self.model_runner.device.type == "cpu":
+            with torch.inference_mode():
+                self.model_runner.profile_run()
 
     def sdc_set_logprobs_mode(self, mode: str) -> bool:
         """Switch a setting that vLLM fixes at boot, which saves six boots a run."""
