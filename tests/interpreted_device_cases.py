@@ -560,3 +560,30 @@ def test_a_crash_is_named_as_if_the_emulator_had_no_frames():
         with pytest.raises(RuntimeError) as caught:
             function()
         assert failing_function(caught.value) == name
+
+
+RECEIVED_LATE = """
+import multiprocessing, sys, time, torch, torch.distributed as dist
+
+def take_part(rank):
+    dist.init_process_group(init_method=f"file://{sys.argv[2]}", rank=rank, world_size=2)
+    tensor = torch.zeros(1, device=sys.argv[1])
+    if rank:
+        assert sent.wait(60), "the sender waits for its receiver"
+        time.sleep(0.5)  # the sender is on its way out
+    for _ in range(4):
+        dist.broadcast(tensor.add_(10 if rank else 1), src=0)
+        print(tensor.item(), flush=True) if rank else None
+    sent.set()
+
+forking = multiprocessing.get_context("fork")
+sent = forking.Event()
+for rank in range(2):
+    forking.Process(target=take_part, args=(rank,)).start()
+"""
+
+
+@emulated_only
+def test_a_broadcast_can_be_received_later(tmp_path):
+    command = [sys.executable, "-c", RECEIVED_LATE, GPU.type, tmp_path / "store"]
+    assert subprocess.check_output(command, text=True).split()[-4:] == ["1.0", "2.0", "3.0", "4.0"]

@@ -7,11 +7,10 @@ import threading
 from typing import Any
 
 import torch
-from torch.distributed import distributed_c10d
 from torch.utils._device import DeviceContext
 
 from .._errors import unsupported
-from . import custom_operations, runtime
+from . import collectives, custom_operations, runtime
 from .memory import put_on_device
 from .mode import Mode, with_mode
 from .randomness import Generator
@@ -25,7 +24,7 @@ def install(_: object) -> None:
     torch.serialization.register_package(0, lambda storage: None, _load_onto_device)
     custom_operations.install()
     _refuse_compiler_backends()
-    _communicate_over_gloo()
+    collectives.install()
     _end_openmp_threads_before_a_fork()
     thread: Any = threading.Thread
     thread._bootstrap_inner = with_mode(thread._bootstrap_inner)
@@ -55,22 +54,6 @@ def _refuse_compiler_backends() -> None:
         return compile(*args, **options)
 
     torch.compile = without_a_backend
-
-
-def _communicate_over_gloo() -> None:
-    make_group = distributed_c10d._new_process_group_helper
-
-    def over_gloo(size: Any, rank: Any, ranks: Any, backend: Any, *args: Any, **kwargs: Any) -> Any:
-        if "ccl" in str(backend) or backend == "undefined":
-            backend = distributed_c10d.Backend("gloo")
-            kwargs |= {name: None for name in ("backend_options", "device_id") if name in kwargs}
-        return make_group(size, rank, ranks, backend, *args, **kwargs)
-
-    distributed_c10d._new_process_group_helper = over_gloo
-    available = "is_xccl_available" if DEVICE.type == "xpu" else "is_nccl_available"
-    for module in (torch.distributed, distributed_c10d):
-        setattr(module, available, lambda: True)
-    distributed_c10d.default_pg_nccl_timeout = distributed_c10d.default_pg_timeout
 
 
 def _end_openmp_threads_before_a_fork() -> None:
