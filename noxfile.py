@@ -249,7 +249,8 @@ def bugs(session: nox.Session) -> None:
     """Run the script of each open bug, or of each that vLLM fixed: -- [fixed] [WORD...]."""
     engine = matrix.environment(session, emulate=True)
     env = vllm_releases(session, engine) if session.posargs[:1] == ["fixed"] else {}
-    engine.run("python", "ci/bugs.py", *session.posargs, env=env)
+    command = ["python", "ci/bugs.py", *session.posargs]
+    engine.run("interpreted-vllm", "run", "--gpu=mi300x", "--gpus=2", "--", *command, env=env)
 
 
 @nox.session(default=False, python=False)

@@ -1,9 +1,11 @@
 """spec-decode-checks on twins of hybrids, MoE and MLA. `nox -s faults` makes whole runs of each."""
 
+import os
+
 import pytest
 
 from spec_decode_checks import UsageError, check
-from testbed.engine import tiny_engine_kwargs
+from testbed.engine import NGRAM, tiny_engine_kwargs
 from testbed.faults import planted
 from testbed.faults.entries import ENTRIES
 from testbed.twins import twin
@@ -79,3 +81,17 @@ def test_what_the_gpu_cannot_run_is_named_and_is_no_finding(device_lease, tmp_pa
     options = {"candidate_env": {"VLLM_ENABLE_V1_MULTIPROCESSING": own_process}}
     with pytest.raises(UsageError, match=r"^interpreted-vllm does not support the library cutlass"):
         check(twin("qwen3_moe"), engine_kwargs=kwargs, log=tmp_path / "log", **options)
+
+
+@pytest.mark.slow
+@pytest.mark.accelerator("rocm")
+def test_an_error_that_only_a_pipelines_first_stage_has_is_named(tmp_path, monkeypatch):
+    monkeypatch.setenv("INTERPRETED_VLLM", os.environ["INTERPRETED_VLLM"] + ",gpus=2")
+    for mask in ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"):
+        monkeypatch.delenv(mask, raising=False)
+    options = {"quick": True, "only": ["bad-words"], "shrink_minutes": 0, "log": tmp_path / "log"}
+    options |= {"candidate_kwargs": {"pipeline_parallel_size": 2}, "timeout": 100}
+    with planted("first_stage_fails_on_bad_words"):
+        report = check(twin("llama"), NGRAM, engine_kwargs=tiny_engine_kwargs(), **options)
+    [finding] = report.findings
+    assert finding.message == "IndexError in add_requests: no room for bad words"

@@ -32,7 +32,7 @@ def run(journal, fault=None, model="toy", **options):
 
     options = {"only": ["bad-words", "max-tokens"], "quick": True, "shrink_minutes": 0, **options}
     config, kwargs = {"length": 3, "fault": fault}, {"journal": str(journal)}
-    return check(model, config, engine=ToyEngine, engine_kwargs=kwargs, **options)
+    return check(model, config, engine_kwargs=kwargs, **{"engine": ToyEngine} | options)
 
 
 def boots(journal):
@@ -89,6 +89,12 @@ def test_a_crash_is_a_finding_and_the_run_goes_on(journal, fault, message, trace
     [request] = finding.requests
     assert request.bad_words
     assert [row.status for row in report.checks if row.name == "max-tokens"] == ["passed"]
+    assert survivors(journal) == []
+
+
+def test_a_workers_error_is_the_finding_though_the_engine_only_waits(journal):
+    report = run(journal, "raise", engine="worker_engine:WithAWorker", timeout=20)
+    assert [f.message for f in report.findings] == ["IndexError in _misbehave: bad word 7 of 3"]
     assert survivors(journal) == []
 
 

@@ -90,6 +90,16 @@ def cache_hit_skips_a_token():
         return blocks, cached + (0 < cached < request.num_tokens - 1), *rest
 
 
+def first_stage_fails_on_bad_words():
+    @patch("vllm.v1.worker.gpu.model_runner:GPUModelRunner.add_requests")
+    def _(original, self, scheduled):
+        requests = [r for r in scheduled.scheduled_new_reqs if "warmup" not in r.req_id]
+        is_early = not self.is_last_pp_rank
+        if is_early and any(r.sampling_params.bad_words for r in requests):
+            raise IndexError("no room for bad words")
+        return original(self, scheduled)
+
+
 def profile_asserts_the_smaller_budget():
     """The runner makes room for drafts, and its dummy run still asserts the scheduler's budget."""
 

@@ -12,9 +12,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from .._model.errors import EngineCrash, RefusedArguments, UsageError
+from .._model.errors import RefusedArguments, UsageError
 from .._preloading import preload
-from .emulation import failing_function
+from .crashes import crash_of
 from .registry import BUILT_IN, build, driver_in
 
 
@@ -53,22 +53,14 @@ def _serve(parent: Connection) -> NoReturn:
                 reply = getattr(engine, method)(*arguments)
         except RefusedArguments as error:
             traceback.print_exc()
-            reply = RefusedArguments(str(error), _crash(error.__cause__ or error))
+            reply = RefusedArguments(str(error), crash_of(error.__cause__ or error))
         except UsageError as error:
             traceback.print_exc()
             reply = UsageError(str(error))
         except Exception as error:
             traceback.print_exc()
-            reply = _crash(error)
+            reply = crash_of(error)
         parent.send(reply)
-
-
-def _crash(error: BaseException) -> EngineCrash:
-    if isinstance(error, EngineCrash):
-        return error
-    message = str(error).strip().partition("\n")[0]
-    summary = f"{type(error).__name__} in {failing_function(error)}: {message}".removesuffix(": ")
-    return EngineCrash(summary, "".join(traceback.format_exception(error)))
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import signal
 import tempfile
 import time
 from collections.abc import Sequence
+from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any, cast
 
@@ -16,6 +17,7 @@ from .._model.scores import Scores
 from .._model.side import Description, Side
 from .._model.workload import scaled_timeout
 from .._secrets import Secrets
+from .crashes import SCRATCH, pipe_from_workers
 from .emulation import noting_references, refusal_behind
 from .host import Hosts
 from .interface import Driver
@@ -42,7 +44,8 @@ class EngineProcess(Driver):
             # It is read last, when the engine's processes are gone.
             variables = kept.enter_context(noting_references(os.environ | side.env, references))
             scratch = tempfile.TemporaryDirectory(prefix="spec-decode-checks-")
-            variables["SPEC_DECODE_CHECKS_SCRATCH"] = kept.enter_context(scratch)
+            variables[SCRATCH] = kept.enter_context(scratch)
+            self._crashes = kept.enter_context(pipe_from_workers(scratch.name))
             key, self._host = hosts.take(side, log, secrets)
             kept.callback(hosts.give_back, key, self._host)
             self._calls = self._host.fork()
@@ -93,14 +96,14 @@ class EngineProcess(Driver):
         try:
             self._calls.send((method, arguments))
             # Polled, since a grandchild can hold the pipe open after the engine's death.
-            while not self._calls.poll(0.2):
+            while not (ready := wait([self._calls, self._crashes], 0.2)):
                 if self._host.exit_code() is not None:
                     raise EOFError
                 if time.monotonic() > deadline:
                     self._host.dump_stack()
                     time.sleep(1)  # for the stack to reach the log
                     raise EngineCrash(f"no answer in {timeout:g} s", log.tail())
-            reply = self._calls.recv()
+            reply = (self._crashes if self._crashes in ready else self._calls).recv()
         except (EOFError, ConnectionError):
             code = self._host.exit_code(seconds=None) or 0
             cause = f"signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"code {code}"

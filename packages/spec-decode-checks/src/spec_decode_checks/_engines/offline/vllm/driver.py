@@ -78,6 +78,7 @@ class VllmEngine(WithTokenizer, Driver):
         self._extended = kwargs["worker_extension_cls"] == EXTENSION
         if self._extended:
             self._llm.collective_rpc("sdc_watch_steps")
+            self._llm.collective_rpc("sdc_tell_of_crashes", args=(os.getpid(),))
 
     def describe(self) -> Description:
         return Description(

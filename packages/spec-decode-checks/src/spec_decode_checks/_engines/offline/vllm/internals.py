@@ -2,11 +2,13 @@
 
 import contextlib
 import importlib
+import os
 from concurrent.futures import Future
 from typing import Any
 
 # Each worker imports this module, and must watch a branch's files though none of them has probes.
 from .... import _line_probe  # noqa: F401
+from ...crashes import telling_of_a_crash
 
 
 def import_frontend() -> str:
@@ -92,6 +94,12 @@ class WorkerExtension:
             return execute(scheduled, *args, **kwargs)
 
         self.model_runner.execute_model = watched
+
+    def sdc_tell_of_crashes(self, drivers_pid: int) -> None:
+        worker: Any = self
+        if os.getpid() != drivers_pid:
+            worker.execute_model = telling_of_a_crash()(worker.execute_model)
+            worker.sample_tokens = telling_of_a_crash()(worker.sample_tokens)
 
     def sdc_token_budget(self) -> list[int]:
         return [self.model_runner.max_num_tokens, self._sdc_peak_verified]
