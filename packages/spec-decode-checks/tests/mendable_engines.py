@@ -16,13 +16,17 @@ class Mendable(ToyEngine):
         super().__init__(model, config, **kwargs)
         self.faults = {self.fault, (config or {}).get("also")}
         self.wording = (config or {}).get("wording", "no slot")
-        self.has_met_a_bias = False
+        self.has_met_a_bias = self.has_met_a_stop = False
         if config and (fault := os.environ.get("TOY_FAULT")):
             self.fault = fault
 
     def generate(self, requests):
         if "crash-beside-a-stop" in self.faults:
             self._pair(requests)
+        if "crash-after-a-stop" in self.faults and any(request.stop for request in requests):
+            if self.has_met_a_stop:
+                raise KeyError("a second stop")
+            self.has_met_a_stop = True
         if "neighbours-penalty" in self.faults:
             most = max(request.presence_penalty for request in requests)
             requests = [replace(r, presence_penalty=r.presence_penalty or most) for r in requests]

@@ -1,6 +1,7 @@
 """`explore` varies an engine's settings, and says which of them a fault needs."""
 
 import dataclasses
+import re
 from typing import ClassVar
 
 import pytest
@@ -15,6 +16,7 @@ from spec_decode_checks._model.errors import EngineCrash, RefusedArguments
 from spec_decode_checks._model.settings import Setting, with_settings
 from spec_decode_checks._model.side import Side
 from spec_decode_checks._run import make_workload
+from spec_decode_checks._search.crashes import CrashShrinker
 from spec_decode_checks._search.settings import SettingsDraw
 from spec_decode_checks._session import Session, TriageOptions
 
@@ -87,6 +89,20 @@ def test_a_fault_is_shrunk_to_the_settings_that_it_needs(fault, needs, expected,
         assert f"{name}={value!r}" in finding.conditions
         assert name in finding.replay
     assert "graphs" not in finding.replay + finding.conditions
+
+
+def test_a_crash_that_never_recurs_is_not_said_to_need_every_setting(monkeypatch):
+    def misbehave(self):
+        if self.fault and self.is_prioritized and not is_over:
+            raise EngineCrash("IndexError in misbehave: bad word")
+
+    is_over = []  # once the crash has its name
+    monkeypatch.setattr(CrashShrinker, "make_small", lambda _: iter(is_over.append(1) or ()))
+    monkeypatch.setattr(Tunable, "_misbehave", misbehave)
+    [finding] = explored(fault="raise")[0].findings
+    assert finding.recurrence.times == 0
+    assert "policy" not in finding.id
+    assert re.search("seen with [^;]*policy", finding.conditions)
 
 
 def test_a_fault_that_the_reference_has_in_the_same_batch_is_the_engines(monkeypatch):

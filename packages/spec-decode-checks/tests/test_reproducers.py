@@ -41,6 +41,7 @@ def reproduce(cli, mendable_arguments):
         ("stop-inside-block", "stop-tokens", ()),
         ("neighbours-penalty", "penalties", ()),
         ("stale-after-a-bias", "logit-bias", ()),
+        ("crash-after-a-stop", "stop-strings", ()),
         ("segfault", "bad-words", ()),
         ("cannot-start", "greedy", ()),
         ("poor-drafts", "greedy", ("--min-acceptance", "0.2")),

@@ -51,6 +51,13 @@ def test_an_id_survives_the_rewording_of_a_crash(cli, mendable_arguments):
         assert "in a batch of 2\n" in out
 
 
+def test_a_crash_that_earlier_trials_prepared_keeps_one_of_them(cli, mendable_arguments):
+    out = cli("run", *mendable_arguments("crash-after-a-stop"), "--quick", "--only=stop-strings")[1]
+    assert out.count("id:  ") == 1
+    assert "id:      crash-keyerror-generate-history-stop\n" in out
+    assert "recurs:  3 of 3 times in a fresh engine" in out
+
+
 def test_two_bugs_in_one_check_are_two_findings():
     report = shrunk("repetition", ["penalties"], also="frequency-ignored")
     assert ids(report) == {"wrong-token-repetition-penalty", "wrong-token-frequency-penalty"}

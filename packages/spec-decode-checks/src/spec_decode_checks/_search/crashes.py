@@ -10,7 +10,7 @@ from .._findings.failures import Failure, site_of
 from .._model.case import Case
 from .._model.report import Recurrence
 from .._model.requests import Request
-from .._model.scenario import Submit, submits
+from .._model.scenario import Scenario, Submit, submits
 from .._model.traits import LONG, keeping, parameters_of, traits_of, with_short_lists
 from .shrinker import Rounds, Shrinker, with_fewer_other_requests
 from .variants import subsets
@@ -22,6 +22,8 @@ _GROWTH = 1.15
 
 
 class CrashShrinker(Shrinker):
+    _best_came_after: tuple[Scenario, ...] = ()
+
     def find_needs(self) -> Rounds[None]:
         if not (case := self.original.case).scenario:
             self.best, self.is_named = replace(self.original, before=None), True
@@ -45,6 +47,20 @@ class CrashShrinker(Shrinker):
         yield from ()
 
     def try_again(self) -> Rounds[None]:
+        # What other trials left in the engine may have helped.
+        helped = self._case._replace(earlier=self._best_came_after)
+        may_help = helped.earlier and not (self._case.earlier or self.replayer.is_a_server)
+        if not self._count() and may_help and self._holds(helped):
+            self.recurrence = None
+            with_fewer_other_requests(self._case, self._holds)
+            for name in sorted(self._parameters):
+                without = partial(keeping, names=self._parameters - {name})
+                self._first([self._case.with_each(without)])
+            self._first([self._cut(_SHORT_LENGTHS[-1], 16)])
+            self._count()
+        yield from ()
+
+    def _count(self) -> int:
         times = 0
         for tries in range(1, _TRIES + 1 if self.best and self._case.scenario else 0):
             times += self._holds(self._case, fresh=True)
@@ -52,7 +68,7 @@ class CrashShrinker(Shrinker):
             # Each hang takes the whole time-out.
             if times and self.original.mismatch.variant == "hang":
                 break
-        yield from ()
+        return times
 
     def shows_again(self, best: Failure) -> Rounds[bool]:
         yield from ()
@@ -63,6 +79,10 @@ class CrashShrinker(Shrinker):
     def _case(self) -> Case:
         return (self.best or self.original).case
 
+    @property
+    def _parameters(self) -> set[str]:
+        return {name for request in self._case.requests for name in parameters_of(request)}
+
     def _with_fewer_events(self) -> None:
         for kind in {type(step): None for step in self._case.scenario if type(step) is not Submit}:
             kept = [n for n, step in enumerate(self._case.scenario) if type(step) is not kind]
@@ -71,8 +91,7 @@ class CrashShrinker(Shrinker):
     def _with_fewer_parameters(self) -> None:
         while True:
             case = self._case
-            names = {name for request in case.requests for name in parameters_of(request)}
-            choices = subsets(names)[: 2 if case.earlier else None]
+            choices = subsets(self._parameters)[: 2 if case.earlier else None]
             plainer = (case.with_each(partial(keeping, names=kept)) for kept in choices)
             if not self._first(plainer) or len(traits_of(self._case)) <= 2:
                 return
@@ -100,7 +119,8 @@ class CrashShrinker(Shrinker):
         return any(map(self._holds, filter(is_new, cases)))
 
     def _holds(self, case: Case, fresh: bool = False) -> bool:
-        crash, original = self.replayer.run(case, fresh=fresh).crash, self.original
+        trial, original = self.replayer.run(case, fresh=fresh), self.original
+        crash = trial.crash
         if crash is None or site_of(crash) != original.mismatch.variant:
             return False
         mismatch = original.mismatch
@@ -108,7 +128,7 @@ class CrashShrinker(Shrinker):
             mismatch = mismatch._replace(message=crash.summary)
         found = replace(original, mismatch=mismatch, case=case, crash=crash, before=None)
         if found.traits <= original.traits:
-            self.best = found
+            self.best, self._best_came_after = found, trial.crashed_after
         return self.best is found
 
 

@@ -45,6 +45,7 @@ class Trial(NamedTuple):
     case: Case
     scenario_run: ScenarioRun | None  # of the case's own scenario
     crash: Crashed | None = None
+    crashed_after: tuple[Scenario, ...] = ()  # those of other trials on the same engine
 
     @property
     def answers(self) -> list[RequestResponse]:
@@ -64,7 +65,7 @@ class Replayer:
         self.deadline = float("inf")
         self._reference, self._candidate = reference.as_the_reference(drawn), candidate.under(drawn)
         self._engine: Driver | None = None
-        self._is_used = False
+        self._sent: list[Scenario] = []  # to the running engine
         self._is_lost = ""
         self.boot_crash: Crashed | None = None
         self.has_crashed = False
@@ -92,12 +93,12 @@ class Replayer:
         """`again` keeps the prefix cache, which no other case may find anything in."""
         if time.monotonic() > self.deadline:
             raise Stopped(OUT_OF_TIME)
-        if (fresh or (case.earlier and not again)) and self._is_used:
+        if (fresh or (case.earlier and not again)) and self._sent:
             self.close()
         engine = self._running()
         can_forget = "preempt" in self.judged.identity.capabilities.features
-        forget: list[Scenario] = [(Preempt(),)] if can_forget and self._is_used else []
-        self._is_used = True
+        forget: list[Scenario] = [(Preempt(),)] if can_forget and self._sent else []
+        before, self._sent = tuple(self._sent), [*self._sent, *case.earlier, case.scenario]
         try:
             for scenario in (*(() if again else forget), *case.earlier):
                 engine.run(scenario)
@@ -109,9 +110,8 @@ class Replayer:
         except EngineCrash as error:
             self.close()
             crash, self.has_crashed = Crashed(error.summary, error.traceback), True
-            return Trial(
-                case, None, with_masked(self._candidate.secrets, crash, "summary", "traceback")
-            )
+            crash = with_masked(self._candidate.secrets, crash, "summary", "traceback")
+            return Trial(case, None, crash, before)
         trace = tuple(masked(event, self._candidate.secrets) for event in trace)
         return Trial(case, ScenarioRun(UNTARGETED.name, case.scenario, trace))
 
@@ -181,7 +181,7 @@ class Replayer:
 
     def close(self) -> None:
         if self._engine is not None:
-            engine, self._engine, self._is_used = self._engine, None, False
+            engine, self._engine, self._sent = self._engine, None, []
             engine.close()
 
     def _judge_by(self, reference: ReferenceRecording) -> Judge:

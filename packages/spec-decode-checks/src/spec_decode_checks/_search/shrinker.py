@@ -60,6 +60,8 @@ class Shrinker(ABC):
         """Try none, then each alone, and then all but one. Each try costs a boot."""
         if (best := self.best) is None or self.has_fewest_settings:
             return
+        if self.recurrence and not self.recurrence.times:
+            return  # every setting would seem to be needed
         own = self.replayer
         try:
             for kept in ([], *([name] for name in best.drawn if len(best.drawn) > 1)):
