@@ -4,11 +4,12 @@ import os
 from contextlib import closing
 
 import pytest
+from msgspec.structs import replace
 
 from spec_decode_checks import Request, UsageError, assert_logprobs_match, check
 from spec_decode_checks._engines.offline.vllm.defaults import with_defaults
 from spec_decode_checks._engines.offline.vllm.driver import VllmEngine
-from spec_decode_checks._model.scenario import ReadBudget
+from spec_decode_checks._model.scenario import Abort, Finished, ReadBudget, Submit, Wait
 from spec_decode_checks._oracles.lookup import proposals
 from testbed.engine import NGRAM, tiny_engine_kwargs
 from testbed.faults import planted
@@ -115,3 +116,29 @@ def test_a_model_whose_images_cannot_be_chunked_boots(tiny_model, device_lease, 
     assert len(answer.tokens) == 2
     assert engine.run((ReadBudget(),))[0].scheduler_tokens >= 256
     engine.close()
+
+
+def test_cached_tokens_may_come_from_a_connector_or_from_an_aborted_answer(device_lease):
+    kwargs = tiny_engine_kwargs(
+        **device_lease.vllm_kwargs, enable_prefix_caching=True, block_size=16
+    )
+    request = Request(prompt=tuple(range(20, 84)), max_tokens=40, ignore_eos=True, stream=True)
+
+    def last_answer(*scenario):
+        return [event for event in engine.run(scenario) if isinstance(event, Finished)][-1]
+
+    with closing(VllmEngine(twin("llama"), None, **kwargs, kv_offloading_size=0.05)) as engine:
+        salted = replace(request, cache_salt="another")
+        said = last_answer(Submit(salted)).completion.tokens
+        longer = replace(request, prompt=request.prompt + said, max_tokens=1)
+        answer = last_answer(Submit(request), Wait(0, 36), Abort(0), Submit(longer))
+        assert (answer.cached_tokens, answer.contradictions) == (96, {})
+
+        engine._llm.reset_prefix_cache()
+        answer = last_answer(Submit(replace(request, max_tokens=1)))
+        assert (answer.cached_tokens, answer.contradictions) == (64, {})
+
+        unseen = list(range(100, 140))
+        engine._llm.generate({"prompt_token_ids": unseen})
+        answer = last_answer(Submit(replace(longer, prompt=tuple(unseen))))
+        assert "is 32, and other requests share 0" in answer.contradictions["num_cached_tokens"]

@@ -31,31 +31,33 @@ def is_decoded(
     request: Request, answer: Completion, readings: Sequence[str], pieces: Mapping[int, str]
 ) -> bool:
     """`readings` is the text of each of `spans_to_decode`."""
-    expected = list(_with_cuts(readings, request.stop))
+    tags = {piece for token in answer.tokens if TAG.fullmatch(piece := pieces.get(token, ""))}
+    tag = "|".join(map(re.escape, sorted(tags, key=len, reverse=True))) or "(?!)"
+    expected = list(_with_cuts(readings, request.stop, tag))
     if answer.text in expected:
         return True
-    tags = {piece for token in answer.tokens if TAG.fullmatch(piece := pieces.get(token, ""))}
     # The prompt may end inside a character. vLLM then holds all its text back, and gives it here.
     prompt = [pieces.get(token, "") for token in request.prompt]
     # A special token, or one that only pads the model's vocabulary, adds no text.
     last = next((piece for piece in reversed(prompt) if piece and not TAG.fullmatch(piece)), "")
     opening = f".{{0,{sum(map(len, prompt)) + len(prompt)}}}" if BROKEN in last else " ?"
     return any(
-        re.fullmatch(opening + _pattern(text, tags), answer.text, re.DOTALL) for text in expected
+        re.fullmatch(opening + _pattern(text, tag), answer.text, re.DOTALL) for text in expected
     )
 
 
-def _with_cuts(readings: Sequence[str], stops: Sequence[str]) -> Iterator[str]:
+def _with_cuts(readings: Sequence[str], stops: Sequence[str], tag: str) -> Iterator[str]:
     yield from readings
     whole = " " + readings[0]
     for stop in stops:
-        for found in re.finditer(f"(?={re.escape(stop)})", whole):
+        # It may lie across special tokens, which the engine's text leaves out.
+        spelled = f"(?:{tag})*".join(map(re.escape, stop))
+        for found in re.finditer(f"(?=({spelled}))", whole):
             yield whole[1 : found.start()]
-            yield whole[1 : found.start() + len(stop)]
+            yield whole[1 : found.end(1)]
 
 
-def _pattern(text: str, tags: set[str]) -> str:
-    tag = "|".join(map(re.escape, sorted(tags, key=len, reverse=True))) or "(?!)"
+def _pattern(text: str, tag: str) -> str:
     pattern = ""
     for number, part in enumerate(re.split(f"((?:{tag}|{BROKEN})+)", text)):
         if number % 2 == 0:

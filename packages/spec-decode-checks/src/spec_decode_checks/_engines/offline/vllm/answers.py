@@ -1,7 +1,7 @@
 """One request's outputs from vLLM's `LLMEngine`, gathered step by step."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +15,7 @@ from .params import stop_reasons, verified_steps
 
 @dataclass
 class _Choice:
+    cache_scope: Hashable
     # Each of a stream's outputs is a part. Otherwise the latest holds everything.
     parts: list[Any] = field(default_factory=list)
     blocks: list[int] = field(default_factory=list)
@@ -26,8 +27,9 @@ class _Choice:
 
 
 class Answer:
-    def __init__(self, request: Request) -> None:
-        self.request = request
+    def __init__(self, request: Request, cache_bound: CacheBound) -> None:
+        self.request, self._cache_bound = request, cache_bound
+        self.scope_after_the_prompt: Hashable = None
         self._choices: dict[int, _Choice] = {}
         self._prompt_logprobs: Any = None
         self._prompt_id_logprobs: Any = None
@@ -45,18 +47,23 @@ class Answer:
             self._prompt_id_logprobs = rows
         self._last, total = result, 0
         for output in result.outputs:
-            choice, new = self._choices.setdefault(output.index, _Choice()), len(output.token_ids)
+            choice = self._choices.setdefault(output.index, _Choice(self.scope_after_the_prompt))
+            new = len(output.token_ids)
             if self.request.stream:
                 choice.parts.append(output)
                 self._contradictions |= uneven_chunk(self.request, new, len(output.logprobs or ()))
             else:
                 choice.parts, new = [output], new - choice.length
-            choice.blocks += [new] if new > 0 else []
+            if new > 0:
+                choice.blocks.append(new)
+                # They are cached at once, even if the request is then aborted.
+                added = output.token_ids[-new:]
+                choice.cache_scope = self._cache_bound.add(choice.cache_scope, added)
             choice.length += new
             total += new
         return total
 
-    def outcome(self, number: int, cache_bound: CacheBound) -> Outcome:
+    def outcome(self, number: int) -> Outcome:
         request, skip = self.request, unscored(self.request)
         choices = [self._choices[n] for n in sorted(self._choices)]
         try:
@@ -68,10 +75,7 @@ class Answer:
             prompt_id_scores = self._prompt_id_scores()
         except MalformedAnswer as error:
             return Malformed(number, str(error))
-        scope = request.cache_salt, request.lora
-        most_cached = min(cache_bound.of(scope, request.prompt), len(request.prompt) - 1)
-        for answer in (first, *others):
-            cache_bound.add(scope, request.prompt + answer.tokens, len(request.prompt))
+        most_cached = self._cache_bound.of((request.cache_salt, request.lora), request.prompt)
         return Finished(
             number,
             first,

@@ -2,24 +2,28 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 
 
 class CacheBound:
     """`scope` is what two requests must share beside their tokens, as a salt and an adapter."""
 
-    def __init__(self) -> None:
-        self._prefixes = Counter[int]()
+    def __init__(self, has_a_connector: bool) -> None:
+        self._prefixes = Counter[Hashable]()
+        # The last token is computed anyway. Only a KV connector loads it, and counts it.
+        self._never_cached = 0 if has_a_connector else 1
 
-    def add(self, scope: Hashable, tokens: Sequence[int], start: int = 0) -> None:
-        self._prefixes.update(itertools.islice(_prefixes(scope, tokens), start, None))
+    def add(self, scope: Hashable, tokens: Sequence[int]) -> Hashable:
+        """Return the scope of the tokens that follow these."""
+        prefixes = _prefixes(scope, tokens)
+        self._prefixes.update(prefixes[1:])
+        return prefixes[-1]
 
     def of(self, scope: Hashable, prompt: Sequence[int]) -> int:
         """For a prompt that has been added itself."""
-        return sum(self._prefixes[prefix] > 1 for prefix in _prefixes(scope, prompt))
+        shared = sum(self._prefixes[prefix] > 1 for prefix in _prefixes(scope, prompt)[1:])
+        return min(shared, len(prompt) - self._never_cached)
 
 
-def _prefixes(scope: Hashable, tokens: Sequence[int]) -> Iterator[int]:
-    digest = hash(scope)
-    for token in tokens:
-        yield (digest := hash((digest, token)))
+def _prefixes(scope: Hashable, tokens: Sequence[int]) -> list[Hashable]:
+    return [*itertools.accumulate(tokens, lambda *pair: hash(pair), initial=scope)]

@@ -73,7 +73,7 @@ class VllmEngine(WithTokenizer, Driver):
         self._tokenizer = self._llm.get_tokenizer()
         pace_grammars(self._llm.llm_engine)
         self._scenario_ids = itertools.count()
-        self._cache_bound = CacheBound()
+        self._cache_bound = CacheBound(self._config.kv_transfer_config is not None)
         self._mode = "raw_logprobs"
         self._extended = kwargs["worker_extension_cls"] == EXTENSION
         if self._extended:

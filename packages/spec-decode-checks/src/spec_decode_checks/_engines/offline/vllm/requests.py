@@ -37,7 +37,7 @@ class InFlight:
 
     def submit(self, request: Request) -> None:
         number = len(self._answers)
-        self._answers[number] = Answer(request)
+        self._answers[number] = Answer(request, self._cache_bound)
         limit = request.max_tokens or self._engine.model_config.max_model_len
         refusal: Refusal | None
         if request.chat and request.chat.tools:
@@ -59,7 +59,9 @@ class InFlight:
             return Refusal(str(error))
         prompt = arguments["prompt"]["prompt_token_ids"]
         for _ in range(fields.get("n", 1)):
-            self._cache_bound.add((fields.get("cache_salt"), fields.get("lora")), prompt)
+            scope = self._cache_bound.add((fields.get("cache_salt"), fields.get("lora")), prompt)
+        if number in self._answers:
+            self._answers[number].scope_after_the_prompt = scope
         self._prompt_tokens += len(prompt) * fields.get("n", 1)
         self._running.add(number)
         return None
@@ -117,9 +119,7 @@ class InFlight:
             if (answer := self._answers.get(number)) is not None:
                 new = answer.take(result)
                 self.events += [Chunk(number, new)] if answer.request.stream else []
-                self.events += (
-                    [answer.outcome(number, self._cache_bound)] if result.finished else []
-                )
+                self.events += [answer.outcome(number)] if result.finished else []
             if result.finished:
                 self._running.discard(number)
                 self.outputs[number] = result
