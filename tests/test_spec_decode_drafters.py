@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from spec_decode_checks import Request, UsageError, assert_logprobs_match, check
 from spec_decode_checks._engines.offline.vllm.defaults import with_defaults
 from spec_decode_checks._engines.offline.vllm.driver import VllmEngine
-from spec_decode_checks._model.scenario import Abort, Finished, ReadBudget, Submit, Wait
+from spec_decode_checks._model.scenario import Abort, Finished, ReadBudget, Refused, Submit, Wait
 from spec_decode_checks._oracles.lookup import proposals
 from testbed.engine import NGRAM, tiny_engine_kwargs
 from testbed.faults import planted
@@ -142,3 +142,18 @@ def test_cached_tokens_may_come_from_a_connector_or_from_an_aborted_answer(devic
         engine._llm.generate({"prompt_token_ids": unseen})
         answer = last_answer(Submit(replace(longer, prompt=tuple(unseen))))
         assert "is 32, and other requests share 0" in answer.contradictions["num_cached_tokens"]
+
+
+@pytest.mark.slow
+def test_an_error_of_the_core_in_taking_a_request_is_no_refusal(device_lease, monkeypatch):
+    def fail(request):
+        raise ValueError("planted")
+
+    kwargs = tiny_engine_kwargs(**device_lease.vllm_kwargs)
+    with closing(VllmEngine(twin("llama"), None, **kwargs)) as engine:
+        too_long = Request(prompt=(5,) * 300, max_tokens=1)
+        assert isinstance(engine.run((Submit(too_long),))[0], Refused)
+        core = engine._llm.llm_engine.engine_core.engine_core
+        monkeypatch.setattr(core.scheduler, "add_request", fail)
+        with pytest.raises(ValueError, match="planted"):
+            engine.run((Submit(Request(prompt=(5, 6), max_tokens=1)),))

@@ -10,8 +10,9 @@ from in_process import Described, compared, launcher, row
 from toy_engine import ToyEngine
 
 from spec_decode_checks import Report
+from spec_decode_checks._engines.emulation import inert_settings
 from spec_decode_checks._model.scenario import ProfileRun, ReadBudget, TokenBudget
-from spec_decode_checks._model.side import Setup
+from spec_decode_checks._model.side import Setup, Side
 
 SMALL = ["--quick", "--only", "greedy,bad-words", "--shrink-minutes", "0"]
 LIMIT = "the compiled kernels of the emulated mi300x (torch references stood in for {})"
@@ -121,3 +122,33 @@ def test_a_cpus_profile_run_is_not_a_gpus(device):
     report = compared(side(None), side({"length": 3}), ["token-budget"], quick=True)
     report.assert_lossless()
     assert ("second sampler pass" in report.reason) == (device == "cpu")
+
+
+@pytest.mark.parametrize(
+    ("engine", "option", "variable", "status"),
+    [
+        ("Emulated", "--candidate-env", "VLLM_ROCM_USE_AITER=1", 3),
+        ("Emulated", "--reference-env", "VLLM_USE_DEEP_GEMM=0", 3),
+        ("Emulated", "--candidate-env", "EXECUTE_IN=/opt/aiter", 0),
+        ("OnTheCpu", "--candidate-env", "VLLM_ROCM_USE_AITER=1", 0),
+    ],
+)
+def test_a_setting_for_what_the_emulator_hides_is_not_lossless(
+    cli, on_a_gpu, engine, option, variable, status
+):
+    own = ["--engine", f"emulated_engine:{engine}", option, variable]
+    code, out, _ = cli("run", *on_a_gpu(), *own, *SMALL)
+    assert (code, f"{variable.partition('=')[0]} does nothing" in out) == (status, status == 3)
+
+
+@pytest.mark.parametrize(
+    ("kwargs", "names"),
+    [
+        ({"kernel_config": {"enable_flashinfer_autotune": True}}, ["enable_flashinfer_autotune"]),
+        ({"compilation_config": {"mode": 3, "pass_config": {}}}, ["mode", "pass_config"]),
+        ({"compilation_config": {"cudagraph_mode": "FULL"}, "logprobs_mode": "raw_logits"}, []),
+    ],
+)
+def test_so_is_an_argument_at_any_depth_unless_both_sides_have_it(kwargs, names):
+    assert inert_settings(Side(), Side(kwargs=kwargs)) == names
+    assert inert_settings(Side(kwargs=kwargs), Side(kwargs=kwargs | {"seed": 1})) == []

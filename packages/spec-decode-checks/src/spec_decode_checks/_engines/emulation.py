@@ -4,17 +4,20 @@ import os
 import re
 import tempfile
 import traceback
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 from urllib.parse import parse_qsl
 
 from msgspec.structs import replace
 
 from .._model.errors import EngineCrash, Unavailable
-from .._model.side import Emulation, Identity, Setup
+from .._model.side import Emulation, Identity, Setup, Side
 
 _GPU, _REFERENCES = "INTERPRETED_VLLM", "INTERPRETED_VLLM_REFERENCES"
 _USUAL_GIB = "16"
+HIDDEN_LIBRARIES = r"aiter|flashinfer|deep_?gemm|(?<![a-z])cute|tilelang|flashmla|cutlass"
+_OF_TORCH_COMPILE = r"compile|inductor|^pass_config$|^mode$"
 _REFUSAL = re.compile(r"(?:Error|Operation|Library): (interpreted-vllm does not support [^\n]*)")
 # All that vLLM says of an error in another of its processes.
 _ELSEWHERE = re.compile("EngineDeadError|initialization failed|Worker failed|died unexpectedly")
@@ -50,6 +53,19 @@ def failing_function(error: BaseException) -> str:
         if not is_inside and module != "torch.overrides":
             name = frame.f_code.co_name
     return name
+
+
+def inert_settings(reference: Side, candidate: Side) -> list[str]:
+    """Those of one side alone for which vLLM silently falls back on an emulated GPU."""
+    one, other = (set(_entries(side.env | side.kwargs)) for side in (reference, candidate))
+    pattern = re.compile(f"{HIDDEN_LIBRARIES}|{_OF_TORCH_COMPILE}", re.IGNORECASE)
+    return sorted({name for name, _ in one ^ other if pattern.search(name)})
+
+
+def _entries(settings: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    for name, value in settings.items():
+        yield str(name), repr(value)
+        yield from _entries(value) if isinstance(value, Mapping) else ()
 
 
 def emulated_gpus(setup: Setup) -> int:

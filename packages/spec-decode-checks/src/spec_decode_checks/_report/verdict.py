@@ -7,6 +7,7 @@ from msgspec import UNSET
 
 from .._checks import EVERY_CHECK
 from .._checks._check import Observed
+from .._engines.emulation import inert_settings
 from .._findings.causes import Cause
 from .._findings.comparison import Comparison
 from .._model.recording import CandidateRecording, ReferenceRecording
@@ -35,6 +36,7 @@ def report_of(judged: Comparison, causes: Sequence[Cause]) -> Report:
         rows.OTHER_DTYPE
         if judged.differs_in_dtype
         else rows.noise_row(run, identity, candidate.workload),
+        *_emulation_rows(reference, candidate),
         *(check.row for check in checks),
         judged.acceptance_row,
     ]
@@ -76,6 +78,13 @@ def report_of(judged: Comparison, causes: Sequence[Cause]) -> Report:
         environment=environment,
         engine_bugs=[finding_of(cause, judged) for cause in of_the_engine] or UNSET,
     )
+
+
+def _emulation_rows(reference: ReferenceRecording, candidate: CandidateRecording) -> Iterator[Row]:
+    if candidate.identity and candidate.identity.setup.emulation:
+        for name in inert_settings(reference.side, candidate.side)[:1]:
+            detail = f"{name} does nothing on an emulated GPU: compare on a real one"
+            yield Row("emulation", "inconclusive", detail)
 
 
 def _check_rows(judged: Comparison) -> Iterator[rows.CheckRow]:

@@ -112,11 +112,14 @@ class RequestGenerator:
         length = self._chance.choice(_LIST_LENGTHS)
         known = max(sum(self._factory.english, request.prompt))
         ids = [token for token in range(known, 0, -1) if token not in request.prompt][:length]
+        # A buffer may also be for the tokens of all entries together.
+        times = self._chance.choice((1, 8)) if length < 128 else 1
+        words = [word * times for word in _NO_WORDS]
         fillers: Fields = {
             "allowed_token_ids": (request.allowed_token_ids or ())[:1] * length,
             "stop_token_ids": ids,
-            "stop": _NO_WORDS,
-            "bad_words": _NO_WORDS,
+            "stop": words,
+            "bad_words": words,
         }
         fields: Fields = {
             name: (*filler[: max(length - len(own), 0)], *own)

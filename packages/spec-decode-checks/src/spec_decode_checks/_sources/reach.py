@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 
+from .._engines.emulation import HIDDEN_LIBRARIES
 from .._model.side import Setup, Side
 
 ENGINE_ARGUMENTS = "vllm/engine/arg_utils.py"
@@ -22,7 +23,7 @@ def _own_drafter(method: str) -> str:
 
 # The first that matches wins.
 _HINTS = {
-    r"aiter|flashinfer|deep_?gemm|cute|tilelang|flashmla|cutlass": "a real GPU with that library",
+    HIDDEN_LIBRARIES: "a real GPU with that library",
     r"entrypoints/|tool_parsers/|async_llm": "a server: give two as --candidate-url and the like",
     r"xpu": _GPU.format("b60"),
     r"gfx950|mi35\d": _GPU.format("mi355x"),

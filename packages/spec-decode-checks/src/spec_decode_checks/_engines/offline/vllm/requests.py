@@ -49,12 +49,15 @@ class InFlight:
         self.events += [Refused(number, refusal.reason)] if refusal else []
 
     def add(self, fields: dict[str, Any]) -> Refusal | None:
-        number = next(self._numbers)
+        number, unfinished = next(self._numbers), self._engine.get_num_unfinished_requests()
         try:
             arguments = prepare(self._llm, fields)
             self._engine.add_request(self._id(number), **arguments)
         except (ValueError, TypeError, TemplateError, client_error()) as error:
             if isinstance(error, TypeError) and "nexpected keyword" not in str(error):
+                raise
+            # vLLM has validated and taken this one, so the error is of its core.
+            if self._engine.get_num_unfinished_requests() > unfinished:
                 raise
             return Refusal(str(error))
         prompt = arguments["prompt"]["prompt_token_ids"]
