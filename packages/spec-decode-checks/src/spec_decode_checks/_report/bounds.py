@@ -58,7 +58,8 @@ def _not_tested(
             yield f"part of {row.name} (unsupported)"
     if 0 < candidate.top_logprobs < TOP:
         yield f"more than {candidate.top_logprobs} logprobs (unsupported)"
-    if run.noise.is_coarse and run.sampled.unreported.tokens and not run.sampled.reported.tokens:
+    has_no_logprobs = run.sampled.unreported.tokens and not run.sampled.reported.tokens
+    if "sampling" in asked and run.noise.is_coarse and has_no_logprobs:
         yield "a sampling bias within the noise (the candidate gives too few logprobs)"
     excused = (breach for result in run.results for breach in result.excused)
     # A field that neither side has leaves nothing to test.
