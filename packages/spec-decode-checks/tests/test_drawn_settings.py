@@ -11,10 +11,11 @@ from toy_engine import ToyEngine
 
 from spec_decode_checks._engines.blocking import BlockingDriver
 from spec_decode_checks._engines.launch import Launcher
+from spec_decode_checks._engines.offline.vllm.settings import SETTINGS
 from spec_decode_checks._explore import explore
 from spec_decode_checks._model.errors import EngineCrash, RefusedArguments
 from spec_decode_checks._model.settings import Setting, with_settings
-from spec_decode_checks._model.side import Side
+from spec_decode_checks._model.side import Capabilities, EngineInfo, Identity, Setup, Side
 from spec_decode_checks._run import make_workload
 from spec_decode_checks._search.crashes import CrashShrinker
 from spec_decode_checks._search.settings import SettingsDraw
@@ -150,6 +151,32 @@ def test_a_setting_brings_others_and_may_be_a_variable(monkeypatch):
     draw.engine = "started"
     started = with_settings(side, draw.next())
     assert (started.env, started.kwargs) == ({"TOY_FAST": "1"}, {"policy": "fcfs", "chunk": 4})
+
+
+@pytest.mark.parametrize(
+    ("gpus", "given", "expected"),
+    [
+        (1, {}, {(1, 1, 1)}),
+        (2, {}, {(1, 1, 1), (2, 1, 1), (1, 2, 1), (1, 1, 2)}),
+        (2, {"tensor_parallel_size": 2}, {(2, 1, 1)}),
+        (4, {"tensor_parallel_size": 2}, {(2, 1, 1), (2, 2, 1), (2, 1, 2)}),
+    ],
+)
+def test_vllm_gets_all_the_parallelism_that_the_gpus_allow_and_no_more(gpus, given, expected):
+    side = Side(kwargs=given)
+    draw = SettingsDraw(SETTINGS, [side], 0)
+    draw.engine = Identity(
+        info=EngineInfo(name="vLLM", model="twin", max_model_len=512),
+        capabilities=Capabilities(
+            features=frozenset(), speculates=False, top_logprobs=5, listed_logprobs=5
+        ),
+        probes=(),
+        first_logprobs=(),
+        setup=Setup(variables={"INTERPRETED_VLLM": f"gpu=h100,gpus={gpus}"}),
+    )
+    names = [f"{way}_parallel_size" for way in ("tensor", "pipeline", "prefill_context")]
+    started = [with_settings(side, draw.next()).kwargs for _ in range(150)]
+    assert {tuple(kwargs.get(name, 1) for name in names) for kwargs in started} == expected
 
 
 def test_a_refused_setting_is_no_finding_and_a_given_one_stays():

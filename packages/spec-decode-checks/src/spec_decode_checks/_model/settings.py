@@ -18,6 +18,7 @@ class Setting(NamedTuple):
     chance: float = 0.12
     checks: tuple[str, ...] = ()  # those most likely to meet it, which then come first
     applies: Callable[[Identity], object] = bool
+    fits: Callable[[Identity, Drawn], bool] = lambda engine, settings: True  # beside the others
     overrides: bool = False  # it is varied even where the user gave a value
     brings: Drawn | None = None  # other settings, without which it does nothing
     # What the reference gets in its place. A faulty kernel would have both sides agree.

@@ -1,5 +1,6 @@
 """Engine settings for each round of an exploration, steered toward values not yet tried."""
 
+import itertools
 import math
 import random
 import statistics
@@ -22,6 +23,7 @@ class SettingsDraw:
             if speculates or not name.startswith(SPECULATIVE)
             if row.overrides or not any(is_given(side, name) for side in sides)
         }
+        self._given = {name: value for side in sides for name, value in side.kwargs.items()}
         self.engine: Identity | None = None  # the candidate, with the user's own settings
         self._chance = random.Random(f"settings {seed}")
         self._tried, self._refused = Counter[str](), Counter[str]()
@@ -45,7 +47,8 @@ class SettingsDraw:
 
         themes = list(dict.fromkeys(row.checks for row in self._usable().values())) or [()]
         self._theme = min(themes, key=lambda theme: self._themes[theme] + self._chance.random())
-        return min((self._proposal() for _ in range(_PROPOSALS)), key=staleness)
+        proposals = filter(self._fits, iter(self._proposal, None))
+        return min(itertools.islice(proposals, _PROPOSALS), key=staleness)
 
     def checks_for(self, drawn: Drawn) -> list[str]:
         return [name for setting in drawn for name in self._rows[setting].checks]
@@ -63,6 +66,10 @@ class SettingsDraw:
     def _usable(self) -> dict[str, Setting]:
         engine = self.engine
         return {name: row for name, row in self._rows.items() if engine and row.applies(engine)}
+
+    def _fits(self, drawn: Drawn) -> bool:
+        engine, together = self.engine, self._given | drawn
+        return all(engine and self._rows[name].fits(engine, together) for name in drawn)
 
     def _proposal(self) -> Drawn:
         drawn = {}

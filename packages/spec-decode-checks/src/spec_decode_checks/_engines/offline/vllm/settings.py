@@ -1,9 +1,10 @@
 """The arguments and variables that `explore` varies. None may change what a request is answered."""
 
+import math
 from functools import partial
 from typing import Any
 
-from ...._model.settings import SPECULATIVE, Setting
+from ...._model.settings import SPECULATIVE, Drawn, Setting
 from ...._model.side import Identity
 from ...emulation import emulated_gpus
 
@@ -47,6 +48,12 @@ def _has_a_spare_gpu(engine: Identity) -> bool:
     return emulated_gpus(engine.setup) > 1
 
 
+def _has_enough_gpus(engine: Identity, settings: Drawn) -> bool:
+    ways = ("tensor", "pipeline", "prefill_context", "data")
+    needed: int = math.prod(settings.get(f"{way}_parallel_size", 1) for way in ways)
+    return needed <= emulated_gpus(engine.setup)
+
+
 def _has_adapters(engine: Identity) -> bool:
     return "lora" in engine.capabilities.features
 
@@ -81,7 +88,9 @@ _OF_DRAFTS = {
     "attention_backend": Setting(("TRITON_ATTN",), 0.04, _KERNELS, _has_a_drafter),
     "draft_lm_head_quantization": Setting(("fp8",), 0.03, _KERNELS, _has_a_drafter),
 }
-_parallel = partial(_of_the_candidate, checks=_BATCHES, applies=_has_a_spare_gpu)
+_parallel = partial(
+    _of_the_candidate, checks=_BATCHES, applies=_has_a_spare_gpu, fits=_has_enough_gpus
+)
 _OF_PARALLELISM = {
     "tensor_parallel_size": _parallel((2,), chance=0.15),
     "pipeline_parallel_size": _parallel((2,), chance=0.25),
