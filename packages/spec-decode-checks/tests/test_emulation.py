@@ -58,6 +58,17 @@ def test_an_engine_that_dies_has_told_what_it_used(cli, on_a_gpu):
     )
 
 
+@pytest.mark.parametrize("verb", [["run"], ["explore", "--minutes=1"]])
+def test_ctrl_c_before_the_reference_starts_still_gives_a_report(cli, on_a_gpu, monkeypatch, verb):
+    def press_ctrl_c(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("spec_decode_checks._session.record_reference", press_ctrl_c)
+    status, out, _ = cli(*verb, *on_a_gpu(), *SMALL, "--json", "r.json")
+    assert (status, "the run was interrupted" in out) == (130, True)
+    assert Report.read_json("r.json").verdict == "inconclusive"
+
+
 def test_an_exploration_names_them_once(cli, on_a_gpu):
     _, out, _ = cli("explore", *on_a_gpu(), *SMALL, "--minutes", "0.01")
     assert out.count("the emulated mi300x (torch references stood in for _C.") == 1

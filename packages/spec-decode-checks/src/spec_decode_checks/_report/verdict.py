@@ -81,7 +81,7 @@ def report_of(judged: Comparison, causes: Sequence[Cause]) -> Report:
 
 
 def _emulation_rows(reference: ReferenceRecording, candidate: CandidateRecording) -> Iterator[Row]:
-    if candidate.identity and candidate.identity.setup.emulation:
+    if reference.side and candidate.identity and candidate.identity.setup.emulation:
         for name in inert_settings(reference.side, candidate.side)[:1]:
             detail = f"{name} does nothing on an emulated GPU: compare on a real one"
             yield Row("emulation", "inconclusive", detail)
