@@ -158,8 +158,18 @@ def test_a_setting_for_what_the_emulator_hides_is_not_lossless(
         ({"kernel_config": {"enable_flashinfer_autotune": True}}, ["enable_flashinfer_autotune"]),
         ({"compilation_config": {"mode": 3, "pass_config": {}}}, ["mode", "pass_config"]),
         ({"compilation_config": {"cudagraph_mode": "FULL"}, "logprobs_mode": "raw_logits"}, []),
+        ({"moe_backend": "aiter_mega_moe"}, ["moe_backend=aiter_mega_moe"]),
+        ({"mm_encoder_attn_backend": "ROCM_AITER_FA"}, ["mm_encoder_attn_backend=ROCM_AITER_FA"]),
+        ({"ir_op_priority": {"rms_norm": ["aiter", "native"]}}, ["rms_norm=['aiter', 'native']"]),
+        ({"compilation_config": {"backend": "inductor"}}, ["backend=inductor"]),
+        ({"moe_backend": "triton", "tokenizer": "org/cute-model"}, []),
     ],
 )
 def test_so_is_an_argument_at_any_depth_unless_both_sides_have_it(kwargs, names):
     assert inert_settings(Side(), Side(kwargs=kwargs)) == names
     assert inert_settings(Side(kwargs=kwargs), Side(kwargs=kwargs | {"seed": 1})) == []
+
+
+def test_so_is_a_backend_of_the_drafter():
+    drafter = {"method": "mtp", "moe_backend": "aiter"}
+    assert inert_settings(Side(), Side(speculative_config=drafter)) == ["moe_backend=aiter"]

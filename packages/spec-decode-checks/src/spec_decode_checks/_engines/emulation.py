@@ -17,7 +17,8 @@ from .._model.side import Emulation, Identity, Setup, Side
 _GPU, _REFERENCES = "INTERPRETED_VLLM", "INTERPRETED_VLLM_REFERENCES"
 _USUAL_GIB = "16"
 HIDDEN_LIBRARIES = r"aiter|flashinfer|deep_?gemm|(?<![a-z])cute|tilelang|flashmla|cutlass"
-_OF_TORCH_COMPILE = r"compile|inductor|^pass_config$|^mode$"
+_INERT_NAME = re.compile(f"{HIDDEN_LIBRARIES}|compile|inductor|^pass_config$|^mode$", re.IGNORECASE)
+_INERT_CHOICE = re.compile(rf"\w*(?:{HIDDEN_LIBRARIES}|inductor)\w*", re.IGNORECASE)
 _REFUSAL = re.compile(r"(?:Error|Operation|Library): (interpreted-vllm does not support [^\n]*)")
 # All that vLLM says of an error in another of its processes.
 _ELSEWHERE = re.compile("EngineDeadError|initialization failed|Worker failed|died unexpectedly")
@@ -57,15 +58,23 @@ def failing_function(error: BaseException) -> str:
 
 def inert_settings(reference: Side, candidate: Side) -> list[str]:
     """Those of one side alone for which vLLM silently falls back on an emulated GPU."""
-    one, other = (set(_entries(side.env | side.kwargs)) for side in (reference, candidate))
-    pattern = re.compile(f"{HIDDEN_LIBRARIES}|{_OF_TORCH_COMPILE}", re.IGNORECASE)
-    return sorted({name for name, _ in one ^ other if pattern.search(name)})
+    one, other = (
+        set(_inert(side.env | side.kwargs | {"speculative_config": side.speculative_config}))
+        for side in (reference, candidate)
+    )
+    return sorted({name for name, _ in one ^ other})
 
 
-def _entries(settings: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+def _inert(settings: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     for name, value in settings.items():
-        yield str(name), repr(value)
-        yield from _entries(value) if isinstance(value, Mapping) else ()
+        choices = value if isinstance(value, list | tuple) else [value]
+        if _INERT_NAME.search(str(name)):
+            yield str(name), repr(value)
+        elif isinstance(value, Mapping):
+            yield from _inert(value)
+        # A path or a model's name may have such a word by chance.
+        elif any(_INERT_CHOICE.fullmatch(str(choice)) for choice in choices):
+            yield f"{name}={value}", ""
 
 
 def emulated_gpus(setup: Setup) -> int:

@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from functools import cached_property
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -20,11 +22,15 @@ class Served:
     """The kinds of request that the candidate answered, and the sizes within each."""
 
     def __init__(self, responses: Sequence[RequestResponse]) -> None:
+        self._responses = tuple(responses)
+
+    @cached_property
+    def _ranges(self) -> dict[Hashable, tuple[Any, Any]]:
         sizes = defaultdict(list)
-        for response in responses:
+        for response in self._responses:
             if isinstance(response.outcome, Finished):
                 sizes[_kind(response.request)].append(_sizes(response.request))
-        self._ranges = {kind: (np.min(s, axis=0), np.max(s, axis=0)) for kind, s in sizes.items()}
+        return {kind: (np.min(s, axis=0), np.max(s, axis=0)) for kind, s in sizes.items()}
 
     def is_erratic(self, response: RequestResponse) -> bool:
         """Refused, although no limit on a parameter or a length sets it apart from those served."""
