@@ -9,11 +9,13 @@ import pytest
 
 import spec_decode_checks
 from spec_decode_checks._engines.offline.vllm.inputs import prepare
+from spec_decode_checks._engines.offline.vllm.internals import remember_token_texts
 from spec_decode_checks._engines.offline.vllm.params import script_fields
 from spec_decode_checks._engines.offline.vllm.settings import SETTINGS
 from spec_decode_checks._model.parameters import Boundary
 from spec_decode_checks._model.requests import PARAMETERS, Request, aimed_at
 from spec_decode_checks._model.settings import SPECULATIVE
+from testbed.tiny_model import tiny_model
 
 pytestmark = pytest.mark.engine
 
@@ -96,3 +98,13 @@ def test_every_setting_that_explore_draws_exists():
     brought = {name for row in SETTINGS.values() for name in row.brings or ()}
     assert brought <= SETTINGS.keys()
     assert SETTINGS.keys() - known == set()
+
+
+def test_a_tokenizer_that_remembers_texts_decodes_as_before():
+    from vllm.tokenizers import get_tokenizer
+
+    plain, remembering = (get_tokenizer(tiny_model().target) for _ in range(2))
+    remember_token_texts(remembering)
+    for tokens in ([plain.eos_token_id], [70], [71], [70], [70, 71], []):
+        for options in ({}, {"skip_special_tokens": True}):
+            assert remembering.decode(tokens, **options) == plain.decode(tokens, **options)

@@ -41,6 +41,7 @@ from .internals import (
     import_frontend,
     import_worker,
     pace_grammars,
+    remember_token_texts,
     takes_images,
 )
 from .requests import InFlight
@@ -71,6 +72,7 @@ class VllmEngine(WithTokenizer, Driver):
             raise RefusedArguments(f"vLLM refused its arguments: {error}") from error
         self._config = self._llm.llm_engine.vllm_config
         self._tokenizer = self._llm.get_tokenizer()
+        remember_token_texts(self._tokenizer)
         pace_grammars(self._llm.llm_engine)
         self._scenario_ids = itertools.count()
         self._cache_bound = CacheBound(self._config.kv_transfer_config is not None)

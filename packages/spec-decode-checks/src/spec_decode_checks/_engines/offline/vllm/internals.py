@@ -1,6 +1,7 @@
 """All that reaches into vLLM's internals, chosen by feature and not by version."""
 
 import contextlib
+import functools
 import importlib
 import os
 from concurrent.futures import Future
@@ -9,6 +10,15 @@ from typing import Any
 # Each worker imports this module, and must watch a branch's files though none of them has probes.
 from .... import _line_probe  # noqa: F401
 from ...crashes import telling_of_a_crash
+
+_OF_EVERY_BOOT = (
+    "compressed_tensors",
+    "transformers.generation.utils",
+    "vllm.entrypoints.common.cli_args",
+    "vllm.model_executor.layers.rotary_embedding",
+    "vllm.model_executor.models.transformers",
+    "vllm.v1.attention.backends.triton_attn",
+)
 
 
 def import_frontend() -> str:
@@ -26,9 +36,9 @@ def import_worker() -> str:
     if current_platform.is_cuda_alike() or current_platform.is_xpu():
         for module in ("engine.core", "worker.gpu_worker", "worker.gpu.model_runner"):
             importlib.import_module(f"vllm.v1.{module}")
-        with contextlib.suppress(ImportError):
-            for module in ("entrypoints.common.cli_args", "model_executor.models.transformers"):
-                importlib.import_module(f"vllm.{module}")
+        for module in _OF_EVERY_BOOT:
+            with contextlib.suppress(ImportError):
+                importlib.import_module(module)
         with contextlib.suppress(ImportError):
             from triton.runtime.cache import triton_key
 
@@ -67,6 +77,20 @@ def pace_grammars(engine: Any) -> None:
         return results
 
     executor.submit, engine.step = put_off, step_and_compile
+
+
+def remember_token_texts(tokenizer: Any) -> None:
+    """vLLM decodes each token of each logprob anew, which can take longer than a step."""
+    decode = tokenizer.decode
+    text_of = functools.cache(lambda token: decode([token]))
+
+    def remembering(*args: Any, **kwargs: Any) -> Any:
+        match args:
+            case ([int(token)],) if not kwargs:
+                return text_of(token)
+        return decode(*args, **kwargs)
+
+    tokenizer.decode = remembering
 
 
 def takes_images(llm: Any) -> bool:
