@@ -14,11 +14,14 @@ _QUEUE = ("preemption", "late-arrivals", "aborts", "choices")
 _DRAWS = ("constrained-sampling", "structured-output", "json-schema", "seeds", "parameter-pairs")
 _BATCHES = ("logprobs", "one-token-prompts", "late-arrivals", "token-budget")
 _CHATS = ("reasoning", "thinking-budget", "json-schema", "tool-calls")
-_ADAPTERS = ("lora",)
+_ADAPTERS, _IMAGES = ("lora",), ("images",)
 _KERNELS = ("logprobs", "long-prompts", "late-arrivals", "prefix-cache", "prompt-logprobs")
 _ON_TWO_GPUS = {"tensor_parallel_size": 2}
 # With a small cache, blocks are evicted and must come back.
 _OFFLOADING = {"kv_offloading_size": 0.05, "num_gpu_blocks_override": 48}
+
+_SPLIT_CONTEXT = _ON_TWO_GPUS | {"decode_context_parallel_size": 2}
+_SPLIT_EXPERTS = _ON_TWO_GPUS | {"enable_expert_parallel": True}
 
 _of_the_candidate = partial(Setting, chance=0.04, checks=_KERNELS, instead={})
 
@@ -58,6 +61,18 @@ def _has_adapters(engine: Identity) -> bool:
     return "lora" in engine.capabilities.features
 
 
+def _reads_images(engine: Identity) -> bool:
+    return "images" in engine.capabilities.features
+
+
+def _splits_adapters(engine: Identity) -> bool:
+    return _has_adapters(engine) and _has_a_spare_gpu(engine)
+
+
+def _splits_a_drafter(engine: Identity) -> bool:
+    return _has_a_drafter(engine) and _has_a_spare_gpu(engine)
+
+
 _GRAPHS = (
     *(_graphs("NONE") for _ in range(3)),
     _graphs("FULL_AND_PIECEWISE", 1, 2, 4, 8, 16),
@@ -65,6 +80,9 @@ _GRAPHS = (
     _graphs("FULL_DECODE_ONLY", 4, 24, 72),
     _graphs("PIECEWISE", 2, 7, 30),
     _graphs("FULL", 8, 32),
+)
+_parallel = partial(
+    _of_the_candidate, checks=_BATCHES, applies=_has_a_spare_gpu, fits=_has_enough_gpus
 )
 _OF_DRAFTS = {
     "num_speculative_tokens": Setting((1, 2, 4, 5, 8), 0.35, _BATCHES, overrides=True),
@@ -87,16 +105,24 @@ _OF_DRAFTS = {
     "kv_cache_dtype": Setting(("fp8",), 0.04, _KERNELS, _has_a_drafter),
     "attention_backend": Setting(("TRITON_ATTN",), 0.04, _KERNELS, _has_a_drafter),
     "draft_lm_head_quantization": Setting(("fp8",), 0.03, _KERNELS, _has_a_drafter),
+    "prefill_skip_draft_verification": Setting((True,), 0.02, _CACHE),
+    "prefill_context_kv_only": Setting((True,), 0.02, _CACHE, _has_a_drafter),
+    "draft_tensor_parallel_size": _parallel((1,), applies=_splits_a_drafter, brings=_ON_TWO_GPUS),
+    "use_local_argmax_reduction": _parallel(
+        (True,), applies=_splits_a_drafter, brings=_ON_TWO_GPUS
+    ),
 }
-_parallel = partial(
-    _of_the_candidate, checks=_BATCHES, applies=_has_a_spare_gpu, fits=_has_enough_gpus
-)
 _OF_PARALLELISM = {
     "tensor_parallel_size": _parallel((2,), chance=0.15),
     "pipeline_parallel_size": _parallel((2,), chance=0.25),
     "prefill_context_parallel_size": _parallel((2,)),
     "decode_context_parallel_size": _parallel((2,), brings=_ON_TWO_GPUS),
     "enable_expert_parallel": _parallel((True,), brings=_ON_TWO_GPUS),
+    "expert_placement_strategy": _parallel(("round_robin",), chance=0.02, brings=_SPLIT_EXPERTS),
+    "dcp_comm_backend": _parallel(("a2a",), chance=0.02, brings=_SPLIT_CONTEXT),
+    "cp_kv_cache_interleave_size": _parallel((4, 16), chance=0.02, brings=_SPLIT_CONTEXT),
+    "pp_microbatch_min_tokens": _parallel((1, 16), brings={"pipeline_parallel_size": 2}),
+    "fully_sharded_loras": _parallel((True,), applies=_splits_adapters, brings=_ON_TWO_GPUS),
     "enable_batch_sharded_sampling": _parallel((True,), brings=_ON_TWO_GPUS),
 }
 _OF_KERNELS = {
@@ -106,10 +132,16 @@ _OF_KERNELS = {
     "offload_group_size": _of_the_candidate((1, 2), chance=0.02),
     "enable_prompt_embeds": _of_the_candidate((True,)),
     "enable_trace_replay": _of_the_candidate((True,), checks=_DRAWS),
-    "enable_return_routed_experts": _of_the_candidate((True,), chance=0.02),
+    "enable_return_routed_experts": _of_the_candidate((True,), chance=0.06, checks=_CACHE),
+    "kv_sharing_fast_prefill": _of_the_candidate((True,), chance=0.02),
     "kv_offloading_size": _of_the_candidate(
         (0.05,), chance=0.06, checks=_CACHE, brings=_OFFLOADING
     ),
+    "max_num_inflight_kv_loads": _of_the_candidate(
+        (1, 2), chance=0.03, checks=_CACHE, brings=_OFFLOADING
+    ),
+    "VLLM_USE_BREAKABLE_CUDAGRAPH": _of_the_candidate(("1",), checks=_BATCHES),
+    "VLLM_REPLICATE_EMBED": _parallel(("1",), chance=0.02, brings=_ON_TWO_GPUS),
     "use_replayssm": _of_the_candidate((True,), chance=0.06, checks=_CACHE, applies=_is_recurrent),
     "replayssm_buffer_len": _of_the_candidate(
         (4, 8, 32), checks=_CACHE, applies=_is_recurrent, brings={"use_replayssm": True}
@@ -143,7 +175,16 @@ SETTINGS = {
     "block_size": Setting((16, 32, 64, 128), 0.15, _CACHE),
     "prefix_match_unit": Setting((4, 8, 16), 0.1, _CACHE, _has_checkpoints),
     "prefix_cache_retention_interval": Setting((None, 128), 0.06, _CACHE, _has_checkpoints),
-    "cache_aware_admission_window": Setting((4,), 0.05, _CACHE),
+    "cache_aware_admission_window": Setting(
+        (4,), 0.05, _CACHE, brings={"cache_aware_admission_threshold": 0.0}
+    ),
+    "cache_aware_admission_threshold": Setting((0.0,), 0, _CACHE),
+    "kv_cache_metrics": Setting((True,), 0.02, _CACHE),
+    "enable_mfu_metrics": Setting((True,), 0.02, _BATCHES),
+    "enable_logging_iteration_details": Setting((True,), 0.02, _BATCHES),
+    "disable_chunked_mm_input": Setting((True,), 0.15, _IMAGES, _reads_images),
+    "encoder_cache_size": Setting((1, 40), 0.15, _IMAGES, _reads_images),
+    "mm_processor_cache_gb": Setting((0, 0.0001), 0.15, _IMAGES, _reads_images),
     "disable_hybrid_kv_cache_manager": Setting((True,), 0.03, _CACHE, _has_checkpoints),
     "enable_mamba_shared_prefix_checkpoint": Setting((True,), 0.12, _CACHE, _is_recurrent),
     "mamba_block_size": Setting((16, 48, 128), 0.06, _CACHE, _is_recurrent),
