@@ -13,7 +13,7 @@ from spec_decode_checks._engines.offline.vllm.internals import remember_token_te
 from spec_decode_checks._engines.offline.vllm.params import script_fields
 from spec_decode_checks._engines.offline.vllm.settings import SETTINGS
 from spec_decode_checks._model.parameters import Boundary
-from spec_decode_checks._model.requests import PARAMETERS, Request, aimed_at
+from spec_decode_checks._model.requests import PARAMETERS, Request, aimed_at, scored_from
 from spec_decode_checks._model.settings import SPECULATIVE
 from testbed.tiny_model import tiny_model
 
@@ -23,16 +23,14 @@ INTERNAL = "vLLM sets it itself"
 NOTATION = "another notation for the token mask that a regex and a JSON schema give"
 WHITE_SPACE = "an option of the JSON schema's translation, which does not depend on the steps"
 TRANSFER = "needs a connector, which no check sets up"
-NOT_YET = "not judged yet: it needs {} on both sides"
 EXCUSED_IN_A_REQUEST = {
     "watermarking": "a watermark changes the distribution on purpose",
-    "prompt_logprob_start": "not judged yet: it leaves out the first rows of a prompt's logprobs",
     "detokenize": "off only when the reference rescores, and then there is no text to judge",
     "spaces_between_special_tokens": "acts only on special tokens that are kept side by side",
     "skip_clone": INTERNAL,
     "output_text_buffer_length": INTERNAL,
     "extra_args": "only a plugin reads it",
-    "routed_experts_prompt_start": NOT_YET.format("enable_return_routed_experts"),
+    "routed_experts_prompt_start": "only leaves out the first rows of routed_experts",
     "trace_decode_token_ids": "dictates the tokens, and so leaves nothing to compare",
     **dict.fromkeys(("choice", "grammar", "json_object", "structural_tag"), NOTATION),
     **dict.fromkeys(("disable_any_whitespace", "disable_additional_properties"), WHITE_SPACE),
@@ -42,9 +40,8 @@ EXCUSED_IN_AN_OUTPUT = {
     "prompt": "requests are sent as token ids",
     "lora_request": "repeats the request; the adapter is judged by the tokens",
     "num_cache_creation_tokens": "a statistic that depends on the other requests",
-    "routed_experts": NOT_YET.format("enable_return_routed_experts"),
-    "aux_objects": NOT_YET.format("an aux_output_config"),
-    "sampling_mask": NOT_YET.format("return_sampling_mask"),
+    "aux_objects": "needs an object store, which no check sets up",
+    "sampling_mask": "with return_sampling_mask, vLLM refuses the greedy requests of every check",
     "weight_versions": "changes only when weights are updated",
     **dict.fromkeys(("encoder_prompt", "encoder_prompt_token_ids"), "needs an encoder-decoder"),
     **dict.fromkeys(("kv_transfer_params", "ec_transfer_params"), TRANSFER),
@@ -62,6 +59,7 @@ def test_every_field_of_a_request_is_sent_or_excused():
     drawn = [name for name, row in PARAMETERS.items() if row.values or row.at]
     fields = [{"temperature": 0.5} | aimed_at(boundary, name) for name in drawn]
     fields += [{"json_schema": "{}"}, {"thinking_token_budget": 3}]
+    fields += [{"prompt_logprobs": 1} | scored_from(1)]
     sent = set()
     for each in fields:
         request = Request(prompt=boundary.prompt, max_tokens=8, **each)
@@ -78,12 +76,14 @@ def test_every_field_of_a_request_is_sent_or_excused():
 
 
 def test_every_field_of_an_output_is_read_or_excused():
+    from vllm.logprobs import Logprob
     from vllm.outputs import CompletionOutput, RequestOutput
 
     folder = Path(spec_decode_checks.__file__).parent / "_engines/offline/vllm"
     source = "".join((folder / name).read_text() for name in ("answers.py", "requests.py"))
-    read = set(re.findall(r'\b(?:result|output|part|last)(?:\.|, ")(\w+)', source))
-    outputs = (inspect.signature(kind).parameters for kind in (RequestOutput, CompletionOutput))
+    read = set(re.findall(r'\b(?:result|output|part|last|entry)(?:\.|, ")(\w+)', source))
+    kinds = RequestOutput, CompletionOutput, Logprob
+    outputs = (inspect.signature(kind).parameters for kind in kinds)
     everything = public(name for names in outputs for name in names)
     assert everything - read - EXCUSED_IN_AN_OUTPUT.keys() == set()
     assert read & EXCUSED_IN_AN_OUTPUT.keys() == set()

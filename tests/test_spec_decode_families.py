@@ -1,13 +1,14 @@
 """spec-decode-checks on twins of hybrids, MoE and MLA. `nox -s faults` makes whole runs of each."""
 
 import os
+import re
 
 import pytest
 
 from spec_decode_checks import UsageError, check
 from testbed.engine import NGRAM, tiny_engine_kwargs
 from testbed.faults import planted
-from testbed.faults.entries import ENTRIES
+from testbed.faults.entries import ENTRIES, ROUTING
 from testbed.twins import twin
 
 pytestmark = [pytest.mark.engine, pytest.mark.interpreted, pytest.mark.device_memory(gib=3)]
@@ -62,8 +63,16 @@ def test_a_fault_in_a_kind_of_layer_fails_its_check(results, name):
 
 
 def test_experts_that_rounding_chooses_raise_no_alarm(results):
-    rows = results("moe", ["greedy", "logprobs", "long-outputs"])
+    rows = results("moe", ["greedy", "logprobs", "long-outputs", "prefix-cache"], settings=ROUTING)
     assert with_status(rows, "passed") == rows.keys()
+
+
+def test_faults_that_leave_the_tokens_right(results, capsys):
+    others = ("token_texts_lag_in_a_block", "cache_hit_passes_the_scored_rows")
+    results("routed-experts-lag-in-a-block", ["prefix-cache", "prompt-logprobs"], *others)
+    ids = re.findall(r"(?:wrong|missing|malformed)-[\w-]+", capsys.readouterr().out)
+    for word in ("routed-experts", "decoded-token", "prompt-logprob-start"):
+        assert any(word in id_ for id_ in ids), ids
 
 
 @pytest.mark.slow

@@ -46,8 +46,15 @@ class CutsItsLists(Mendable):
         return super()._complete(replace(request, stop=request.stop[:256]), batch)
 
 
-def test_a_list_that_is_cut_short_is_found_and_named():
-    sides = launcher(Mendable), launcher(CutsItsLists, {"length": 3})
+class FillsOneBuffer(Mendable):
+    def _complete(self, request, batch):
+        is_full = len(request.stop) < 128 and len("".join(request.stop)) > 2048
+        return super()._complete(replace(request, stop=()) if is_full else request, batch)
+
+
+@pytest.mark.parametrize("engine", [CutsItsLists, FillsOneBuffer])
+def test_a_list_that_is_cut_short_is_found_and_named(engine):
+    sides = launcher(Mendable), launcher(engine, {"length": 3})
     workload = make_workload(sampled_tokens=24_000, only=["greedy", "stop-strings"])
     session = Session(*sides, triage_options=TriageOptions(shrink_minutes=10))
     report = explore(session, workload, 60, is_done=lambda causes: True)

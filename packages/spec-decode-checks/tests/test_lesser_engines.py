@@ -181,6 +181,7 @@ def test_sampling_does_not_pass_on_logprobs_that_say_nothing():
     assert "sampling (unsupported)" in report.bounds.not_tested
     noisy = speculating(limited(0), only=["sampling"], **BFLOAT16)
     assert "a sampling bias within the noise" in noisy.reason
+    assert "a sampling bias" not in speculating(limited(0), only=["greedy"], **BFLOAT16).reason
 
 
 @pytest.mark.parametrize("noise", [{}, BFLOAT16], ids=["float32", "bfloat16"])

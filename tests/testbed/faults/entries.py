@@ -12,6 +12,7 @@ STATE_REPAIR = "repair_padded_recurrent_state"
 REPAIRED_TRANSFORMERS = "testbed.faults.transformers_engine:Repaired"
 NOISE = "batch_dependent_noise"
 REASONING = {"reasoning_parser": "deepseek_r1"}
+ROUTING = {"enable_return_routed_experts": True}
 
 _WINDOW = {"variant": "window", "kwargs": {"max_model_len": 2048}}
 # vLLM's LoRA kernels take 16 bits only.
@@ -77,12 +78,12 @@ def _family(name, model_type, drafter, dtype, fp8=None, **kwargs):
     return Entry(name, None, plugins, drafter, dtype=dtype, twin=model_type, fp8=fp8, kwargs=kwargs)
 
 
-def _in_a_family(family, plugin, caught_by):
+def _in_a_family(family, plugin, caught_by, **kwargs):
     """Without graphs, which would replay the code around a fault and not the fault."""
     entry = FAMILIES[family]
     changes = {
         "plugins": (*entry.plugins, plugin),
-        "kwargs": entry.kwargs | {"enforce_eager": True},
+        "kwargs": entry.kwargs | {"enforce_eager": True} | kwargs,
     }
     return replace(entry, name=plugin.replace("_", "-"), caught_by=caught_by, **changes)
 
@@ -170,6 +171,8 @@ _ENTRIES = (
     _fault("token_ids_of_a_neighbour", "token-id-logprobs"),
     _fault("verifier_ignores_the_seed", "seeds"),
     _fault("constraint_sharpens_the_draws", "constrained-sampling"),
+    _fault("cache_hit_passes_the_scored_rows", "prompt-logprobs"),
+    _fault("token_texts_lag_in_a_block", "logprobs"),
     _fault("rare_garbage", "sampling"),
     _fault(
         "recovery_shares_the_drafts_noise", "sampling", drafter="model", options=_SAMPLED_DRAFTS
@@ -179,6 +182,7 @@ _ENTRIES = (
     _in_a_family("qwen3.5", "short_chunk_is_taken_for_drafts", "recurrent-state"),
     _in_a_family("moe", "last_draft_gets_the_next_best_expert", "logprobs"),
     _in_a_family("moe", "one_expert_misses_the_last_draft", "logprobs"),
+    _in_a_family("moe", "routed_experts_lag_in_a_block", "prefix-cache", **ROUTING),
     _in_a_family("mla", "latent_attention_sees_later_drafts", "logprobs"),
     Entry("lossy-fly", "greedy", REPAIRS, drafter="model", options=_FLY),
     Entry("lossy-synthetic", "greedy", REPAIRS, options=_SYNTHETIC),

@@ -2,6 +2,8 @@
 
 import copy
 
+import numpy as np
+
 from .common import SCHEDULER, miss_stops_inside_a_block
 from .planting import patch
 
@@ -187,3 +189,29 @@ def images_share_one_cache_key():
             feature.identifier = "the image"
 
     _change_arrivals(rename)
+
+
+def cache_hit_passes_the_scored_rows():
+    speculates = _speculates()
+
+    @patch("vllm.v1.request:Request.get_prefix_cache_hit_limit")
+    def _(original, self):
+        limit = original(self)
+        return None if limit and speculates() else limit
+
+
+def token_texts_lag_in_a_block():
+    @patch("vllm.v1.engine.logprobs:LogprobsProcessor._decode_rows")
+    def _(original, self, token_ids, source):
+        is_output = source is self.logprobs
+        return original(self, np.roll(token_ids, int(is_output), 0), source)
+
+
+def routed_experts_lag_in_a_block():
+    connector = "vllm.distributed.aux_output_connector.connector:InlineAuxOutputSchedulerConnector"
+
+    @patch(f"{connector}.take_output")
+    def _(original, self, request, output):
+        rows = original(self, request, output)
+        is_a_block = rows is not None and request.num_output_tokens > len(rows)
+        return np.roll(rows, 1, 0) if is_a_block else rows

@@ -5,7 +5,7 @@ from collections import Counter
 
 from .._model.kinds import Kind
 from .._model.parameters import Boundary
-from .._model.requests import TOP
+from .._model.requests import TOP, Tokens, scored_from
 from .._model.scenario import Chunk, Finished, Submit
 from .._oracles.id_logprobs import compared_ids
 from ._boundary import targeted
@@ -100,6 +100,8 @@ class PromptLogprobs(Situation):
                 for number, prompt in enumerate(some)
             ]
             yield from self.ask([*neighbours, *scored])
+        if "llm-parameters" in factory.capabilities.features:
+            yield from self.ask(_scored_in_part(factory, prompts))
 
     def occurred(self, observed: Observed) -> Covered:
         gaps = [c.gaps for r in observed.judged if (c := r.prompt_comparison) is not None]
@@ -140,6 +142,20 @@ class TokenIdLogprobs(Situation):
         return Covered(
             "passed", ", ".join(f"{n:,} rows of {name}" for name, n in positions.items())
         )
+
+
+def _scored_in_part(factory: RequestFactory, cached: list[Tokens]) -> list[Submit]:
+    """From within the first KV block, from its end, and from the last row."""
+    batch = []
+    for number, prompt in enumerate(cached):
+        fields: Fields = {"prompt_logprobs": 3}
+        fields |= {"prompt_logprob_token_ids": tuple(dict.fromkeys(prompt))[:8]}
+        starts = {min(start, len(prompt) - 2) for start in (3, factory.kv_block, len(prompt))}
+        batch += [
+            factory.varied(number, prompt, 2, **fields | scored_from(start))
+            for start in sorted(starts)
+        ]
+    return batch
 
 
 def _streamed_endings(boundary: Boundary) -> list[Fields]:

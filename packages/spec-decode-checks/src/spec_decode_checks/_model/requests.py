@@ -114,6 +114,9 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     ] = None
     logprob_token_ids: Annotated[Tokens | None, _of_ids()] = None  # in place of `logprobs`
     prompt_logprob_token_ids: Annotated[Tokens | None, _of_ids()] = None  # at every position
+    prompt_logprob_start: Annotated[
+        int | None, _of_vllm(taken_by="llm", check="prompt-logprobs", chance=0.04)
+    ] = None
     skip_special_tokens: Annotated[bool, _of_vllm((False,))] = True
     stream_interval: Annotated[
         int | None, _of_vllm((3, 2, 7), brings=("stream",), check="streaming")
@@ -191,7 +194,21 @@ def aimed_at(boundary: Boundary, *names: str, turn: int = 0) -> dict[str, Any]:
 
 def unscored(request: Request) -> int:
     """How many of its prompt's positions come before those that are compared."""
-    return min(len(request.prompt), UNSCORED)
+    return min(len(request.prompt), max(UNSCORED, (request.prompt_logprob_start or 0) + 1))
+
+
+def scored_prompt(request: Request) -> Tokens:
+    return request.prompt[unscored(request) :]
+
+
+def scored_from(start: int) -> dict[str, Any]:
+    """The fields with which the rows before `start` may come from the prefix cache."""
+    return {"prompt_logprob_start": start, "skip_reading_prefix_cache": False}
+
+
+def without_prompt_scores(request: Request) -> Request:
+    names = ("prompt_logprobs", "prompt_logprob_token_ids", "prompt_logprob_start")
+    return msgspec.structs.replace(request, **dict.fromkeys(names))
 
 
 def is_deterministic(request: Request) -> bool:

@@ -73,7 +73,7 @@ class Finished(
     # By field: how one in which the answer repeats a value is missing or disagrees.
     contradictions: dict[str, str] = {}
     other_choices: tuple[Completion, ...] = ()
-    prompt_scores: Scores | None = None  # of the prompt's tokens after the `UNSCORED`
+    prompt_scores: Scores | None = None  # of the prompt's tokens after the `unscored`
     message: Message | None = None  # in place of the completion's text
     tokenized: TokenizedText | None = None  # of an answer whose tokens are characters
     # By its own rules, the engine has no raw logprobs for such an answer.

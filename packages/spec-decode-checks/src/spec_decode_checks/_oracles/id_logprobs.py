@@ -6,7 +6,7 @@ import numpy as np
 
 from .._model.kinds import Kind
 from .._model.recording import ReferenceAnswer
-from .._model.requests import UNSCORED, Request, Tokens
+from .._model.requests import Request, Tokens, scored_prompt, unscored
 from .._model.scenario import Finished
 from .._model.scores import Scores, common_prefix, entry_gaps, first
 from .gaps import own_scores
@@ -20,7 +20,7 @@ _SPIKES = 4
 def missing_ids(request: Request, finished: Finished) -> Iterator[Mismatch]:
     for name, scores, tokens in (
         (OF_THE_OUTPUT, finished.id_scores, finished.completion.tokens),
-        (OF_THE_PROMPT, finished.prompt_id_scores, request.prompt[UNSCORED:]),
+        (OF_THE_PROMPT, finished.prompt_id_scores, scored_prompt(request)),
     ):
         if not (ids := getattr(request, name)) or request.n > 1:
             continue
@@ -52,7 +52,7 @@ def compared_ids(
 
 
 def wrong_ids(
-    finished: Finished, reference: ReferenceAnswer, tolerances: Tolerances
+    request: Request, finished: Finished, reference: ReferenceAnswer, tolerances: Tolerances
 ) -> Iterator[Mismatch]:
     noise = tolerances.noise
     for name, (own, right) in compared_ids(finished, reference).items():
@@ -60,7 +60,7 @@ def wrong_ids(
         off = int((gaps.max(axis=1) > noise.tolerance).sum())
         if gaps.max() > noise.ceiling or off > max(_SPIKES, len(own) / 2):
             position, column = map(int, np.unravel_index(gaps.argmax(), gaps.shape))
-            place = position + UNSCORED * (name == OF_THE_PROMPT)
+            place = position + unscored(request) * (name == OF_THE_PROMPT)
             message = (
                 f"at position {place}, {tolerances.name(int(own.ids[position, column]))} is "
                 f"{own.values[position, column]:.6f}, which is {gaps.max():.3g} or more from the "

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from .._model.kinds import Kind
-from .._model.requests import Completion, Request, Tokens, token_limit, unscored
+from .._model.requests import Completion, Request, Tokens, scored_prompt, token_limit, unscored
 from .._model.scenario import MISSING, Finished
 from .._model.scores import ROUNDING, Scores, common_prefix, listed
 from .._model.side import Feature
@@ -124,7 +124,7 @@ class Invariants:
                 yield Mismatch(Kind.MALFORMED_LOGPROBS, position, message, variant=variant)
 
     def _prompt_logprobs(self, request: Request, scores: Scores | None) -> Iterator[Mismatch]:
-        tokens = request.prompt[unscored(request) :]
+        tokens = scored_prompt(request)
         if scores is None or len(scores) != len(tokens):
             given = 0 if scores is None else len(scores) + unscored(request)
             message = f"a prompt of length {len(request.prompt)} got logprobs for {given} tokens"
@@ -135,7 +135,7 @@ class Invariants:
         as_output = Completion(tokens=tokens, finish_reason="length", logprobs=scores)
         asked = msgspec.structs.replace(request, logprobs=request.prompt_logprobs)
         for kind, position, message, *_ in self._logprobs(asked, as_output):
-            yield in_the_prompt(Mismatch(kind, position, message))
+            yield in_the_prompt(request, Mismatch(kind, position, message))
 
     def _wrong_rank(self, answer: Completion, own: Scores) -> Iterator[Mismatch]:
         """A rank must fit the engine's own values, which takes no tolerance."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from .._model.kinds import Kind
-from .._model.requests import UNSCORED
+from .._model.requests import Request, unscored
 from .._model.text_only import CHARACTERS
 from .noise import Noise
 
@@ -36,11 +36,10 @@ _IN_THE_PROMPT = {
 }
 
 
-def in_the_prompt(mismatch: Mismatch) -> Mismatch:
+def in_the_prompt(request: Request, mismatch: Mismatch) -> Mismatch:
     """A problem of the prompt's logprobs, which were judged as if they were an output's."""
-    where = (
-        "" if mismatch.position is None else f"at prompt position {mismatch.position + UNSCORED}, "
-    )
+    row = mismatch.position
+    where = "" if row is None else f"at prompt position {row + unscored(request)}, "
     kind = _IN_THE_PROMPT.get(mismatch.kind, Kind.WRONG_PROMPT_LOGPROBS)
     return mismatch._replace(kind=kind, position=None, message=where + mismatch.message)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from .._model.kinds import Kind
 from .._model.recording import OwnAnswer, ReferenceAnswer, ReferenceRecording, RequestResponse
-from .._model.requests import UNSCORED, Completion, Message, Request, is_deterministic
+from .._model.requests import Completion, Message, Request, is_deterministic, scored_prompt
 from .._model.scenario import Finished, Malformed, Refused
 from .._model.side import Identity
 from . import messages, rerun, rescoring
@@ -120,9 +120,9 @@ class Judge:
         if result.comparison is not None:
             yield from wrong_values(request, answer.tokens, result.comparison, tolerances)
         if (comparison := result.prompt_comparison) is not None:
-            tokens = request.prompt[UNSCORED:]
-            yield from map(in_the_prompt, wrong_values(request, tokens, comparison, tolerances))
-        yield from wrong_ids(finished, reference, tolerances)
+            for mismatch in wrong_values(request, scored_prompt(request), comparison, tolerances):
+                yield in_the_prompt(request, mismatch)
+        yield from wrong_ids(request, finished, reference, tolerances)
         breaches = self._invariants.breaches(request, finished, reference.readings)
         for breach in breaches if self._shows_conventions else ():
             if self._is_convention(breach, request, answer, reference):

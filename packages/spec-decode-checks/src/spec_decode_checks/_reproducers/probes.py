@@ -9,7 +9,15 @@ import numpy as np
 
 from .._model.kinds import WRONG_VALUES, Kind
 from .._model.recording import ReferenceAnswer
-from .._model.requests import UNSCORED, Completion, Request, Tokens, is_deterministic, token_limit
+from .._model.requests import (
+    Completion,
+    Request,
+    Tokens,
+    is_deterministic,
+    scored_prompt,
+    token_limit,
+    unscored,
+)
 from .._model.scenario import Finished
 from .._model.scores import IMPOSSIBLE, Scores, common_prefix, value_of
 from .._oracles.gaps import LogprobComparison
@@ -117,9 +125,10 @@ def _value(
     own, right, _, allowance = comparison
     tolerance = seen.tolerance * allowance
     after = () if in_prompt else seen.answer.tokens[:position]
-    row = ("prompt_logprobs", position + UNSCORED) if in_prompt else ("logprobs", position)
+    row = ("logprobs", position)
+    row = ("prompt_logprobs", position + unscored(seen.request)) if in_prompt else row
     listed = right.ids[position, : max(min(own.ids.shape[1], right.ids.shape[1]) - 1, 1)]
-    emitted = (seen.request.prompt[UNSCORED:] if in_prompt else seen.answer.tokens)[position]
+    emitted = (scored_prompt(seen.request) if in_prompt else seen.answer.tokens)[position]
     options = [(t, value_of(right, position, t), after) for t in listed.tolist()]
     options.append((emitted, float(right.chosen[position]), () if in_prompt else (*after, emitted)))
     for token, expected, prefix in options:
@@ -223,7 +232,8 @@ def _of_an_id(seen: _Seen, own: Scores, right: Scores) -> Probe | None:
     where, after = ("logprobs", position, token), seen.answer.tokens[:position]
     if seen.mismatch.variant == OF_THE_PROMPT:
         column = (seen.request.prompt_logprob_token_ids or ()).index(token)
-        where, after = ("prompt_token_id_logprobs", position + UNSCORED, column), ()
+        row = position + unscored(seen.request) - (seen.request.prompt_logprob_start or 0)
+        where, after = ("prompt_token_id_logprobs", row, column), ()
     what, allowed = f"the value of token {token}", float(f"{max(gap / 2, seen.tolerance):.2g}")
     return Probe(what, look.logprob, where, round(expected, 6), after, allowed)
 

@@ -16,7 +16,10 @@ from .._model.requests import (
     constraints_of,
     fields_set,
     is_deterministic,
+    scored_prompt,
     token_limit,
+    unscored,
+    without_prompt_scores,
 )
 from .._model.scenario import Finished, Malformed, work_of
 from .._model.scores import Scores
@@ -115,9 +118,9 @@ class Answers:
 
     def _rescore_prompts(self, items: Sequence[Pending]) -> None:
         items = [(e, a) for e, a in items if _scores_its_prompt(e) and not e.request.lora]
-        items = [(e, a) for e, a in items if len(e.request.prompt) > UNSCORED]
-        prompts = (response.request.prompt for response, _ in items)
-        scored = self._scored([(prompt[:UNSCORED], prompt[UNSCORED:]) for prompt in prompts])
+        items = [(e, a) for e, a in items if scored_prompt(e.request)]
+        requests = (response.request for response, _ in items)
+        scored = self._scored([(r.prompt[: unscored(r)], scored_prompt(r)) for r in requests])
         for (_, answer), scores in zip(items, scored, strict=True):
             answer.prompt_scores = scores if isinstance(scores, Scores) else None
 
@@ -175,8 +178,7 @@ class Answers:
         if limit != token_limit(request, self._context):
             request = replace(request, max_tokens=limit)
         # The ids are looked up among its likeliest tokens.
-        request = replace(request, logprob_token_ids=None, prompt_logprob_token_ids=None)
-        return replace(request, seed=None, n=1, prompt_logprobs=None)
+        return replace(without_prompt_scores(request), logprob_token_ids=None, seed=None, n=1)
 
     def _generated(self, requests: Sequence[Request]) -> list[OwnAnswer | Refusal]:
         keys = list(map(msgspec.msgpack.encode, requests))

@@ -25,6 +25,8 @@ from .._model.requests import (
     aimed_at,
     fields_set,
     is_deterministic,
+    scored_from,
+    without_prompt_scores,
 )
 from .._model.side import Feature
 from .._oracles.lookup import offsets_of
@@ -50,6 +52,7 @@ REHEARSED, SHARED_PREFIX, NEXT_TURN = "rehearsed", "shared prefix", "next turn"
 # A scheduler may treat a request that has one token to compute as one that decodes.
 ONE_TOKEN = "one token to compute"
 LONG_LISTS = "long lists"
+SCORED_IN_PART = "prompt_logprob_start"
 
 TEMPERATURES = (0.3, 0.5, 0.7, 1.0, 1.0, 1.3)
 # On a CPU, vLLM crashes on a seeded prompt that is prefilled in chunks, speculating or not.
@@ -160,7 +163,11 @@ class RequestGenerator:
             fields.pop("prompt_logprobs", None)
         if CONTEXT_END in tags and SEED not in tags:
             return Request(prompt=prompt, max_tokens=None, **fields)
-        return factory.request(prompt, length, **fields)
+        request = factory.request(prompt, length, **fields)
+        if SCORED_IN_PART in tags and (last := len(request.prompt) - 2) > 2 and not request.lora:
+            start = chance.choice((last, chance.randint(1, last)))
+            return replace(request, prompt_logprobs=3, **scored_from(start))
+        return request
 
     def _prompt(self, tags: Collection[str], offset: int) -> Tokens:
         factory, chance = self._factory, self._chance
@@ -187,7 +194,7 @@ class RequestGenerator:
             return (turn.request.prompt + turn.tokens + ending[-chance.randint(1, 10) :])[
                 : limit - 8
             ]
-        if SHARED_PREFIX in tags or NEXT_TURN in tags:
+        if {SHARED_PREFIX, NEXT_TURN, SCORED_IN_PART} & {*tags}:
             length = min(block * chance.randint(1, 3) + chance.randint(-12, 20), limit - 24)
             return factory.padded(ending[-20:], max(length, 8), start=101)
         return ending[-12:] if LONG_OUTPUT in tags else ending
@@ -224,7 +231,7 @@ class RequestGenerator:
                 name, boundary, alone=not (given | {*names}) & _BINDING - {name}
             )
         fields |= {"stream": "stream" in tags, "logprobs": None if SILENT in tags else 10}
-        request = replace(request, n=1, prompt_logprobs=None, **fields)
+        request = replace(without_prompt_scores(request), n=1, **fields)
         return replace(request, min_tokens=min(request.min_tokens, request.max_tokens or 0))
 
     def _target(self, tags: Collection[str], offset: int) -> tuple[RequestResponse, int]:

@@ -72,9 +72,9 @@ def with_prompt(case: Case, prompt: Sequence[int]) -> Case:
 
 def _with_prompt(request: Request, prompt: Tokens) -> Request:
     """A chat is sent as its messages, and the reference must be able to score what it reads."""
-    least = (
-        UNSCORED + 1 if request.prompt_logprobs else 1 if is_deterministic(request) else UNSCORED
-    )
+    least = 1 if is_deterministic(request) else UNSCORED
+    if request.prompt_logprobs or request.prompt_logprob_start:
+        least = max(UNSCORED, (request.prompt_logprob_start or 0) + 1) + 1
     return request if request.chat or len(prompt) < least else replace(request, prompt=prompt)
 
 

@@ -1,16 +1,26 @@
 """One request's outputs from vLLM's `LLMEngine`, gathered step by step."""
 
+import itertools
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
-from ...._model.requests import UNSCORED, Completion, Request, Tokens, unscored
+from ...._model.requests import Completion, Request, Tokens, scored_prompt, unscored
 from ...._model.scenario import Finished, Malformed, Outcome
 from ...._model.scores import IMPOSSIBLE, Scores
 from ...answers import MalformedAnswer, choices_of, uneven_chunk
 from .cache_bound import CacheBound
 from .params import stop_reasons, verified_steps
+from .routing import Routing
+
+
+class Expectations(NamedTuple):
+    """What an answer's other fields are set against. They last as long as the engine."""
+
+    cache_bound: CacheBound
+    decode: Callable[[list[int]], str]
+    routing: Routing | None  # if the engine returns its routed experts
 
 
 @dataclass
@@ -27,8 +37,8 @@ class _Choice:
 
 
 class Answer:
-    def __init__(self, request: Request, cache_bound: CacheBound) -> None:
-        self.request, self._cache_bound = request, cache_bound
+    def __init__(self, request: Request, expected: Expectations) -> None:
+        self.request, self._expected, self._cache_bound = request, expected, expected.cache_bound
         self.scope_after_the_prompt: Hashable = None
         self._choices: dict[int, _Choice] = {}
         self._prompt_logprobs: Any = None
@@ -110,9 +120,10 @@ class Answer:
         ids, rows = self.request.prompt_logprob_token_ids, self._prompt_id_logprobs
         if not ids or rows is None:
             return None
-        # The first row is of the prompt's second token.
-        given = [dict(zip(ids, row, strict=False)) for row in rows[UNSCORED - 1 :].tolist()]
-        return Scores.from_mappings(self.request.prompt[UNSCORED:], given, len(ids))
+        # The first row is of the token after the start.
+        skip = unscored(self.request) - 1 - (self.request.prompt_logprob_start or 0)
+        given = [dict(zip(ids, row, strict=False)) for row in rows[skip:].tolist()]
+        return Scores.from_mappings(scored_prompt(self.request), given, len(ids))
 
     def _repeated(self, choices: list[_Choice], most_cached: int) -> Iterator[tuple[str, str]]:
         """The fields that disagree with the rest of the answer."""
@@ -142,6 +153,26 @@ class Answer:
                 ):
                     message = f"cumulative_logprob is {given:.4f}, and the sum {total:.4f}"
                     yield "cumulative_logprob", message
+            # The same tokens stand for any image.
+            if (routing := self._expected.routing) and not request.chat:
+                read = request.prompt + tokens[:-1]
+                if wrong := routing.contradiction(request.lora, read, last.routed_experts):
+                    yield "routed_experts", wrong
+            for wrong in self._wrong_texts(choice):
+                yield "decoded_token", wrong
+
+    def _wrong_texts(self, choice: _Choice) -> Iterator[str]:
+        """Engines differ in leading spaces, and in what they make of a part of a character."""
+        for token, given in dict.fromkeys(itertools.chain(*map(_texts, choice.logprobs))):
+            text = self._expected.decode([token])
+            if "\ufffd" not in text and (given is None or given.lstrip() != text.lstrip()):
+                yield f"the decoded_token of token {token} is {given!r}, and not {text!r}"
+
+
+def _texts(given: Any) -> Iterable[tuple[int, str | None]]:
+    if isinstance(given, list):
+        return [(token, entry.decoded_token) for row in given for token, entry in row.items()]
+    return zip(given.token_ids, given.decoded_tokens, strict=False)
 
 
 def scores_in(tokens: Tokens, parts: list[Any], top: int, skip: int = 0) -> Scores:

@@ -15,15 +15,16 @@ class CacheBound:
 
     def add(self, scope: Hashable, tokens: Sequence[int]) -> Hashable:
         """Return the scope of the tokens that follow these."""
-        prefixes = _prefixes(scope, tokens)
-        self._prefixes.update(prefixes[1:])
-        return prefixes[-1]
+        added = prefixes(scope, tokens)
+        self._prefixes.update(added)
+        return added[-1] if added else scope
 
     def of(self, scope: Hashable, prompt: Sequence[int]) -> int:
         """For a prompt that has been added itself."""
-        shared = sum(self._prefixes[prefix] > 1 for prefix in _prefixes(scope, prompt)[1:])
+        shared = sum(self._prefixes[prefix] > 1 for prefix in prefixes(scope, prompt))
         return min(shared, len(prompt) - self._never_cached)
 
 
-def _prefixes(scope: Hashable, tokens: Sequence[int]) -> list[Hashable]:
-    return [*itertools.accumulate(tokens, lambda *pair: hash(pair), initial=scope)]
+def prefixes(scope: Hashable, tokens: Sequence[int]) -> Sequence[Hashable]:
+    """For each token, a hash of it with all before it."""
+    return [*itertools.accumulate((scope, *tokens), lambda *pair: hash(pair))][1:]

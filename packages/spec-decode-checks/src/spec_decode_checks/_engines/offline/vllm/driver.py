@@ -30,7 +30,7 @@ from ...answers import MalformedAnswer
 from ...interface import Driver
 from ...setup import own_setup
 from .._huggingface import WithTokenizer
-from .answers import scores_in
+from .answers import Expectations, scores_in
 from .boot_errors import is_a_refusal
 from .cache_bound import CacheBound
 from .defaults import EXTENSION, with_defaults
@@ -45,6 +45,7 @@ from .internals import (
     takes_images,
 )
 from .requests import InFlight
+from .routing import Routing
 from .settings import SETTINGS
 
 _OF_DELTA_NETS = ("linear_num_value_heads", "linear_attn_config")
@@ -75,7 +76,11 @@ class VllmEngine(WithTokenizer, Driver):
         remember_token_texts(self._tokenizer)
         pace_grammars(self._llm.llm_engine)
         self._scenario_ids = itertools.count()
-        self._cache_bound = CacheBound(self._config.kv_transfer_config is not None)
+        self._expected = Expectations(
+            CacheBound(self._config.kv_transfer_config is not None),
+            self._tokenizer.decode,
+            Routing() if kwargs.get("enable_return_routed_experts") else None,
+        )
         self._mode = "raw_logprobs"
         self._extended = kwargs["worker_extension_cls"] == EXTENSION
         if self._extended:
@@ -170,7 +175,7 @@ class VllmEngine(WithTokenizer, Driver):
         if any(request.chat for request in requests) and takes_images(self._llm):
             # vLLM takes an image that it has processed, even to count its tokens, as sent.
             self._llm.reset_mm_cache()
-        flight = InFlight(self._llm, next(self._scenario_ids), self._cache_bound)
+        flight = InFlight(self._llm, next(self._scenario_ids), self._expected)
         for step in scenario:
             match step:
                 case Submit():
@@ -195,7 +200,7 @@ class VllmEngine(WithTokenizer, Driver):
         self._use_mode("raw_logprobs")
         fields = {"max_tokens": 1, "temperature": 0, "prompt_logprobs": top}
         fields |= {"detokenize": False, "flat_logprobs": True}
-        flight = InFlight(self._llm, next(self._scenario_ids), self._cache_bound)
+        flight = InFlight(self._llm, next(self._scenario_ids), self._expected)
         refusals = [flight.add(fields | {"prompt": [*prompt, *tokens]}) for prompt, tokens in pairs]
         flight.finish()
 

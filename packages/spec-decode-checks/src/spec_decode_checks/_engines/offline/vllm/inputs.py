@@ -45,7 +45,8 @@ def prepare(llm: Any, request: dict[str, Any]) -> dict[str, Any]:
     if pattern := fields.get("repetition_detection"):
         fields["repetition_detection"] = sampling.RepetitionDetectionParams(**pattern)
     if ids := fields.get("prompt_logprob_token_ids"):
-        fields["prompt_logprob_token_ids"] = [ids] * (len(prompt["prompt_token_ids"]) - 1)
+        rows = len(prompt["prompt_token_ids"]) - 1 - fields.get("prompt_logprob_start", 0)
+        fields["prompt_logprob_token_ids"] = [ids] * rows
     if fields.pop("stream", False):
         fields["output_kind"] = sampling.RequestOutputKind.DELTA
     lora, priority = fields.pop("lora", None), fields.pop("priority", 0)

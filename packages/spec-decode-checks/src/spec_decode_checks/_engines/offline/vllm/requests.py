@@ -9,8 +9,7 @@ from jinja2 import TemplateError
 from ...._model.errors import EngineCrash
 from ...._model.requests import Refusal, Request
 from ...._model.scenario import Aborted, Chunk, Counted, Event, Refused
-from .answers import Answer
-from .cache_bound import CacheBound
+from .answers import Answer, Expectations
 from .inputs import prepare
 from .internals import block_pool, client_error
 from .params import script_fields
@@ -22,8 +21,8 @@ _SECONDS_IN_VAIN = 30
 
 
 class InFlight:
-    def __init__(self, llm: Any, name: int, cache_bound: CacheBound) -> None:
-        self._llm, self._cache_bound = llm, cache_bound
+    def __init__(self, llm: Any, name: int, expected: Expectations) -> None:
+        self._llm, self._expected, self._cache_bound = llm, expected, expected.cache_bound
         self._engine = llm.llm_engine
         self._name = name
         self._numbers = itertools.count()
@@ -37,7 +36,7 @@ class InFlight:
 
     def submit(self, request: Request) -> None:
         number = len(self._answers)
-        self._answers[number] = Answer(request, self._cache_bound)
+        self._answers[number] = Answer(request, self._expected)
         limit = request.max_tokens or self._engine.model_config.max_model_len
         refusal: Refusal | None
         if request.chat and request.chat.tools:
