@@ -4,7 +4,10 @@ import pytest
 from in_process import compared, ids, launcher, row, shrunk
 from toy_engine import ToyEngine
 
+from spec_decode_checks._model.errors import EngineCrash
 from spec_decode_checks._model.scenario import submits
+from spec_decode_checks._run import make_workload, run
+from spec_decode_checks._session import Session, TriageOptions
 
 OTHER_PROMPTS = ["one two one two one", "the cat sat on the mat, the cat", "zzz yyy zzz", "abcabc"]
 
@@ -56,6 +59,29 @@ def test_a_crash_that_earlier_trials_prepared_keeps_one_of_them(cli, mendable_ar
     assert out.count("id:  ") == 1
     assert "id:      crash-keyerror-generate-history-stop\n" in out
     assert "recurs:  3 of 3 times in a fresh engine" in out
+
+
+class RemembersSilentStops(ToyEngine):
+    """A run asks the reference for logprobs, which keeps it from this crash."""
+
+    met = 0
+
+    def generate(self, requests):
+        self.met += any(request.stop and not request.logprobs for request in requests)
+        if self.met > 1:
+            raise EngineCrash("KeyError in generate: a second stop")
+        return super().generate(requests)
+
+
+@pytest.mark.parametrize("reference", [ToyEngine, RemembersSilentStops])
+def test_such_a_crash_is_the_engines_if_the_reference_has_it(reference):
+    sides = launcher(reference), launcher(RemembersSilentStops, {"length": 3})
+    session = Session(*sides, triage_options=TriageOptions(shrink_minutes=10))
+    report = run(session, make_workload(only=["stop-strings", "two-boundaries"], quick=True))
+    is_shared = reference is RemembersSilentStops
+    [finding] = report.engine_bugs if is_shared else report.findings
+    assert finding.id == "crash-keyerror-generate-history-stop"
+    assert report.verdict == ("inconclusive" if is_shared else "broken")
 
 
 def test_two_bugs_in_one_check_are_two_findings():

@@ -1,6 +1,6 @@
 """Shrinking a crash. Each one costs a boot, so the smallest variants are tried first."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from functools import partial
 
@@ -12,7 +12,7 @@ from .._model.report import Recurrence
 from .._model.requests import Request
 from .._model.scenario import Scenario, Submit, submits
 from .._model.traits import LONG, keeping, parameters_of, traits_of, with_short_lists
-from .shrinker import Rounds, Shrinker, with_fewer_other_requests
+from .shrinker import Rounds, Shrinker, fewest, with_fewer_other_requests
 from .variants import subsets
 
 _MOST_ALONE = 64
@@ -31,6 +31,8 @@ class CrashShrinker(Shrinker):
         alone = (Case((submit,)) for submit in submits(case.scenario))
         singles = sorted(alone, key=lambda one: (len(traits_of(one)), one.tokens))[:_MOST_ALONE]
         if self._first([*singles, case, case]) or self._first(self.with_histories()):
+            if self._case.earlier:  # each trial sends it all again
+                with_fewer_other_requests(self._case, self._holds)
             self._with_fewer_events()
             self._first([self._case.with_each(with_short_lists)])
             self._with_fewer_parameters()
@@ -53,9 +55,7 @@ class CrashShrinker(Shrinker):
         if not self._count() and may_help and self._holds(helped):
             self.recurrence = None
             with_fewer_other_requests(self._case, self._holds)
-            for name in sorted(self._parameters):
-                without = partial(keeping, names=self._parameters - {name})
-                self._first([self._case.with_each(without)])
+            self._with_fewer_parameters()
             self._first([self._cut(_SHORT_LENGTHS[-1], 16)])
             self._count()
         yield from ()
@@ -89,12 +89,15 @@ class CrashShrinker(Shrinker):
             self._first([self._case.with_steps(kept)] if kept else [])
 
     def _with_fewer_parameters(self) -> None:
-        while True:
-            case = self._case
-            choices = subsets(self._parameters)[: 2 if case.earlier else None]
-            plainer = (case.with_each(partial(keeping, names=kept)) for kept in choices)
-            if not self._first(plainer) or len(traits_of(self._case)) <= 2:
-                return
+        def holds_with(kept: Collection[str]) -> bool:
+            return self._first([self._case.with_each(partial(keeping, names=kept))])
+
+        if self._case.earlier:  # then even a trial that does not crash costs a boot
+            if not holds_with(()):
+                fewest(sorted(self._parameters), holds_with)
+            return
+        while any(map(holds_with, subsets(self._parameters))) and len(traits_of(self._case)) > 2:
+            pass
 
     def _cut(self, prompt: int | None, output: int | None) -> Case:
         def cut(request: Request) -> Request:

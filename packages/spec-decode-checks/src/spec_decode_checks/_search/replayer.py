@@ -61,6 +61,7 @@ class Replayer:
         self.judged, self.drawn, self.as_given = judged, drawn, (reference, candidate)
         self.info = judged.identity.info
         self.is_a_server = candidate.side.url is not None
+        self.may_restart_the_reference = reference.side.url is None
         self.varies_settings = bool(judged.candidate.workload.exploring and reference.settings)
         self.deadline = float("inf")
         self._reference, self._candidate = reference.as_the_reference(drawn), candidate.under(drawn)

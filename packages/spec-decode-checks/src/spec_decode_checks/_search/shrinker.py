@@ -77,10 +77,12 @@ class Shrinker(ABC):
             self.replayer = own
 
     def try_the_reference(self) -> Rounds[None]:
-        """It answered the request alone, and may go as wrong among the same others."""
-        if (best := self.best) is None or best.crash or best.is_shared:
-            return
+        """It was sent a wrong answer's request alone, and a crash's scenario without its past."""
         own = self.replayer
+        if (best := self.best) is None or best.is_shared or not own.may_restart_the_reference:
+            return
+        if not (best.case.earlier if best.crash else own.varies_settings):
+            return
         try:
             self.replayer, started = own.under(best.drawn, without_the_change=True)
             if started.identity and (yield from self.shows_again(best)):

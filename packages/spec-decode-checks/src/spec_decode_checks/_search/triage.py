@@ -110,8 +110,7 @@ class Triage:
                 drive(lambda shrinker: shrinker.try_again(), wanted)
                 for shrinker in self._active:
                     drive(lambda shrinker: shrinker.drop_settings(), [shrinker])
-                    if replayer.varies_settings:
-                        drive(lambda shrinker: shrinker.try_the_reference(), [shrinker])
+                    drive(lambda shrinker: shrinker.try_the_reference(), [shrinker])
                 self._shrunk += filter(None, (shrinker.cause() for shrinker in self._active))
                 self._done, self._active = self._active if self._wants_one else [], []
             self._doubt_those_alone()
