@@ -14,10 +14,12 @@ from spec_decode_checks._engines.launch import Launcher
 from spec_decode_checks._engines.offline.vllm.settings import SETTINGS
 from spec_decode_checks._explore import explore
 from spec_decode_checks._model.errors import EngineCrash, RefusedArguments
+from spec_decode_checks._model.requests import is_deterministic
 from spec_decode_checks._model.settings import Setting, with_settings
 from spec_decode_checks._model.side import Capabilities, EngineInfo, Identity, Setup, Side
 from spec_decode_checks._run import make_workload
 from spec_decode_checks._search.crashes import CrashShrinker
+from spec_decode_checks._search.draws import DrawShrinker
 from spec_decode_checks._search.settings import SettingsDraw
 from spec_decode_checks._session import Session, TriageOptions
 
@@ -30,6 +32,7 @@ class Tunable(ToyEngine):
         has_all = {"policy": policy, "chunk": chunk, **(config or {})}.items() >= needs.items()
         super().__init__(model, config and config | ({} if has_all else {"fault": None}))
         self.is_prioritized, self.kernel = policy == "priority", kernel
+        self.speculates = bool(config)
         if self.fault == "no-boot":
             raise EngineCrash("KeyError in schedule: 0")
 
@@ -106,18 +109,38 @@ def test_a_crash_that_never_recurs_is_not_said_to_need_every_setting(monkeypatch
     assert re.search("seen with [^;]*policy", finding.conditions)
 
 
-def test_a_fault_that_the_reference_has_in_the_same_batch_is_the_engines(monkeypatch):
+def losing_a_penalty(monkeypatch, is_lost):
+    """Beside a request with a bias, which the reference is not sent along with it."""
+
     def generate(self, requests):
         if self.is_prioritized and any(request.logit_bias for request in requests):
-            requests = [replace(request, frequency_penalty=0.0) for request in requests]
+            requests = [
+                replace(r, frequency_penalty=0.0) if is_lost(self, r) else r for r in requests
+            ]
         return ToyEngine.generate(self, requests)
 
     monkeypatch.setattr(Tunable, "generate", generate)
-    report = explored()[0]
+    return explored()[0]
+
+
+def test_a_fault_that_the_reference_has_in_the_same_batch_is_the_engines(monkeypatch):
+    report = losing_a_penalty(monkeypatch, lambda engine, request: is_deterministic(request))
     assert (report.verdict, report.findings) == ("inconclusive", [])
     assert all("frequency_penalty" in bug.needs for bug in report.engine_bugs)
     assert report.engine_bugs
     assert "a bug of the engine" in report.reason
+
+
+@pytest.mark.parametrize("is_shared", [True, False])
+def test_so_is_a_wrong_distribution_that_no_one_request_shows(monkeypatch, is_shared):
+    def is_lost(engine, request):
+        return (is_shared or engine.speculates) and not is_deterministic(request)
+
+    monkeypatch.setattr(DrawShrinker, "_race", lambda *_: None)  # it would take long to give up
+    report = losing_a_penalty(monkeypatch, is_lost)
+    assert report.verdict == ("inconclusive" if is_shared else "broken")
+    [finding] = report.engine_bugs if is_shared else report.findings
+    assert finding.kind == "wrong distribution"
 
 
 @pytest.mark.parametrize("fault", ["wrong", "crash"])

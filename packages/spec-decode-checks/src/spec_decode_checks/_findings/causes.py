@@ -146,6 +146,7 @@ def estimates(failures: Sequence[Failure]) -> list[Cause]:
         cause.failures.append(failure)
     for cause in causes:
         cause.smallest = min(cause.at_home, key=lambda failure: failure.size)
+        cause.reference_has_it = all(failure.reference_has_it for failure in cause.failures)
     return causes
 
 

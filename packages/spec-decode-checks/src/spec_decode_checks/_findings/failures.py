@@ -54,6 +54,7 @@ class Failure:
     severity: Severity | None = None  # of its run
     started: Started | None = None
     is_shared: bool = False  # the reference has it too, so it says nothing of the change
+    reference_has_it: bool = False  # once it is sent the same scenarios
 
     @property
     def drawn(self) -> Drawn:

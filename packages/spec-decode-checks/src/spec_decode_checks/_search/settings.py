@@ -6,12 +6,15 @@ import random
 import statistics
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from .._model.settings import SPECULATIVE, Drawn, Setting, in_words, is_given
 from .._model.side import Identity, Side
 
 _PROPOSALS = 6
-_IN_THE_THEME, _MOST_IN_THE_THEME = 5, 0.6
+_IN_THE_THEME, _MOST_LIKELY = 5, 0.6
+# Many settings meet in more pairs, and few hide less of each other.
+_DENSITIES = (1, 2, 3)
 
 
 class SettingsDraw:
@@ -47,7 +50,8 @@ class SettingsDraw:
 
         themes = list(dict.fromkeys(row.checks for row in self._usable().values())) or [()]
         self._theme = min(themes, key=lambda theme: self._themes[theme] + self._chance.random())
-        proposals = filter(self._fits, iter(self._proposal, None))
+        proposal = partial(self._proposal, self._chance.choice(_DENSITIES))
+        proposals = filter(self._fits, iter(proposal, None))
         return min(itertools.islice(proposals, _PROPOSALS), key=staleness)
 
     def checks_for(self, drawn: Drawn) -> list[str]:
@@ -71,13 +75,13 @@ class SettingsDraw:
         engine, together = self.engine, self._given | drawn
         return all(engine and self._rows[name].fits(engine, together) for name in drawn)
 
-    def _proposal(self) -> Drawn:
+    def _proposal(self, density: int) -> Drawn:
         drawn = {}
         for name, row in self._usable().items():
             value, chance = self._chance.choice(row.values), row.chance
             [word] = in_words({name: value})
-            if row.checks == self._theme:
-                chance = max(chance, min(_IN_THE_THEME * chance, _MOST_IN_THE_THEME))
+            times = _IN_THE_THEME if row.checks == self._theme else density
+            chance = max(chance, min(times * chance, _MOST_LIKELY))
             if chance == 1 or self._chance.random() < chance / 2 ** self._refused[word]:
                 drawn[name] = value
                 drawn |= {k: v for k, v in (row.brings or {}).items() if k in self._rows}

@@ -57,20 +57,22 @@ class Shrinker(ABC):
         return False
 
     def drop_settings(self) -> Rounds[None]:
-        """Try none, then each alone, and then all but one. Each try costs a boot."""
+        """Try none, and then drop ever smaller runs of them. Each try costs a boot."""
         if (best := self.best) is None or self.has_fewest_settings:
             return
         if self.recurrence and not self.recurrence.times:
             return  # every setting would seem to be needed
         own = self.replayer
         try:
-            for kept in ([], *([name] for name in best.drawn if len(best.drawn) > 1)):
-                if (yield from self._holds_with(best, kept)):
-                    break
-            else:
-                for name in best.drawn if len(best.drawn) > 2 else ():
-                    if self.best and len(self.best.drawn) > 2:
-                        yield from self._holds_with(best, self.best.drawn.keys() - {name})
+            kept = [] if (yield from self._holds_with(best, [])) else [*best.drawn]
+            size = len(kept) // 2
+            while size:
+                count = len(kept)
+                for start in reversed(range(0, count, size)):
+                    fewer = kept[:start] + kept[start + size :]
+                    kept = fewer if fewer and (yield from self._holds_with(best, fewer)) else kept
+                # One may have been kept only because the engine refuses another without it.
+                size = min(max(size // 2, len(kept) < count), len(kept) // 2)
             self.has_fewest_settings = True
         finally:
             self.replayer.close()

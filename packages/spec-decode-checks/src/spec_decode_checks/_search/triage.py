@@ -18,7 +18,7 @@ from .answers import AnswerShrinker
 from .choices import ChoiceShrinker
 from .crashes import CrashShrinker
 from .draws import DrawShrinker
-from .leftovers import needs_that_skew
+from .leftovers import needs_that_skew, skews_the_reference
 from .replayer import Replayer, Stopped
 from .shrinker import Rounds, Shrinker
 
@@ -114,6 +114,8 @@ class Triage:
                 self._shrunk += filter(None, (shrinker.cause() for shrinker in self._active))
                 self._done, self._active = self._active if self._wants_one else [], []
             self._doubt_those_alone()
+            if replayer.varies_settings:
+                self._try_the_references_draws(replayer)
 
     def is_gone(self, cause: Cause, replayer: Replayer) -> bool | None:
         """With another candidate, if only one cause was wanted. None: that fails in another way."""
@@ -148,6 +150,16 @@ class Triage:
             if failure.kind == Kind.WRONG_DISTRIBUTION and failure in replayer.judged.failures:
                 needs = needs_that_skew(failure, shrunk, replayer.judged)
                 self._failures[place] = replace(failure, goes_with=needs) if needs else failure
+
+    def _try_the_references_draws(self, replayer: Replayer) -> None:
+        left = [cause for cause in self.causes() if not cause.is_shrunk]
+        for failure in (failure for cause in left for failure in cause.failures):
+            is_new = failure.kind == Kind.WRONG_DISTRIBUTION and failure in replayer.judged.failures
+            if is_new and skews_the_reference(replayer):
+                shared = replace(failure, reference_has_it=True)
+                self._failures[self._failures.index(failure)] = shared
+                if failure in self._in_vain:
+                    self._in_vain[shared] = self._in_vain.pop(failure)
 
     def _doubt_those_alone(self) -> None:
         """A bug that needs earlier requests also shows alone, once a trial has been one of them."""
