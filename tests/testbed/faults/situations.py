@@ -201,9 +201,11 @@ def cache_hit_passes_the_scored_rows():
 
 
 def token_texts_lag_in_a_block():
+    """In the flat form alone, since an answer's first fault hides its others."""
+
     @patch("vllm.v1.engine.logprobs:LogprobsProcessor._decode_rows")
     def _(original, self, token_ids, source):
-        is_output = source is self.logprobs
+        is_output = source is self.logprobs and not isinstance(source, list)
         return original(self, np.roll(token_ids, int(is_output), 0), source)
 
 
