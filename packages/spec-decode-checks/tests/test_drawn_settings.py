@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from collections import Counter
 from typing import ClassVar
 
 import pytest
@@ -208,3 +209,21 @@ def test_a_refused_setting_is_no_finding_and_a_given_one_stays():
     assert "values of settings" in report.checks[1].detail
     assert {kwargs["policy"] for kwargs in booted} == {"fcfs"}
     assert {kwargs.get("chunk") for kwargs in booted} >= {1, 4}
+
+
+@pytest.mark.parametrize(("reason", "rare"), [("chunk must be 2", {"chunk"}), ("no", set())])
+def test_a_refusal_does_not_make_the_settings_beside_its_cause_rare(reason, rare):
+    rows = {name: Setting((1,), 0.6) for name in ("chunk", *(f"other{n}" for n in range(7)))}
+    draw = SettingsDraw(rows, [Side()], 0)
+    draw.engine = "started"
+    draw.refused(dict.fromkeys(rows, 1), reason)
+    counts = Counter(name for _ in range(200) for name in draw.next())
+    assert {name for name in rows if counts[name] < 75} == rare
+
+
+def test_settings_with_which_the_candidate_did_not_start_are_not_counted_as_explored(monkeypatch):
+    rows = {"chunk": Setting((4,), 1), "graphs": Setting((True,), 1)}
+    monkeypatch.setattr(WithSettings, "settings", rows)
+    report = explored(fault="no-boot", needs={"chunk": 4})[0]
+    assert report.verdict == "broken"
+    assert "values of settings" not in report.checks[1].detail

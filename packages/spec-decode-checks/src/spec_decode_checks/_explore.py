@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from ._checks._untargeted import UNTARGETED
 from ._findings.causes import Cause
 from ._model.errors import RefusedArguments, Unavailable, UsageError
+from ._model.recording import START
 from ._model.settings import Drawn, in_words
 from ._model.workload import Exploring, Progress, Workload
 from ._report.report import Report
@@ -80,10 +81,14 @@ def explore(
                 if not isinstance(error, RefusedArguments):
                     notes[reason] = f"Not explored with {', '.join(in_words(drawn))}: {reason}"
             else:
-                settings.accepted(drawn)
                 overhead = max(time.monotonic() - began - 2 * explorer.seconds, 0)
                 rounds.add(session.report(judged))
                 session.shrink(judged, tell)
+                if judged.candidate.identity:
+                    settings.accepted(drawn)
+                else:
+                    at_the_start = (c for c in session.causes() if c.smallest.check == START)
+                    settings.refused(drawn, " ".join(n for c in at_the_start for n in c.settings))
                 for cause in session.causes():
                     if cause.id not in told:
                         told.add(cause.id)

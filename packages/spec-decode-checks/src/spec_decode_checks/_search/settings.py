@@ -4,7 +4,7 @@ import itertools
 import math
 import random
 import statistics
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from functools import partial
 
@@ -15,6 +15,8 @@ _PROPOSALS = 6
 _IN_THE_THEME, _MOST_LIKELY = 5, 0.6
 # Many settings meet in more pairs, and few hide less of each other.
 _DENSITIES = (1, 2, 3)
+# In halvings of a value's chance. It is not ruled out, since it may go with other settings.
+_BLAME = 3
 
 
 class SettingsDraw:
@@ -29,7 +31,7 @@ class SettingsDraw:
         self._given = {name: value for side in sides for name, value in side.kwargs.items()}
         self.engine: Identity | None = None  # the candidate, with the user's own settings
         self._chance = random.Random(f"settings {seed}")
-        self._tried, self._refused = Counter[str](), Counter[str]()
+        self._tried, self._halvings = Counter[str](), defaultdict[str, float](float)
         self._theme: tuple[str, ...] = ()
         self._themes = Counter[tuple[str, ...]]()
 
@@ -62,10 +64,11 @@ class SettingsDraw:
         self._themes[self._theme] += bool(drawn)
 
     def refused(self, drawn: Drawn, reason: str) -> None:
-        """A value that the reason names is blamed most. It may go with other settings."""
-        for name, word in zip(drawn, in_words(drawn), strict=True):
-            is_named = name.removeprefix(SPECULATIVE) in reason
-            self._refused[word] += 2 if is_named else word not in self._tried
+        """Blame the values that the reason names, or else those that have never run."""
+        named = {name: drawn[name] for name in drawn if name.removeprefix(SPECULATIVE) in reason}
+        blamed = in_words(named) or [word for word in in_words(drawn) if word not in self._tried]
+        for word in blamed:
+            self._halvings[word] += _BLAME / len(blamed)
 
     def _usable(self) -> dict[str, Setting]:
         engine = self.engine
@@ -82,7 +85,7 @@ class SettingsDraw:
             [word] = in_words({name: value})
             times = _IN_THE_THEME if row.checks == self._theme else density
             chance = max(chance, min(times * chance, _MOST_LIKELY))
-            if chance == 1 or self._chance.random() < chance / 2 ** self._refused[word]:
+            if chance == 1 or self._chance.random() < chance / 2 ** self._halvings[word]:
                 drawn[name] = value
                 drawn |= {k: v for k, v in (row.brings or {}).items() if k in self._rows}
         return drawn

@@ -105,8 +105,6 @@ _OF_DRAFTS = {
     "kv_cache_dtype": Setting(("fp8",), 0.04, _KERNELS, _has_a_drafter),
     "attention_backend": Setting(("TRITON_ATTN",), 0.04, _KERNELS, _has_a_drafter),
     "draft_lm_head_quantization": Setting(("fp8",), 0.03, _KERNELS, _has_a_drafter),
-    "prefill_skip_draft_verification": Setting((True,), 0.02, _CACHE),
-    "prefill_context_kv_only": Setting((True,), 0.02, _CACHE, _has_a_drafter),
     "draft_tensor_parallel_size": _parallel((1,), applies=_splits_a_drafter, brings=_ON_TWO_GPUS),
     "use_local_argmax_reduction": _parallel(
         (True,), applies=_splits_a_drafter, brings=_ON_TWO_GPUS
