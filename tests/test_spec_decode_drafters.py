@@ -51,9 +51,7 @@ def test_each_lossless_drafter_keeps_tokens_and_logprobs(device_lease):
     reference, _ = greedy_outputs(twin("qwen3"), device_lease)
     sampled = ENTRIES["block-sampled-drafts"].options
     for method, options in {
-        "eagle3": {},
-        "dflash": {},
-        "dspark": {},
+        **{name: {} for name in ("eagle3", "dflash", "dspark", "dflash2", "dspine", "xpress")},
         "draft_model": sampled,
     }.items():
         model, config = with_drafter("qwen3", method)

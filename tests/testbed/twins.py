@@ -55,5 +55,7 @@ def with_drafter(model_type: str, method: str, fp8: str | None = None) -> tuple[
     config = {"method": method, "num_speculative_tokens": 3}
     if method in ("mtp", "ngram"):
         return twin(model_type, fp8=fp8), config
+    if method in ("dflash2", "dspine", "xpress"):
+        del config["method"]
     folder = twin(model_type, f"--drafter={method}", fp8=fp8)
     return folder, config | {"model": f"{folder}/{method}"}

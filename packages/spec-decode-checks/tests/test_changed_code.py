@@ -257,6 +257,7 @@ def test_files_that_cannot_run_here(account):
         ("model_executor/models/qwen3_moe", "x", [], "tiny qwen3_moe"),
         ("v1/core/sched/scheduler", "request.spec_token_ids", [], '"method": "ngram"'),
         ("v1/worker/gpu/spec_decode/eagle/speculator", "x", [], "--drafter eagle3"),
+        ("v1/worker/gpu/spec_decode/dflash2/speculator", "x", ['"method": "dflash"'], "dflash2`"),
         ("v1/core/sched/scheduler", "self.scheduler_config.watermark", [], "`watermark`"),
         ("v1/core/sched/scheduler", "draft_slots", ['"method": "ngram"'], "--drafter draft_model"),
         ("v1/worker/gpu/sample/new_trick", "x", [], '{"enable_new_trick_sampling": true}'),

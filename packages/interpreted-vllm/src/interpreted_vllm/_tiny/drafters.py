@@ -12,6 +12,7 @@ from .tokenizer import END, MASK, VOCABULARY
 from .weights import Bigrams, Tensors, faint, noise
 
 _HEAD, _ROPE_THETA = 32, 10000.0
+_RANK, _CANDIDATES, _XPRESS_BLOCK = 32, 16, 4
 _ATTENTION = "layers.0.self_attn."
 
 
@@ -87,8 +88,65 @@ def dspark(target: Any, known: Bigrams) -> tuple[Fields, Tensors]:
     return config | own, tensors
 
 
+def dflash2(target: Any, known: Bigrams) -> tuple[Fields, Tensors]:
+    """DFlash's layer between short convolutions, and a walk through each place's best tokens."""
+    width, (config, tensors) = target.hidden_size, dflash(target, known)
+    taps, groups = 2, width // _HEAD
+    kernel = torch.stack([torch.ones(2, width), faint("taps", 2, width)], 1)
+    for name in ("layers.0.attention_conv", "layers.0.mlp_conv"):
+        tensors[f"{name}.base_kernel"] = kernel.clone()
+        tensors[f"{name}.kernel_projection.weight"] = faint(name, 2 * taps * groups, width)
+    tensors |= {
+        "candidate_selector.predecessor_codebook": noise("predecessors", VOCABULARY, _RANK),
+        "candidate_selector.successor_codebook": noise("successors", VOCABULARY, _RANK),
+        "candidate_selector.hidden_projection.weight": faint("selector", _RANK, width),
+    }
+    config["dflash_config"] |= {
+        "conv_kernel_size": taps,
+        "conv_group_size": _HEAD,
+        "selector_rank": _RANK,
+        "selector_top_k": _CANDIDATES,
+    }
+    return config | {"architectures": ["DFlash2DraftModel"]}, tensors
+
+
+def dspine(target: Any, known: Bigrams) -> tuple[Fields, Tensors]:
+    """DFlash's layer, after which each place gets a message from the one before."""
+    width, (config, tensors) = target.hidden_size, dflash(target, known)
+    shapes = dict.fromkeys(("message", "receiver_gate", "predecessor_gate"), (_RANK, _RANK))
+    shapes |= {"readouts.0": (_RANK, width), "writes.0": (width, _RANK)}
+    tensors |= {f"injection.{name}.weight": faint(name, *shape) for name, shape in shapes.items()}
+    tensors["injection.gate_bias"] = torch.zeros(_RANK)
+    tensors["transfer_codebook"] = faint("transfer", VOCABULARY, _RANK)
+    config["dflash_config"] |= {
+        "causal": True,
+        "transfer_dim": _RANK,
+        "message_dim": _RANK,
+        "transition_top_k": _CANDIDATES,
+    }
+    return config | {"architectures": ["DSpineDraftModel"]}, tensors
+
+
+def xpress(target: Any, known: Bigrams) -> tuple[Fields, Tensors]:
+    """DFlash's layer, and a head that goes over its block again. That fixes the draft's length."""
+    width, (config, tensors) = target.hidden_size, dflash(target, known)
+    shapes = dict.fromkeys(("mlp.gate_proj", "mlp.up_proj", "mlp.down_proj"), (_RANK, _RANK))
+    shapes |= dict.fromkeys(("down_h", "down_g"), (_RANK, width))
+    shapes |= dict.fromkeys(("w1", "w2"), (VOCABULARY, _RANK)) | {"in_proj": (_RANK, 3 * _RANK)}
+    tensors |= {f"xpress_head.{name}.weight": faint(name, *shape) for name, shape in shapes.items()}
+    tensors["xpress_head.mix.L"] = noise("mix", _RANK, _XPRESS_BLOCK, _XPRESS_BLOCK) / 10
+    return config | {
+        "architectures": ["Qwen3XPressModel"],
+        "xpress_block_size": _XPRESS_BLOCK,
+        "xpress_rank": _RANK,
+        "xpress_mlp_hidden": _RANK,
+        "xpress_topc": _CANDIDATES,
+    }, tensors
+
+
 MAKERS: dict[str, Callable[[Any, Bigrams], tuple[Fields, Tensors]]] = {
-    maker.__name__: maker for maker in (draft_model, eagle3, dflash, dspark)
+    maker.__name__: maker
+    for maker in (draft_model, eagle3, dflash, dspark, dflash2, dspine, xpress)
 }
 
 

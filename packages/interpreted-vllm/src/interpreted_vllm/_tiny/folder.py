@@ -10,7 +10,7 @@ from pathlib import Path
 
 from .errors import TwinError
 
-DRAFTERS = ("draft_model", "eagle3", "dflash", "dspark")
+DRAFTERS = ("draft_model", "eagle3", "dflash", "dspark", "dflash2", "dspine", "xpress")
 _STAMP = "twin.sha256"
 
 

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from .._engines.emulation import HIDDEN_LIBRARIES
 from .._model.side import Setup, Side
@@ -10,6 +11,7 @@ from .._model.side import Setup, Side
 ENGINE_ARGUMENTS = "vllm/engine/arg_utils.py"
 _SWITCH = re.compile(r"^    ((?:enable|use)_([a-z\d]+_[a-z\d]+)\w*): bool =", re.MULTILINE)
 _DRAFT = """a drafter: --speculative-config '{{"method": "{}", "num_speculative_tokens": 3{}}}'"""
+_WITHOUT_A_METHOD = ("dflash2", "dspine", "xpress")  # vLLM knows them by their checkpoints
 _TWIN = "a model family: `interpreted-vllm tiny {}`"
 _GPU = "another GPU: `interpreted-vllm run --gpu {}`"
 _SETTING = "a setting: --engine-kwargs '{}'"
@@ -18,6 +20,8 @@ _SHARDED_SAMPLING = '{"tensor_parallel_size": 2, "enable_batch_sharded_sampling"
 
 def _own_drafter(method: str) -> str:
     config = _DRAFT.format(method, f', "model": "TWIN/{method}"')
+    if method in _WITHOUT_A_METHOD:
+        config = config.replace(f'"method": "{method}", ', "")
     return f"{config}, with TWIN from `interpreted-vllm tiny --drafter {method}`"
 
 
@@ -33,6 +37,7 @@ _HINTS = {
     r"connector|remote_kv|kv_transfer|invalid_blocks": "a setting: `kv_transfer_config`",
     r"pool(er|ing)": "a pooling model, which only a test of your own can judge",
     r"eagle": _own_drafter("eagle3"),
+    **{name: _own_drafter(name) for name in _WITHOUT_A_METHOD},
     r"dflash": _own_drafter("dflash"),
     r"dspark": _own_drafter("dspark"),
     r"mtp": _DRAFT.format("mtp", "") + ", with `interpreted-vllm tiny qwen3_next`",
@@ -70,6 +75,7 @@ def hints_met(setup: Setup, side: Side) -> list[str]:
     config = side.speculative_config
     words = [f"--gpu {setup.emulation.gpu}"] if setup.emulation else []
     words += [f'"method": "{name}"' for name in ("ngram", config.get("method"))] if config else []
+    words += [f'"TWIN/{Path(config["model"]).name}"'] if config and config.get("model") else []
     words += ["--lora"] if side.kwargs.get("enable_lora") else []
     return words + [json.dumps(dict([each]), default=str)[1:] for each in side.kwargs.items()]
 
