@@ -13,6 +13,7 @@ from .weights import Bigrams, Tensors, faint, noise
 
 _HEAD, _ROPE_THETA = 32, 10000.0
 _RANK, _CANDIDATES, _XPRESS_BLOCK = 32, 16, 4
+_XPRESS_MLP = 128  # its kernel reads whole tiles of 64
 _ATTENTION = "layers.0.self_attn."
 
 
@@ -130,7 +131,8 @@ def dspine(target: Any, known: Bigrams) -> tuple[Fields, Tensors]:
 def xpress(target: Any, known: Bigrams) -> tuple[Fields, Tensors]:
     """DFlash's layer, and a head that goes over its block again. That fixes the draft's length."""
     width, (config, tensors) = target.hidden_size, dflash(target, known)
-    shapes = dict.fromkeys(("mlp.gate_proj", "mlp.up_proj", "mlp.down_proj"), (_RANK, _RANK))
+    shapes = dict.fromkeys(("mlp.gate_proj", "mlp.up_proj"), (_XPRESS_MLP, _RANK))
+    shapes["mlp.down_proj"] = (_RANK, _XPRESS_MLP)
     shapes |= dict.fromkeys(("down_h", "down_g"), (_RANK, width))
     shapes |= dict.fromkeys(("w1", "w2"), (VOCABULARY, _RANK)) | {"in_proj": (_RANK, 3 * _RANK)}
     tensors |= {f"xpress_head.{name}.weight": faint(name, *shape) for name, shape in shapes.items()}
@@ -139,7 +141,7 @@ def xpress(target: Any, known: Bigrams) -> tuple[Fields, Tensors]:
         "architectures": ["Qwen3XPressModel"],
         "xpress_block_size": _XPRESS_BLOCK,
         "xpress_rank": _RANK,
-        "xpress_mlp_hidden": _RANK,
+        "xpress_mlp_hidden": _XPRESS_MLP,
         "xpress_topc": _CANDIDATES,
     }, tensors
 
