@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -82,7 +83,7 @@ def test_what_a_config_says_is_kept_or_refused_by_name(tmp_path):
             twin_of(**fields)
 
 
-def answers(model, lease, **settings):
+def answers(model, lease, adapter=None, **settings):
     """With graphs, to prompts that are chunked and share a prefix. Also the share accepted."""
     from vllm import SamplingParams
 
@@ -90,7 +91,8 @@ def answers(model, lease, **settings):
     params = SamplingParams(temperature=0, max_tokens=24, logprobs=5, ignore_eos=True)
     settings |= GRAPHS | {"disable_log_stats": False, "max_num_batched_tokens": 64}
     with engine(model, lease, spawned=False, **settings) as llm:
-        outputs = llm.generate(prompts, params) + llm.generate(prompts[-1:], params)
+        outputs = llm.generate(prompts, params, lora_request=adapter)
+        outputs += llm.generate(prompts[-1:], params, lora_request=adapter)
         counts = {metric.name: getattr(metric, "value", None) for metric in llm.get_metrics()}
     assert outputs[-1].num_cached_tokens
     accepted, drafted = (
@@ -139,6 +141,39 @@ def test_vllm_agrees_with_transformers(
     assert statistics.median(gaps) < MEDIAN_GAP[precision]
     assert statistics.quantiles(gaps, n=10)[-1] < 4 * MEDIAN_GAP[precision]
     assert not drafter or 0.1 < accepted < 0.95
+
+
+def merge_the_adapter(model, folder):
+    from safetensors.torch import load_file, save_file
+
+    shutil.copytree(model, folder)
+    weights = load_file(folder / "model.safetensors")
+    factors = load_file(folder / "lora" / "adapter_model.safetensors")
+    for name, weight in weights.items():
+        stem = f"base_model.model.{name.removesuffix('.weight')}"
+        if f"{stem}.lora_A.weight" in factors:
+            down, up = (factors.pop(f"{stem}.lora_{side}.weight").float() for side in "AB")
+            weights[name] = weight + up @ down
+    assert not factors
+    save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    return str(folder)
+
+
+@pytest.mark.slow
+@pytest.mark.isolated
+@pytest.mark.accelerator("cuda", "rocm")
+@pytest.mark.device_memory(gib=3)
+@pytest.mark.parametrize("model_type", ["llama", "qwen3_moe", "qwen3_5_text", "falcon_h1"])
+def test_an_adapter_does_what_it_does_when_merged(device_lease, model_type, tmp_path):
+    """MLA's does not: see bugs/vllm-0.36/mla_prefill_ignores_the_adapter.py."""
+    from vllm.lora.request import LoRARequest
+
+    model = twin(model_type, "--lora")
+    settings = {"dtype": "float16", "enable_lora": True, "enable_lora_embedding_modules": True}
+    outputs, _ = answers(model, device_lease, LoRARequest("own", 1, f"{model}/lora"), **settings)
+    gaps = logprob_gaps(merge_the_adapter(model, tmp_path / "merged"), outputs)
+    assert statistics.median(gaps) < MEDIAN_GAP["float16"]
+    assert statistics.median(logprob_gaps(model, outputs)) > 10 * MEDIAN_GAP["float16"]
 
 
 ON_TWO_GPUS = """

@@ -41,7 +41,7 @@ def write_twin(model: str, folder: Path, extras: Collection[str] = ()) -> None:
         target = {re.sub(old, new, name): tensor for name, tensor in target.items()}
     for name in extras:
         if name == "lora":
-            _write(folder / name, *adapter(target), prefix="adapter_")
+            _write(folder / name, *adapter(config.model_type, target), prefix="adapter_")
         else:
             _write(folder / name, *MAKERS[name](config, bigrams(twin)))
             make_tokenizer().save_pretrained(folder / name)
