@@ -227,3 +227,4 @@ def test_settings_with_which_the_candidate_did_not_start_are_not_counted_as_expl
     report = explored(fault="no-boot", needs={"chunk": 4})[0]
     assert report.verdict == "broken"
     assert "values of settings" not in report.checks[1].detail
+    assert not [note for note in report.notes if "candidate" in note]

@@ -58,7 +58,7 @@ def record_candidate(
                 recording.unfinished = tuple(name for name in recording.unfinished if name != done)
             recording.unfinished = ()
     except GaveUp as reason:
-        recording.notes.append(str(reason))
+        recording.notes += reason.args
     except Unavailable as error:
         if not recording.scenario_runs:
             raise

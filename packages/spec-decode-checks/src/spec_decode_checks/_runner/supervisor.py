@@ -17,7 +17,7 @@ _MOST_TRIED_ALONE = 8
 
 
 class GaveUp(Exception):
-    """The candidate cannot be asked anything more."""
+    """The candidate cannot be asked anything more. It has a message if no finding says why."""
 
 
 class Supervisor:
@@ -77,8 +77,9 @@ class Supervisor:
                     raise
                 if not self._crashes:
                     self._note(START, (), crash)
+                    raise GaveUp from None
                 summary = self._launcher.secrets.mask(crash.summary)
-                raise GaveUp(f"The run ended early, with no candidate: {summary}") from None
+                raise GaveUp(f"After a crash, the candidate did not start: {summary}") from None
         return self._engine
 
     def _note(self, check: str, scenario: Scenario, error: EngineCrash) -> None:
