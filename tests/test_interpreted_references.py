@@ -4,6 +4,9 @@
 
 import itertools
 import math
+import os
+import subprocess
+import sys
 
 import pytest
 
@@ -366,3 +369,15 @@ def test_each_token_gets_its_own_adapter():
     assert_near(out, expected)
     with pytest.raises(RuntimeError, match="inputs must be"):
         torch.ops._xpu_C.bgmv_shrink(low, x.float(), down.float(), indices, 1.0)
+
+
+@only("rocm")
+def test_each_of_several_gpus_tells_of_its_shared_memory():
+    program = """import vllm._custom_ops as ops
+for index in range(3):
+    print(ops.get_max_shared_memory_per_block_device_attribute(index))"""
+    env = {name: value for name, value in os.environ.items() if "VISIBLE_DEVICES" not in name}
+    env["INTERPRETED_VLLM"] += ",gpus=2"
+    done = subprocess.run([sys.executable, "-c", program], env=env, capture_output=True, text=True)
+    assert done.stdout.split()[-2:] == ["65536", "65536"]
+    assert "invalid device ordinal 2" in done.stderr

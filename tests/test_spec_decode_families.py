@@ -94,13 +94,20 @@ def test_what_the_gpu_cannot_run_is_named_and_is_no_finding(device_lease, tmp_pa
 
 @pytest.mark.slow
 @pytest.mark.accelerator("rocm")
-def test_an_error_that_only_a_pipelines_first_stage_has_is_named(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("fault", "way", "place"),
+    [
+        ("first_stage_fails_on_bad_words", "pipeline", "add_requests: no room for bad words"),
+        ("second_rank_fails_to_profile", "tensor", "profile_run: no room for a profile"),
+    ],
+)
+def test_an_error_that_only_one_rank_has_is_named(fault, way, place, tmp_path, monkeypatch):
     monkeypatch.setenv("INTERPRETED_VLLM", os.environ["INTERPRETED_VLLM"] + ",gpus=2")
     for mask in ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"):
         monkeypatch.delenv(mask, raising=False)
     options = {"quick": True, "only": ["bad-words"], "shrink_minutes": 0, "log": tmp_path / "log"}
-    options |= {"candidate_kwargs": {"pipeline_parallel_size": 2}, "timeout": 100}
-    with planted("first_stage_fails_on_bad_words"):
+    options |= {"candidate_kwargs": {f"{way}_parallel_size": 2}, "timeout": 100}
+    with planted(fault):
         report = check(twin("llama"), NGRAM, engine_kwargs=tiny_engine_kwargs(), **options)
     [finding] = report.findings
-    assert finding.message == "IndexError in add_requests: no room for bad words"
+    assert finding.message == f"IndexError in {place}"

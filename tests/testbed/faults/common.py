@@ -100,6 +100,14 @@ def first_stage_fails_on_bad_words():
         return original(self, scheduled)
 
 
+def second_rank_fails_to_profile():
+    @patch("vllm.v1.worker.gpu.model_runner:GPUModelRunner.profile_run")
+    def _(original, self, *args, **kwargs):
+        if self.device.index:
+            raise IndexError("no room for a profile")
+        return original(self, *args, **kwargs)
+
+
 def profile_asserts_the_smaller_budget():
     """The runner makes room for drafts, and its dummy run still asserts the scheduler's budget."""
 

@@ -1,6 +1,6 @@
 """What vLLM asks its build about the GPU."""
 
-from .._device.state import GPU
+from .._device.state import GPU, device
 from .registry import reference, require
 
 # The compute capabilities that the official wheel has kernels for.
@@ -30,5 +30,5 @@ def moe_permute_unpermute_supported() -> bool:
 
 @reference("_C_cuda_utils")
 def get_max_shared_memory_per_block_device_attribute(device_id: int) -> int:
-    require(device_id <= 0, f"invalid device ordinal {device_id}")
+    require(device_id < device.count(), f"invalid device ordinal {device_id}")
     return GPU.shared_bytes

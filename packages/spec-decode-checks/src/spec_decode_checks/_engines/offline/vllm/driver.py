@@ -36,6 +36,7 @@ from .cache_bound import CacheBound
 from .defaults import EXTENSION, with_defaults
 from .inputs import rendered
 from .internals import (
+    WorkerExtension,
     block_pool,
     client_error,
     import_frontend,
@@ -64,6 +65,7 @@ class VllmEngine(WithTokenizer, Driver):
             raise UsageError(
                 f"cannot import vLLM ({error}): install the build for your accelerator"
             ) from error
+        WorkerExtension.sdc_drivers_pid = os.getpid()
         try:
             kwargs = with_defaults(model, speculative_config, kwargs)
             self._llm = LLM(model, **kwargs)
@@ -85,7 +87,6 @@ class VllmEngine(WithTokenizer, Driver):
         self._extended = kwargs["worker_extension_cls"] == EXTENSION
         if self._extended:
             self._llm.collective_rpc("sdc_watch_steps")
-            self._llm.collective_rpc("sdc_tell_of_crashes", args=(os.getpid(),))
 
     def describe(self) -> Description:
         return Description(

@@ -5,7 +5,7 @@ import functools
 import importlib
 import os
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, Self
 
 # Each worker imports this module, and must watch a branch's files though none of them has probes.
 from .... import _line_probe  # noqa: F401
@@ -18,6 +18,13 @@ _OF_EVERY_BOOT = (
     "vllm.model_executor.layers.rotary_embedding",
     "vllm.model_executor.models.transformers",
     "vllm.v1.attention.backends.triton_attn",
+)
+_RUN_THE_MODEL = (
+    "determine_available_memory",
+    "initialize_from_config",
+    "compile_or_warm_up_model",
+    "execute_model",
+    "sample_tokens",
 )
 
 
@@ -103,7 +110,16 @@ class WorkerExtension:
 
     model_runner: Any
     vllm_config: Any
+    sdc_drivers_pid = 0
     _sdc_peak_verified = 0
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        """Nothing else of an extension runs before the boot."""
+        worker = super().__new__(cls)
+        if os.getpid() != cls.sdc_drivers_pid:
+            for name in filter(functools.partial(hasattr, cls), _RUN_THE_MODEL):
+                setattr(worker, name, telling_of_a_crash()(getattr(worker, name)))
+        return worker
 
     def sdc_watch_steps(self) -> None:
         execute = self.model_runner.execute_model
@@ -118,12 +134,6 @@ class WorkerExtension:
             return execute(scheduled, *args, **kwargs)
 
         self.model_runner.execute_model = watched
-
-    def sdc_tell_of_crashes(self, drivers_pid: int) -> None:
-        worker: Any = self
-        if os.getpid() != drivers_pid:
-            worker.execute_model = telling_of_a_crash()(worker.execute_model)
-            worker.sample_tokens = telling_of_a_crash()(worker.sample_tokens)
 
     def sdc_token_budget(self) -> list[int]:
         return [self.model_runner.max_num_tokens, self._sdc_peak_verified]
