@@ -15,9 +15,10 @@ from spec_decode_checks._engines.launch import Launcher
 from spec_decode_checks._engines.offline.vllm.settings import SETTINGS
 from spec_decode_checks._explore import explore
 from spec_decode_checks._model.errors import EngineCrash, RefusedArguments
-from spec_decode_checks._model.requests import is_deterministic
+from spec_decode_checks._model.requests import Refusal, is_deterministic
 from spec_decode_checks._model.settings import Setting, with_settings
 from spec_decode_checks._model.side import Capabilities, EngineInfo, Identity, Setup, Side
+from spec_decode_checks._model.workload import Thresholds
 from spec_decode_checks._run import make_workload
 from spec_decode_checks._search.crashes import CrashShrinker
 from spec_decode_checks._search.draws import DrawShrinker
@@ -47,7 +48,7 @@ class WithSettings(Launcher):
     }
 
 
-def explored(rounds=16, given=None, **config):
+def explored(rounds=16, given=None, floor=None, **config):
     def open_as(side):
         booted.append(side.kwargs)
         return BlockingDriver(
@@ -64,7 +65,8 @@ def explored(rounds=16, given=None, **config):
 
     booted, seen = [], []
     sides = side(None), side({"length": 3, **config})
-    session = Session(*sides, triage_options=TriageOptions(shrink_minutes=10))
+    thresholds, triage = Thresholds(min_acceptance=floor), TriageOptions(shrink_minutes=10)
+    session = Session(*sides, thresholds=thresholds, triage_options=triage)
     return explore(
         session, make_workload(sampled_tokens=5000, quick=True), 60, is_done=is_done
     ), booted
@@ -228,3 +230,27 @@ def test_settings_with_which_the_candidate_did_not_start_are_not_counted_as_expl
     assert report.verdict == "broken"
     assert "values of settings" not in report.checks[1].detail
     assert not [note for note in report.notes if "candidate" in note]
+
+
+def test_other_settings_neither_measure_nor_excuse_the_acceptance():
+    rate = explored(rounds=1)[0].acceptance["greedy"].rate
+    report = explored(rounds=6, floor=(rate.value + rate.high) / 2)[0]
+    assert (report.verdict, report.acceptance["greedy"].rate) == ("inconclusive", rate)
+    assert "the floor is" in report.reason
+
+
+def test_a_clean_round_does_not_explain_what_another_saw(monkeypatch):
+    def complete(self, request, batch):
+        if self.is_prioritized and (request.logprobs or request.logit_bias):
+            return Refusal("no logprobs and no bias")
+        return ToyEngine._complete(self, request, batch)
+
+    def score(self, pairs, top):
+        blind = [Refusal("no logprobs")] * len(pairs)
+        return blind if self.is_prioritized else ToyEngine.score(self, pairs, top)
+
+    monkeypatch.setattr(Tunable, "_complete", complete)
+    monkeypatch.setattr(Tunable, "score", score)
+    report = explored(12, fault="near-miss", needs={"policy": "priority"})[0]
+    assert report.verdict == "inconclusive"
+    assert re.search(r"tokens differ.*; seen with .*policy='priority'", report.reason)

@@ -82,7 +82,7 @@ def explore(
                     notes[reason] = f"Not explored with {', '.join(in_words(drawn))}: {reason}"
             else:
                 overhead = max(time.monotonic() - began - 2 * explorer.seconds, 0)
-                rounds.add(session.report(judged))
+                rounds.add(session.report(judged), drawn, judged.run.has_signs_of_a_fault)
                 session.shrink(judged, tell)
                 if judged.candidate.identity:
                     settings.accepted(drawn)

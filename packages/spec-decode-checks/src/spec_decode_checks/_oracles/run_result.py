@@ -75,6 +75,12 @@ class RunResult:
         """The reference has none, and nothing shows that the candidate's are noise."""
         return self.may_be_faults and self.spikes is not None and not self.spikes.reference_count
 
+    @property
+    def has_signs_of_a_fault(self) -> bool:
+        """Too few for a finding."""
+        is_suspect = self.spikes is not None and self.spikes.are_suspect
+        return is_suspect or self.has_doubtful_spikes or any(r.undecided for r in self.results)
+
     def may_repeat(self, suspects: Sequence[Suspect]) -> bool:
         return bool(suspects) and may_repeat(suspects, _comparisons(self.results))
 

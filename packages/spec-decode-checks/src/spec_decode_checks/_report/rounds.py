@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from .._checks._untargeted import UNTARGETED
 from .._model.report import Bounds, Row
+from .._model.settings import Drawn, in_words
 from .report import Report
 from .wording import MAY_HIDE, bounds_phrase, emulation_limits
 
@@ -13,19 +14,27 @@ _COUNTS = ("tokens", "accepted", "rejected", "bonus")
 class Rounds:
     def __init__(self) -> None:
         self._reports: list[Report] = []
+        self._with_the_users_settings: list[Report] = []
+        self._doubts: dict[str, Row] = {}
 
     @property
     def count(self) -> int:
         return len(self._reports)
 
-    def add(self, report: Report) -> None:
-        self._reports.append(replace(report, findings=[]))
+    def add(self, report: Report, drawn: Drawn, has_signs_of_a_fault: bool) -> None:
+        """Other rounds make up for what one could not try, but do not explain what it saw."""
+        self._reports.append(report := replace(report, findings=[]))
+        self._with_the_users_settings += [] if drawn else [report]
+        where = f"; seen with {', '.join(in_words(drawn))}" * bool(drawn)
+        for row in report.checks if has_signs_of_a_fault else ():
+            if row.status == "inconclusive":
+                self._doubts.setdefault(row.name, replace(row, detail=row.detail + where))
 
     def total(self, latest: Report, explored: str, is_whole: bool) -> Report:
         """`latest` has all findings. The other figures are those of the largest round."""
         if not self._reports:
             return latest
-        largest = max(self._reports, key=lambda r: (r.verdict != "inconclusive", r.coverage.tokens))
+        largest, as_given = _largest(self._reports), _largest(self._with_the_users_settings)
         counts = {name: sum(getattr(r.coverage, name) for r in self._reports) for name in _COUNTS}
         reached = [report.bounds for report in self._reports if report.bounds]
         # A later round may have used more references.
@@ -40,7 +49,9 @@ class Rounds:
         )
         failed = {row.name: row for row in latest.checks if row.status == "failed"}
         doubted = {row.name: row for row in latest.checks if row.detail == MAY_HIDE}
-        rows = {row.name: row for row in largest.checks} | doubted | failed
+        acceptance = {row.name: row for row in as_given.checks if row.name == "acceptance"}
+        rows = {row.name: row for row in largest.checks} | acceptance | self._doubts
+        rows |= doubted | failed
         own, rounds = rows[UNTARGETED.name], f"{self.count} round" + "s" * (self.count > 1)
         if own.status in ("passed", "failed"):
             kinds = f"{own.detail}; " * (own.status == "failed")
@@ -52,6 +63,10 @@ class Rounds:
             verdict, reason = "inconclusive", MAY_HIDE
         elif not is_whole:
             verdict, reason = "inconclusive", f"interrupted after {rounds} without a finding"
+        elif verdict == "lossless" and (
+            unsure := [row for row in rows.values() if row.status == "inconclusive"]
+        ):
+            verdict, reason = "inconclusive", f"{unsure[0].name}: {unsure[0].detail}"
         elif verdict == "lossless":
             reason = f"no difference beyond noise in {rounds}, with {bounds_phrase(bounds)}"
         return replace(
@@ -60,9 +75,14 @@ class Rounds:
             reason=reason,
             checks=list(rows.values()),
             findings=latest.findings,
+            acceptance=as_given.acceptance,
             coverage=replace(largest.coverage, **counts),
             bounds=bounds,
             environment=latest.environment,
             notes=latest.notes,
             engine_bugs=latest.engine_bugs,
         )
+
+
+def _largest(reports: list[Report]) -> Report:
+    return max(reports, key=lambda r: (r.verdict != "inconclusive", r.coverage.tokens))
