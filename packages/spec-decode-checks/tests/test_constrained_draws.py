@@ -5,6 +5,7 @@ import sys
 
 import pytest
 from in_process import compared, ids, launcher, row, speculating
+from msgspec.structs import replace
 from noisy_engines import BFLOAT16
 from toy_engine import ToyEngine
 from workload_engines import IgnoresTheSeed
@@ -69,3 +70,27 @@ def test_an_engine_without_seeds_is_no_fault_of_the_change():
     report = speculating(IgnoresTheSeed, IgnoresTheSeed, **options)
     assert (report.findings, [bug.id for bug in report.engine_bugs]) == ([], ["unrepeated-seed"])
     assert "unrepeated seed (the reference has it too)" in report.reason
+
+
+class DraftsOnlyAlone(ToyEngine):
+    """As vLLM does, if its draft length depends on the size of the batch."""
+
+    def _complete(self, request, batch):
+        self.is_alone = batch == 1
+        return super()._complete(request, batch)
+
+    def _draft(self, text):
+        return super()._draft(text) * self.is_alone
+
+
+class GuessesOnlyAlone(DraftsOnlyAlone):
+    def info(self):
+        return replace(super().info(), lookup_range=None)
+
+    def _draft(self, text):
+        return [text[-1]] * self.length * self.is_alone
+
+
+@pytest.mark.parametrize("engine", [DraftsOnlyAlone, GuessesOnlyAlone])
+def test_a_step_that_got_no_draft_may_use_the_seed_otherwise(engine):
+    assert speculating(engine, engine, only=["seeds"]).findings == []

@@ -254,3 +254,22 @@ def test_a_clean_round_does_not_explain_what_another_saw(monkeypatch):
     report = explored(12, fault="near-miss", needs={"policy": "priority"})[0]
     assert report.verdict == "inconclusive"
     assert re.search(r"tokens differ.*; seen with .*policy='priority'", report.reason)
+
+
+@pytest.mark.parametrize(("place", "ids"), [("profile_run", 1), ("load_model", 0)])
+def test_a_start_that_fails_on_both_sides_is_a_bug_once_the_model_runs(monkeypatch, place, ids):
+    def start(self, model, config, chunk=0, **others):
+        if chunk == 4:
+            side, address = ("branch", "0x5fa") if config else ("base", "0xe1b")
+            summary = f"KeyError in shrink: {address} at /{side}/ops.py:7: illegal memory access"
+            raise EngineCrash(
+                f"{summary}: it loads near {side}", f'  File "runner.py", line 1, in {place}\n'
+            )
+        usual(self, model, config, chunk=chunk, **others)
+
+    usual = Tunable.__init__
+    monkeypatch.setattr(Tunable, "__init__", start)
+    report = explored(rounds=6)[0]
+    assert (report.verdict, report.findings) == ("lossless", [])
+    assert [bug.id for bug in report.engine_bugs or ()] == ["crash-keyerror-shrink-chunk"] * ids
+    assert any("KeyError" in note for note in report.notes) != ids

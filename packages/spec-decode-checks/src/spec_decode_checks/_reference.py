@@ -49,7 +49,7 @@ def record_reference(
         raise Unavailable(
             f"the reference cannot run: {crash.summary}. Check the model and the engine's arguments"
             f"\n{crash.traceback}".rstrip()
-        ) from None
+        ) from crash
     recording.identity = with_emulation(recording.identity, launcher.references)
     recording.dropped = launcher.take_dropped()
     return recording

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from ._blame import Blame
 from ._checks._check import Check
+from ._engines.crashes import was_running_the_model
 from ._engines.launch import Launcher
 from ._findings.causes import Cause
 from ._findings.comparison import Comparison
@@ -19,7 +20,7 @@ from ._model.errors import EngineCrash, Unavailable, UsageError
 from ._model.options import Options
 from ._model.prompts import Prompts
 from ._model.recording import CandidateRecording, ReferenceRecording
-from ._model.scenario import crash_in
+from ._model.scenario import Crashed, crash_in
 from ._model.settings import Drawn
 from ._model.workload import Progress, Thresholds, Workload
 from ._reference import record_reference
@@ -55,6 +56,15 @@ class CutShort(UsageError):
 
 def cut_short(cause: KeyboardInterrupt | Unavailable, report: Report) -> BaseException:
     return CutShort(cause, report) if isinstance(cause, Unavailable) else Interrupted(report)
+
+
+def _failed_start_of_both(candidate: CandidateRecording, error: BaseException | None) -> str | None:
+    """Its signature, if it is a bug of the engine."""
+    if candidate.identity or not (isinstance(error, EngineCrash) and was_running_the_model(error)):
+        return None
+    own = crash_in(candidate.scenario_runs[0].trace)
+    signature = Crashed(error.summary, error.traceback).signature
+    return signature if own and own.signature == signature else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -163,9 +173,16 @@ class Session:
         )
         if any(crash_in(each.trace) for each in candidate.scenario_runs):
             sides[0] = self._reference.under(self._drawn)  # to see whether it crashes too
-        reference = self._reference_for(
-            candidate, sides[0], lambda step, share: progress(step, (1 + share) / 2)
+        record = partial(
+            self._reference_for, candidate, lambda step, share: progress(step, (1 + share) / 2)
         )
+        try:
+            reference = record(sides[0])
+        except Unavailable as error:
+            if not (self._drawn and (shared := _failed_start_of_both(candidate, error.__cause__))):
+                raise
+            reference = record(self._reference)
+            reference.shared_crashes.append(shared)
         # Acceptance is not held to the user's floor under other settings than theirs.
         thresholds = (
             replace(self._thresholds, min_acceptance=None) if self._drawn else self._thresholds
@@ -183,7 +200,7 @@ class Session:
         return self._keep(judged)
 
     def _reference_for(
-        self, candidate: CandidateRecording, launcher: Launcher, progress: Progress
+        self, candidate: CandidateRecording, progress: Progress, launcher: Launcher
     ) -> ReferenceRecording:
         keep = partial(setattr, self, "_of_reference")
         record = partial(record_reference, launcher, candidate, progress, keep)

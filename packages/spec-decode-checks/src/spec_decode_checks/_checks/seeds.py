@@ -37,7 +37,7 @@ class Seeds(Situation):
                 yield from self.play(tuple(again)) if again else ()
 
     def occurred(self, observed: Observed) -> Covered:
-        if count := sum(1 for _ in repeats_in(observed.judged)):
+        if count := sum(1 for _ in repeats_in(observed.judged, observed.info)):
             return Covered("passed", f"{count} repeats of a seeded request")
         remedy = "allow logprobs, or use settings that make runs repeatable"
         return Covered("uncovered", f"noise set each repeat apart: {remedy}")

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import traceback
 from collections.abc import Iterator
 from multiprocessing.connection import Connection
@@ -10,6 +11,12 @@ from .._model.errors import EngineCrash
 from .emulation import failing_function
 
 SCRATCH = "SPEC_DECODE_CHECKS_SCRATCH"
+_WARMING_UP = re.compile(r", in (profile_run|compile_or_warm_up_model)\n")
+
+
+def was_running_the_model(crash: EngineCrash) -> bool:
+    """Then vLLM had accepted its arguments. An earlier error may be its way to refuse them."""
+    return bool(_WARMING_UP.search(crash.traceback))
 
 
 def crash_of(error: BaseException) -> EngineCrash:

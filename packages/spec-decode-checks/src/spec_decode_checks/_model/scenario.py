@@ -14,6 +14,9 @@ from .text_only import TokenizedText
 
 PREFILL_SPEEDUP = 8
 
+# Which tensor lies nearest to a stray address is a matter of chance.
+_INCIDENTAL = re.compile(r"0x[0-9a-f]+|-?\d+|(?<= at )/\S*/|(?<=illegal memory access: it ).*")
+
 
 class Submit(msgspec.Struct, frozen=True, omit_defaults=True, tag="submit"):
     """Those that follow each other reach the engine together."""
@@ -108,8 +111,8 @@ class Crashed(msgspec.Struct, frozen=True, tag="crashed"):
 
     @property
     def signature(self) -> str:
-        """Equal for crashes that differ in an index or an address alone."""
-        return re.sub(r"-?\d+", "N", self.summary)
+        """Equal for crashes that differ in an index, an address or a kernel's checkout alone."""
+        return _INCIDENTAL.sub("N", self.summary)
 
 
 class TokenBudget(msgspec.Struct, frozen=True, kw_only=True, tag="token-budget"):

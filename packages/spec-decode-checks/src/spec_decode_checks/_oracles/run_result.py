@@ -44,7 +44,7 @@ class RunResult:
         self.paired = (
             PairedDraws(self.results).count if is_text else weigh_constrained(self.results)
         )
-        for result, mismatch in unrepeated(self.results, tolerances):
+        for result, mismatch in unrepeated(self.results, info, tolerances):
             result.note(mismatch) if reference.repeats_seeds else result.excused.append(mismatch)
         self.spikes = _usual_spikes(self.results, noise)
         self.suspects = [*_excuse_spikes(self.results, noise, repeated)] if self.spikes else []

@@ -9,7 +9,9 @@ from .._model.kinds import Kind
 from .._model.recording import RequestResponse
 from .._model.requests import Completion, Request, constraints_of, is_deterministic
 from .._model.scores import common_prefix, first, gaps
+from .._model.side import EngineInfo
 from .gaps import own_scores
+from .lookup import proposals
 from .mismatches import Mismatch, Tolerances
 from .request_result import RequestResult
 
@@ -35,21 +37,37 @@ def _key(response: RequestResponse) -> object:
     return msgspec.msgpack.encode(response.request), response.choice
 
 
-def repeats_in(results: Sequence[RequestResult]) -> Iterator[tuple[RequestResult, Completion]]:
+def repeats_in(
+    results: Sequence[RequestResult], info: EngineInfo
+) -> Iterator[tuple[RequestResult, Completion]]:
     """Each with the first answer to its request, if nothing but the seed can set the two apart."""
     firsts: dict[object, Completion] = {}
     for result in (result for result in results if is_seeded(result.response.request)):
         response = result.response
         if (answer := response.completion) is not None:
             earlier = firsts.setdefault(_key(response), answer)
-            if earlier is not answer and _noise_between(earlier, answer) <= _SAME_VALUES:
+            if earlier is answer or _noise_between(earlier, answer) > _SAME_VALUES:
+                continue
+            are_drafted = earlier.tokens != answer.tokens and (earlier.drafts or answer.drafts)
+            lost = (_lost_a_draft(response.request, each, info) for each in (earlier, answer))
+            if not (are_drafted and any(lost)):
                 yield result, earlier
 
 
+def _lost_a_draft(request: Request, answer: Completion, info: EngineInfo) -> bool:
+    """Then nothing says in which step, and a draw without a draft uses the seed otherwise."""
+    if answer.blocks is None:
+        return False
+    if not info.lookup_range:
+        return len(answer.drafts) < len(answer.blocks) - 1
+    looked_up = proposals(request.prompt, answer.tokens, info)
+    return len(answer.drafts) < sum(proposal.offset == 0 for proposal in looked_up)
+
+
 def unrepeated(
-    results: Sequence[RequestResult], tolerances: Tolerances
+    results: Sequence[RequestResult], info: EngineInfo, tolerances: Tolerances
 ) -> Iterator[tuple[RequestResult, Mismatch]]:
-    differ = [(r, e) for r, e in repeats_in(results) if r.response.tokens != e.tokens]
+    differ = [(r, e) for r, e in repeats_in(results, info) if r.response.tokens != e.tokens]
     # Even float32's noise changes a draw now and then, but hardly of two requests in a run.
     is_exact = any(
         r.response.completion and not _noise_between(e, r.response.completion) for r, e in differ
