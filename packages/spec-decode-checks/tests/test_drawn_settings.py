@@ -61,7 +61,7 @@ def explored(rounds=16, given=None, floor=None, **config):
 
     def is_done(causes):
         seen.append(causes)
-        return bool(causes) or len(seen) == rounds
+        return bool(causes and not floor) or len(seen) == rounds
 
     booted, seen = [], []
     sides = side(None), side({"length": 3, **config})
@@ -237,6 +237,7 @@ def test_other_settings_neither_measure_nor_excuse_the_acceptance():
     report = explored(rounds=6, floor=(rate.value + rate.high) / 2)[0]
     assert (report.verdict, report.acceptance["greedy"].rate) == ("inconclusive", rate)
     assert "the floor is" in report.reason
+    assert explored(rounds=6, floor=0.99)[0].reason == "failed: acceptance"
 
 
 def test_a_clean_round_does_not_explain_what_another_saw(monkeypatch):

@@ -47,11 +47,12 @@ class Rounds:
             not_tested=[*limits, *emulation_limits(latest.environment)],
             unit=reached[0].unit,
         )
-        failed = {row.name: row for row in latest.checks if row.status == "failed"}
+        # Unlike the other rows, that of acceptance knows nothing of earlier rounds.
+        lasting = (*latest.checks, *map(_acceptance, self._with_the_users_settings))
+        failed = {row.name: row for row in lasting if row.status == "failed"}
         doubted = {row.name: row for row in latest.checks if row.detail == MAY_HIDE}
-        acceptance = {row.name: row for row in as_given.checks if row.name == "acceptance"}
-        rows = {row.name: row for row in largest.checks} | acceptance | self._doubts
-        rows |= doubted | failed
+        rows = {row.name: row for row in (*largest.checks, _acceptance(as_given))}
+        rows |= self._doubts | doubted | failed
         own, rounds = rows[UNTARGETED.name], f"{self.count} round" + "s" * (self.count > 1)
         if own.status in ("passed", "failed"):
             kinds = f"{own.detail}; " * (own.status == "failed")
@@ -86,3 +87,7 @@ class Rounds:
 
 def _largest(reports: list[Report]) -> Report:
     return max(reports, key=lambda r: (r.verdict != "inconclusive", r.coverage.tokens))
+
+
+def _acceptance(report: Report) -> Row:
+    return next(row for row in report.checks if row.name == "acceptance")
