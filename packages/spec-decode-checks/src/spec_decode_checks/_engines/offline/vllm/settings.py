@@ -51,6 +51,11 @@ def _has_a_spare_gpu(engine: Identity) -> bool:
     return emulated_gpus(engine.setup) > 1
 
 
+def _has_a_driver(engine: Identity) -> bool:
+    """For code that loads the vendor's runtime library itself."""
+    return not emulated_gpus(engine.setup)
+
+
 def _has_enough_gpus(engine: Identity, settings: Drawn) -> bool:
     ways = ("tensor", "pipeline", "prefill_context", "data")
     needed: int = math.prod(settings.get(f"{way}_parallel_size", 1) for way in ways)
@@ -144,7 +149,9 @@ _OF_KERNELS = {
     "replayssm_buffer_len": _of_the_candidate(
         (4, 8, 32), checks=_CACHE, applies=_is_recurrent, brings={"use_replayssm": True}
     ),
-    "VLLM_USE_SIMPLE_KV_OFFLOAD": _of_the_candidate(("1",), checks=_CACHE, brings=_OFFLOADING),
+    "VLLM_USE_SIMPLE_KV_OFFLOAD": _of_the_candidate(
+        ("1",), checks=_CACHE, applies=_has_a_driver, brings=_OFFLOADING
+    ),
     "VLLM_KV_CACHE_LAYOUT": _of_the_candidate(("NHD", "HND", "LHBNC", "BLHNC", "BLNHC", "BHLNC")),
     "VLLM_SSM_CONV_STATE_LAYOUT": _of_the_candidate(("DS", "SD"), applies=_is_recurrent),
     "VLLM_ENABLE_FLA_PACKED_RECURRENT_DECODE": _of_the_candidate(("0",), applies=_is_recurrent),
