@@ -1,5 +1,7 @@
 """In 16 bits, a small steady error is a fault and a rare large gap is not."""
 
+import zlib
+
 import numpy as np
 import pytest
 from in_process import Described, compared, kinds, launcher, row
@@ -14,7 +16,7 @@ from spec_decode_checks._findings.comparison import Comparison
 from spec_decode_checks._model.prompts import Prompts
 from spec_decode_checks._model.requests import Request
 from spec_decode_checks._model.scores import Scores
-from spec_decode_checks._model.side import Semantics, Setup, Side
+from spec_decode_checks._model.side import Layout, Semantics, Setup, Side
 from spec_decode_checks._model.workload import Thresholds
 from spec_decode_checks._oracles.gaps import side_by_side
 from spec_decode_checks._oracles.noise import measure
@@ -182,6 +184,31 @@ def test_it_is_one_among_the_spikes_of_both_sides_too():
 
     [finding] = run(Both, {"distort": in_one_context}, every=300, **BFLOAT16).findings
     assert "in every batch" in finding.message
+
+
+class TiesInAWindow(Spiky):
+    """Its first layer sees 16 tokens, and rounding sends a few such texts to another expert."""
+
+    text = ()
+
+    def _draft(self, text):
+        self.text = text
+        return super()._draft(text)
+
+    def _is_due(self):
+        return self.length and zlib.crc32(bytes(self.text[-16:])) % 1500 == 0
+
+
+def test_a_near_tie_does_not_see_a_token_that_is_changed_outside_its_window():
+    def side(config):
+        def start():
+            engine = TiesInAWindow("toy", config, **BFLOAT16)
+            return Described(engine, bool(config), layout=Layout(sliding_window=16))
+
+        return Launcher(Side(model="toy", speculative_config=config), start, Secrets())
+
+    report = compared(side(None), side({"length": 3}), VALUES, quick=True)
+    assert (report.verdict, report.findings) == ("inconclusive", [])
 
 
 def test_a_place_at_which_the_reference_varies_too_is_no_fault():

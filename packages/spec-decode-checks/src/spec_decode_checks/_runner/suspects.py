@@ -1,5 +1,6 @@
 """Sending suspects again: noise does not repeat at one place in other batches, and a fault does."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -70,7 +71,13 @@ def send_again(reference: Launcher, candidate: Launcher, run: RunResult, info: I
     # such a flip goes. A spike within that reach must also outlast another prompt.
     has_flips = run.spikes is not None and run.spikes.reference_count > 0
     reach = TIMES_THE_LARGEST * all_gaps(run.noise.comparisons).max(initial=0) * has_flips
-    distant = {probe: _reversed(probe) for probe in probes if probe.suspect.gap <= reach}
+    # So must one that the changed token may not reach, through a layer with a sliding window.
+    window = info.capabilities.layout.sliding_window or math.inf
+    distant = {
+        probe: _reversed(probe)
+        for probe in probes
+        if probe.suspect.gap <= reach or len(probe.request.prompt + probe.before) > window
+    }
     of_candidate = _views(candidate, [*twins, *twins.values(), *distant.values()], info, tolerance)
     tried = [probe.suspect for probe in probes if probe not in of_candidate]  # they came out right
     of_candidate = {probe: views for probe, views in of_candidate.items() if len(views) > 1}
