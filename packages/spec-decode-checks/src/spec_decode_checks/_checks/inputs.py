@@ -32,6 +32,12 @@ class Lora(Situation):
             Submit(factory.request(prompt, _LENGTH, logprobs=BOUNDARY_TOP, lora=lora))
             for prompt, lora in itertools.product(prompts, (None, *adapters))
         )
+        # An adapter leads away from the text that is drafted, and one repeated token does not.
+        repeating = {"logprobs": BOUNDARY_TOP, "allowed_token_ids": prompts[0][-1:]}
+        yield from self.ask(
+            Submit(factory.request(prompts[0], _LENGTH, lora=lora, **repeating))
+            for lora in (None, *adapters)
+        )
         yield from self.ask(
             Submit(factory.request(prompt, _LENGTH, lora=adapter, **fields))
             for prompt, adapter, fields in zip(
@@ -44,7 +50,7 @@ class Lora(Situation):
 
     def occurred(self, observed: Observed) -> Covered:
         adapted = sum(j.response.request.lora is not None for j in observed.judged)
-        if _has_an_effect(observed, lambda r: r.prompt, lambda r: r.lora):
+        if _has_an_effect(observed, lambda r: (r.prompt, r.allowed_token_ids), lambda r: r.lora):
             return Covered("passed", f"{adapted} requests with an adapter, beside others without")
         return Covered("uncovered", "the adapter changed no answer: give one that was trained")
 
