@@ -19,7 +19,7 @@ from spec_decode_checks._model.requests import Refusal, is_deterministic
 from spec_decode_checks._model.settings import Setting, with_settings
 from spec_decode_checks._model.side import Capabilities, EngineInfo, Identity, Setup, Side
 from spec_decode_checks._model.workload import Thresholds
-from spec_decode_checks._run import make_workload
+from spec_decode_checks._run import make_workload, run
 from spec_decode_checks._search.crashes import CrashShrinker
 from spec_decode_checks._search.draws import DrawShrinker
 from spec_decode_checks._search.settings import SettingsDraw
@@ -274,3 +274,16 @@ def test_a_start_that_fails_on_both_sides_is_a_bug_once_the_model_runs(monkeypat
     assert (report.verdict, report.findings) == ("lossless", [])
     assert [bug.id for bug in report.engine_bugs or ()] == ["crash-keyerror-shrink-chunk"] * ids
     assert any("KeyError" in note for note in report.notes) != ids
+
+
+def test_a_crash_of_both_sides_at_other_addresses_is_stored_as_releases_stored_it():
+    class Strays(ToyEngine):
+        def _misbehave(self):
+            address = "0x5fa" if self.length else "0xe1b"
+            raise EngineCrash(f"IndexError in read: {address} at /tmp/a/ops.py")
+
+    session = Session(launcher(Strays), launcher(Strays, {"length": 3}))
+    report = run(session, make_workload(only=["bad-words"], quick=True))
+    assert (report.findings, len(report.engine_bugs)) == ([], 1)
+    stored = session.judged.reference.shared_crashes
+    assert stored == ["IndexError in read: NxNfa at /tmp/a/ops.py"]

@@ -135,12 +135,15 @@ class _ReferenceRun:
 
     def _shared_crashes(self) -> Iterator[str]:
         """The candidate is not to blame for a scenario that kills the reference too."""
-        crashed = {
-            crash.signature: scenario_run.scenario
+        crashed = [
+            (crash, scenario_run.scenario)
             for scenario_run in self._candidate.scenario_runs
             if (crash := crash_in(scenario_run.trace)) and submits(scenario_run.scenario)
-        }
-        for signature, scenario in crashed.items():
+        ]
+        while crashed:
+            crash, scenario = crashed[-1]
+            alike = [other.signature for other, _ in crashed if other.is_like(crash)]
+            crashed = [each for each in crashed if not each[0].is_like(crash)]
             own = self._engine.crash_on(scenario)
-            if own is not None and own.signature == signature:
-                yield signature
+            if own is not None and own.is_like(crash):
+                yield from dict.fromkeys(alike)

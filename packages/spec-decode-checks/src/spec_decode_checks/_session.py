@@ -63,8 +63,7 @@ def _failed_start_of_both(candidate: CandidateRecording, error: BaseException | 
     if candidate.identity or not (isinstance(error, EngineCrash) and was_running_the_model(error)):
         return None
     own = crash_in(candidate.scenario_runs[0].trace)
-    signature = Crashed(error.summary, error.traceback).signature
-    return signature if own and own.signature == signature else None
+    return own.signature if own and own.is_like(Crashed(error.summary)) else None
 
 
 @dataclass(frozen=True, kw_only=True)

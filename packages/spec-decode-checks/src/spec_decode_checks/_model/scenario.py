@@ -111,8 +111,12 @@ class Crashed(msgspec.Struct, frozen=True, tag="crashed"):
 
     @property
     def signature(self) -> str:
-        """Equal for crashes that differ in an index, an address or a kernel's checkout alone."""
-        return _INCIDENTAL.sub("N", self.summary)
+        """Equal for crashes that differ in an index alone. Recordings hold it, so it must stay."""
+        return re.sub(r"-?\d+", "N", self.summary)
+
+    def is_like(self, other: "Crashed") -> bool:
+        """But for an index, an address or a kernel's checkout."""
+        return _INCIDENTAL.sub("N", self.summary) == _INCIDENTAL.sub("N", other.summary)
 
 
 class TokenBudget(msgspec.Struct, frozen=True, kw_only=True, tag="token-budget"):

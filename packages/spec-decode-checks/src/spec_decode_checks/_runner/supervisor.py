@@ -41,14 +41,14 @@ class Supervisor:
             return None
 
     def run(self, check: str, scenario: Scenario) -> Trace:
-        earlier = [crash.signature for _, crash in self._crashes]
+        earlier = [crash for _, crash in self._crashes]
         trace = self.call(check, lambda engine: engine.run(scenario), scenario)
         if trace is not None:
             trace = tuple(masked(event, self._launcher.secrets) for event in trace)
             self._scenario_runs.append(ScenarioRun(check, scenario, trace))
             return trace
         crash = self._crashes[-1][1]
-        if len(scenario) > 1 and crash.signature not in earlier:
+        if len(scenario) > 1 and not any(map(crash.is_like, earlier)):
             self._shrink(check, submits(scenario))
         return (crash,)
 
